@@ -1,0 +1,1 @@
+"""The built-in backends, one file each, found through entry points."""

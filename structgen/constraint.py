@@ -1,0 +1,26 @@
+"""A constraint as plain data: what crosses processes and keys the compile cache."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["json", "regex", "choice", "grammar", "structural_tag"]
+KeyOrder = Literal["declared", "any"]
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """Made by `GuidedDecodingParams.constraint`, which has checked the options.
+
+    `text` is the regex or the grammar itself, and JSON text for the other kinds.
+    Being text, it keeps the order of a schema's properties in the cache key.
+    """
+
+    kind: Kind
+    text: str
+    backend: str = "auto"
+    extra_keys: bool = False
+    key_order: KeyOrder = "declared"
+    whitespace_pattern: str | None = None
+    disable_any_whitespace: bool = False
+    close_on_limit: bool = False
+    strict: bool = True

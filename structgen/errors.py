@@ -1,0 +1,29 @@
+"""What structgen raises and warns of."""
+
+from typing import Any
+
+
+class ConstraintError(ValueError):
+    """A constraint was refused before generation.
+
+    `pointer` is the JSON pointer of the keyword at fault, and empty where the
+    constraint as a whole is.
+    """
+
+    def __init__(self, reason: str, *, pointer: str = "", hint: str = "") -> None:
+        place = f"at {pointer}: " if pointer else ""
+        super().__init__(f"{place}{reason}" + (f"; {hint}" if hint else ""))
+        self.reason = reason
+        self.pointer = pointer
+        self.hint = hint
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.reason,), {**self.__dict__, "args": self.args}
+
+
+class ConstraintWarning(UserWarning):
+    """Part of a constraint is not enforced. The message names it by pointer."""
+
+
+class IncompleteOutputError(ValueError):
+    """`.parsed` was read on an output that did not reach the end of its constraint."""

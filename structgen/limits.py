@@ -1,0 +1,65 @@
+"""Bounds on what one constraint may cost. docs/limits.md explains each."""
+
+import os
+import time
+from dataclasses import dataclass, fields
+from typing import Self
+
+from structgen.errors import ConstraintError
+
+
+@dataclass(frozen=True)
+class Limits:
+    constraint_bytes: int = 16 << 20
+    nesting: int = 128
+    compile_seconds: float = 20.0
+    compile_memory_bytes: int = 4 << 30
+    grammar_cache_bytes: int = 256 << 20
+    mask_cache_bytes: int = 256 << 20
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        """The defaults, each overridden by its variable: `STRUCTGEN_NESTING` and so on."""
+        values = {}
+        for field in fields(cls):
+            name = f"STRUCTGEN_{field.name.upper()}"
+            if text := os.environ.get(name):
+                try:
+                    value = (float if field.type is float else int)(text)
+                except ValueError:
+                    value = 0
+                if not value > 0:
+                    raise ValueError(f"{name} must be a positive number, not {text!r}")
+                values[field.name] = value
+        return cls(**values)
+
+
+class Deadline:
+    """The time left to one compile. Long loops call `check`; any thread may `cancel`."""
+
+    _TURN_SECONDS = 0.0005
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.cancelled = False
+        self._last_turn = time.monotonic()
+        self._end = self._last_turn + seconds
+
+    def cancel(self) -> None:
+        self.cancelled = True
+
+    def check(self) -> None:
+        """Raise `ConstraintError` once the time is up or the compile is cancelled."""
+        now = time.monotonic()
+        if now - self._last_turn < self._TURN_SECONDS and not self.cancelled:
+            return
+        if self.cancelled:
+            raise ConstraintError("the compile was cancelled")
+        if now > self._end:
+            raise ConstraintError(
+                f"compiling took longer than the limit of {self.seconds:g} s",
+                hint="simplify the constraint, or raise STRUCTGEN_COMPILE_SECONDS",
+            )
+        # Hand over the GIL: unasked, the step loop would wait 5 ms each time it wants it back.
+        time.sleep(0)
+        self._last_turn = time.monotonic()
