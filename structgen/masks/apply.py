@@ -42,7 +42,7 @@ def apply_bitmask(logits: torch.Tensor, bitmask: Bitmask, rows: Rows | None = No
 
 def _on_device(values: NDArray[np.int32] | torch.Tensor, device: torch.device) -> torch.Tensor:
     if isinstance(values, torch.Tensor):
-        return values.to(device)
+        return values if values.device == device else values.to(device)
     staged = torch.empty(
         values.shape, dtype=torch.int32, device="cpu", pin_memory=device.type == "cuda"
     )

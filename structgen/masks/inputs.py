@@ -34,7 +34,7 @@ def checked_logits(logits: torch.Tensor) -> torch.Tensor:
 
 def checked_bitmask(bitmask: Bitmask) -> Bitmask:
     """The bitmask as int32 [masks, words] with contiguous rows: an array, unless on a device."""
-    if not isinstance(bitmask, np.ndarray | torch.Tensor):
+    if not isinstance(bitmask, (torch.Tensor, np.ndarray)):
         raise TypeError(
             f"bitmask must be a numpy array or a torch tensor, not {type(bitmask).__name__}"
         )
@@ -48,7 +48,8 @@ def checked_bitmask(bitmask: Bitmask) -> Bitmask:
         bitmask = bitmask[None]
     if isinstance(bitmask, torch.Tensor):
         if not bitmask.is_cpu:
-            bitmask = bitmask.view(torch.int32)
+            if bitmask.dtype != torch.int32:
+                bitmask = bitmask.view(torch.int32)
             return bitmask if bitmask.stride(1) == 1 else bitmask.contiguous()
         bitmask = bitmask.numpy()
     return np.ascontiguousarray(bitmask).view(np.int32)
@@ -84,11 +85,11 @@ def checked_rows(
     if array.max() >= num_rows:
         index = array.argmax()
         raise ValueError(f"rows[{index}] is {array[index]}, but the logits have {num_rows} rows")
-    array = np.maximum(array, -1, dtype=np.int64).astype(np.int32)
-    counts = np.bincount(array + 1)[1:]
+    targets: NDArray[np.int32] = np.maximum(array, -1, dtype=np.int64).astype(np.int32)
+    counts = np.bincount(targets + 1)[1:]
     if len(counts) and counts.max() > 1:
         raise ValueError(f"row {counts.argmax()} is in `rows` more than once")
-    return array
+    return targets
 
 
 def _check_one_a_mask(shape: tuple[int, ...], num_masks: int) -> None:

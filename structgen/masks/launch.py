@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from contextlib import nullcontext
+from typing import Any
 
 import torch
 
@@ -17,37 +17,28 @@ _NUM_WARPS = 4
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
 _failure: str | None = None
+_variants: dict[tuple[object, ...], Any] = {}
 
 
 def has_kernel(logits: torch.Tensor) -> bool:
     return (logits.is_cuda or _INTERPRETED) and _failure is None
 
 
-def launch(name: str, logits: torch.Tensor, num_jobs: int, *arguments: object) -> bool:
+def launch(
+    name: str, logits: torch.Tensor, num_jobs: int, *arguments: int | torch.Tensor | None
+) -> bool:
     """Run a kernel of `kernel.py` on the current stream.
 
     False means that Triton does not work here, as without a C compiler. It is then not tried
     again, and the caller masks with torch.
     """
     global _failure
-    integer, minus_infinity = AS_BITS[logits.dtype]
-    lanes = 16 // integer.itemsize
-    num_blocks = -(-logits.shape[1] // (lanes * _CHUNKS))
     try:
-        from structgen.masks import kernel
-
-        elsewhere = logits.is_cuda and logits.get_device() != torch.cuda.current_device()
-        with torch.cuda.device(logits.device) if elsewhere else nullcontext():
-            getattr(kernel, name)[(num_jobs * num_blocks,)](
-                logits.view(integer),
-                *logits.shape,
-                *logits.stride(),
-                *arguments,
-                minus_infinity,
-                lanes,
-                _CHUNKS,
-                num_warps=_NUM_WARPS,
-            )
+        if logits.is_cuda and logits.get_device() != torch.cuda.current_device():
+            with torch.cuda.device(logits.device):
+                _launch(name, logits, num_jobs, arguments)
+        else:
+            _launch(name, logits, num_jobs, arguments)
     except Exception as error:
         _failure = f"{type(error).__name__}: {error}"
         warnings.warn(
@@ -58,6 +49,41 @@ def launch(name: str, logits: torch.Tensor, num_jobs: int, *arguments: object) -
         )
         return False
     return True
+
+
+def _launch(name: str, logits: torch.Tensor, num_jobs: int, arguments: tuple[Any, ...]) -> None:
+    integer, minus_infinity = AS_BITS[logits.dtype]
+    lanes = 16 // integer.itemsize
+    num_rows, width = logits.shape
+    grid = (num_jobs * -(-width // (lanes * _CHUNKS)), 1, 1)
+    arguments = (num_rows, width, *logits.stride(), *arguments)
+    constants = (minus_infinity, lanes, _CHUNKS)
+
+    # Triton takes longer to look its variant up than the kernel takes on 64 rows. So we keep
+    # the variants, by all that it specialises on: types, being 1, and being a multiple of 16.
+    address, device = logits.data_ptr(), logits.get_device()
+    values, traits = [address], [name, device, logits.dtype, not address & 15]
+    for value in arguments:
+        if type(value) is int:
+            traits.append(None if value == 1 else (not value & 15) + 2 * (value > 0x7FFF_FFFF))
+        elif value is None:
+            traits.append("absent")
+        else:
+            traits.append(value.dtype)
+            value = value.data_ptr()
+            traits.append(not value & 15)
+        values.append(value)
+    key = tuple(traits)
+    if (variant := _variants.get(key)) is not None:
+        variant[grid](*values, *constants, stream=torch._C._cuda_getCurrentRawStream(device))
+        return
+
+    from structgen.masks import kernel
+
+    run = getattr(kernel, name)[grid]
+    variant = run(logits.view(integer), *arguments, *constants, num_warps=_NUM_WARPS)
+    if not _INTERPRETED:
+        _variants[key] = variant
 
 
 def kernel_status() -> str:
