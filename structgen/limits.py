@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -14,7 +15,8 @@ class Limits:
     nesting: int = 128
     compile_seconds: float = 20.0
     compile_memory_bytes: int = 4 << 30
-    grammar_cache_bytes: int = 256 << 20
+    mask_seconds: float = 5.0
+    grammar_cache_bytes: int = 128 << 20
     mask_cache_bytes: int = 256 << 20
 
     @classmethod
@@ -35,15 +37,27 @@ class Limits:
 
 
 class Deadline:
-    """The time left to one compile. Long loops call `check`; any thread may `cancel`."""
+    """The time left to one piece of work. Long loops call `check`; any thread may `cancel`.
+
+    Inside `with deadline:`, `tick` checks it too.
+    """
 
     _TURN_SECONDS = 0.0005
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, work: str = "compile") -> None:
         self.seconds = seconds
+        self.work = work
         self.cancelled = False
         self._last_turn = time.monotonic()
         self._end = self._last_turn + seconds
+
+    def __enter__(self) -> Self:
+        self._outer = _deadline.get()
+        _deadline.set(self._outer or self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _deadline.set(self._outer)
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -57,9 +71,18 @@ class Deadline:
             raise ConstraintError("the compile was cancelled")
         if now > self._end:
             raise ConstraintError(
-                f"compiling took longer than the limit of {self.seconds:g} s",
-                hint="simplify the constraint, or raise STRUCTGEN_COMPILE_SECONDS",
+                f"the {self.work} took longer than the limit of {self.seconds:g} s",
+                hint=f"simplify the constraint, or raise STRUCTGEN_{self.work.upper()}_SECONDS",
             )
         # Hand over the GIL: unasked, the step loop would wait 5 ms each time it wants it back.
         time.sleep(0)
         self._last_turn = time.monotonic()
+
+
+_deadline: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
+
+
+def tick() -> None:
+    """Check this thread's deadline, from code that many compiles and requests share."""
+    if deadline := _deadline.get():
+        deadline.check()
