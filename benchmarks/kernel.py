@@ -21,6 +21,9 @@ from structgen.grammar.mask import Mask, num_words
 from structgen.masks import MaskLedger, MaskTable, apply_bitmask
 from structgen.masks.plain import apply_with_torch
 
+# Prepares a step, untimed, and returns the call to time.
+Step = Callable[[], Callable[[], None]]
+
 FIELDS = {
     "item": {"type": "string"},
     "code": {"type": "string", "pattern": "^[a-z]+$"},
@@ -67,14 +70,14 @@ class Batch:
         self.expected = self.original.clone()
         apply_with_torch(self.expected, self.device_bitmask, self.device_rows)
 
-    def check(self, name: str, step: Callable[[], None]) -> None:
+    def check(self, name: str, step: Step) -> None:
         self.logits.copy_(self.original)
-        step()
+        step()()
         if not torch.equal(self.logits, self.expected):
             raise SystemExit(f"{name} disagrees with the torch twin at batch {self.size}")
 
 
-def kernels(batch: Batch) -> dict[str, Callable[[], None]]:
+def kernels(batch: Batch) -> dict[str, Step]:
     """Each kernel, with all its inputs on the device."""
     from vllm.v1.worker.gpu.structured_outputs import _apply_grammar_bitmask_kernel as vllm_kernel
     from xgrammar.kernels.apply_token_bitmask_inplace_cuda import apply_token_bitmask_inplace_cuda
@@ -90,7 +93,7 @@ def kernels(batch: Batch) -> dict[str, Callable[[], None]]:
     def grid(meta):
         return batch.size, -(-width // meta["BLOCK_SIZE"])
 
-    return {
+    calls = {
         "structgen": lambda: apply_bitmask(logits, bitmask, rows),
         "xgrammar CUDA": lambda: apply_token_bitmask_inplace_cuda(logits, in_order),
         "xgrammar Triton": lambda: apply_token_bitmask_inplace_triton(logits, in_order),
@@ -98,10 +101,15 @@ def kernels(batch: Batch) -> dict[str, Callable[[], None]]:
             logits, width, rows, offsets, bitmask, bitmask.stride(0), width, MASK_STRIDE=1
         ),
     }
+    return {name: lambda call=call: call for name, call in calls.items()}
 
 
-def pipelines(batch: Batch, hit_rate: float, num_steps: int) -> dict[str, Callable[[], None]]:
-    """From masks in the scheduler's memory to masked logits, each by its own interface."""
+def pipelines(batch: Batch, hit_rate: float) -> dict[str, Step]:
+    """From the scheduler's message to masked logits, each by its own interface.
+
+    Each step writes its message afresh, untimed: the peers fill a bitmask, and we ask the ledger.
+    The column that does count the ledger has no like among the peers'.
+    """
     import xgrammar
     from vllm.v1.worker.gpu.structured_outputs import StructuredOutputsWorker
 
@@ -111,13 +119,20 @@ def pipelines(batch: Batch, hit_rate: float, num_steps: int) -> dict[str, Callab
     # The table starts full, so that every miss also pays for an eviction.
     filler = [Mask(batch.pool[0], shared=True) for _ in range(ledger.capacity - len(known))]
     table.plain_rows(ledger.update(filler + known))
-    steps = []
-    for _ in range(num_steps):
-        masks = [known[pick] for pick in batch.picks]
+
+    def next_masks():
+        masks = [known[pick] for pick in batch.picks.tolist()]
         for row in batch.rng.permutation(batch.size)[: round(batch.size * (1 - hit_rate))]:
             masks[row] = Mask(masks[row].words.copy(), shared=True)
-        steps.append(masks)
-    upcoming = iter(steps)
+        return masks
+
+    def from_update():
+        update = ledger.update(next_masks())
+        return lambda: table.apply(logits, update, batch.rows)
+
+    def from_masks():
+        masks = next_masks()
+        return lambda: table.apply(logits, ledger.update(masks), batch.rows)
 
     worker = StructuredOutputsWorker(batch.size, width, logits.device, mask_stride=1)
     input_batch = SimpleNamespace(
@@ -125,32 +140,38 @@ def pipelines(batch: Batch, hit_rate: float, num_steps: int) -> dict[str, Callab
         cu_num_logits=torch.arange(batch.size + 1, dtype=torch.int32, device="cuda"),
     )
     request_ids = [str(row) for row in batch.rows]
+    sorted_picks = batch.picks[np.argsort(batch.rows)]
+
+    def with_vllm():
+        bitmask = np.take(batch.pool, batch.picks, axis=0, out=batch.bitmask, mode="clip")
+        return lambda: worker.apply_grammar_bitmask(logits, input_batch, request_ids, bitmask)
 
     def with_xgrammar(bitmask, backend):
-        return lambda: xgrammar.apply_token_bitmask_inplace(
-            logits, bitmask.to("cuda", non_blocking=True), backend=backend
-        )
+        def step():
+            np.take(batch.pool, sorted_picks, axis=0, out=bitmask.numpy(), mode="clip")
+            return lambda: xgrammar.apply_token_bitmask_inplace(
+                logits, bitmask.to("cuda", non_blocking=True), backend=backend
+            )
+
+        return step
 
     return {
-        "structgen": lambda: table.apply(logits, ledger.update(next(upcoming)), batch.rows),
+        "structgen": from_update,
         "xgrammar CUDA": with_xgrammar(batch.sorted_bitmask, "cuda"),
         "xgrammar Triton": with_xgrammar(batch.sorted_bitmask, "triton"),
-        "vLLM": lambda: worker.apply_grammar_bitmask(
-            logits, input_batch, request_ids, batch.bitmask
-        ),
+        "vLLM": with_vllm,
+        "(structgen with its ledger)": from_masks,
         # Open only to a loop that fills its masks in the worker's own process.
-        "(xgrammar CUDA, filled in pinned memory)": with_xgrammar(
-            batch.sorted_bitmask.pin_memory(), "cuda"
-        ),
+        "(xgrammar CUDA, already pinned)": with_xgrammar(batch.sorted_bitmask.pin_memory(), "cuda"),
     }
 
 
-def device_microseconds(step: Callable[[], None], repeats: int) -> float:
+def device_microseconds(step: Step, repeats: int) -> float:
     """The kernel alone: replayed from a CUDA graph, so that no host time counts."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for _ in range(20):
-            step()
+            step()()
     times = []
     for _ in range(repeats // 10 + 1):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
@@ -162,13 +183,14 @@ def device_microseconds(step: Callable[[], None], repeats: int) -> float:
     return statistics.median(times)
 
 
-def wall_microseconds(step: Callable[[], None], repeats: int) -> float:
+def wall_microseconds(step: Step, repeats: int) -> float:
     """From the call until the device has finished."""
     times = []
     for _ in range(repeats):
+        call = step()
         torch.cuda.synchronize()
         start = time.perf_counter()
-        step()
+        call()
         torch.cuda.synchronize()
         times.append((time.perf_counter() - start) * 1e6)
     return statistics.median(times)
@@ -210,7 +232,7 @@ def main() -> None:
         compare(
             f"Host masks to masked logits, {dtype}, {hit_rate:.0%} hits",
             batches,
-            lambda batch: pipelines(batch, hit_rate, repeats + 2),
+            lambda batch: pipelines(batch, hit_rate),
             wall_microseconds,
             repeats,
         )

@@ -29,7 +29,8 @@ def apply_bitmask(logits: torch.Tensor, bitmask: Bitmask, rows: Rows | None = No
     if has_kernel(logits):
         words = _on_device(bitmask, logits.device)
         order = None if rows is None else _on_device(targets, logits.device)
-        if launch("mask_from_bitmask", logits, num_masks, order, words, words.stride(0), num_words):
+        counts = (words.stride(0), num_words)
+        if launch("mask_from_bitmask", logits, num_masks, order, (words,), counts):
             return
     if logits.is_cpu:
         masks = bitmask.numpy(force=True) if isinstance(bitmask, torch.Tensor) else bitmask

@@ -82,14 +82,16 @@ def checked_rows(
         return np.zeros(0, dtype=np.int32)
     if array.dtype.kind not in "iu":
         raise TypeError(f"rows must be integers, not {array.dtype}")
-    if array.max() >= num_rows:
+    ordered = np.sort(array)
+    if ordered[-1] >= num_rows:
         index = array.argmax()
         raise ValueError(f"rows[{index}] is {array[index]}, but the logits have {num_rows} rows")
-    targets: NDArray[np.int32] = np.maximum(array, -1, dtype=np.int64).astype(np.int32)
-    counts = np.bincount(targets + 1)[1:]
-    if len(counts) and counts.max() > 1:
-        raise ValueError(f"row {counts.argmax()} is in `rows` more than once")
-    return targets
+    if ordered[0] < 0:
+        array, ordered = np.maximum(array, -1), ordered[ordered >= 0]
+    repeated = ordered[1:] == ordered[:-1]
+    if np.count_nonzero(repeated):
+        raise ValueError(f"row {ordered[repeated.argmax()]} is in `rows` more than once")
+    return array.astype(np.int32, copy=False)
 
 
 def _check_one_a_mask(shape: tuple[int, ...], num_masks: int) -> None:

@@ -35,8 +35,11 @@ def _mask_block(
     tl.store(pointers, tl.where((bits >> lane) & 1 != 0, values, banned), mask=changes)
 
 
-# Counts that change from step to step are not specialised on: each variant is a compile.
-@triton.jit(do_not_specialize=["num_rows"], do_not_specialize_on_alignment=["rows_ptr"])
+# Only the logits' address, width and strides are specialised on. `launch` relies on that.
+@triton.jit(
+    do_not_specialize=["num_rows", "bitmask_stride", "num_words"],
+    do_not_specialize_on_alignment=["rows_ptr", "bitmask_ptr"],
+)
 def mask_from_bitmask(
     logits_ptr,
     num_rows,
@@ -72,8 +75,8 @@ def mask_from_bitmask(
 
 
 @triton.jit(
-    do_not_specialize=["num_rows", "num_slots", "num_fresh"],
-    do_not_specialize_on_alignment=["rows_ptr"],
+    do_not_specialize=["num_rows", "num_slots", "num_fresh", "num_words"],
+    do_not_specialize_on_alignment=["rows_ptr", "table_ptr", "staged_ptr"],
 )
 def mask_from_table(
     logits_ptr,

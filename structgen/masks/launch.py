@@ -11,7 +11,10 @@ from structgen.masks.plain import AS_BITS, apply_with_torch
 # One shape of program for every dtype. Triton 3.6 has miscompiled others, so after a change
 # run tests/masks/test_gpu.py on a GPU.
 _CHUNKS = 512
-_NUM_WARPS = 4
+_WARPS = 8
+
+_MAX_VARIANTS = 1024
+_NO_HOOKS = (None, None, None)
 
 # Triton reads this as the kernels are defined, and then runs them on the CPU.
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -25,7 +28,12 @@ def has_kernel(logits: torch.Tensor) -> bool:
 
 
 def launch(
-    name: str, logits: torch.Tensor, num_jobs: int, *arguments: int | torch.Tensor | None
+    name: str,
+    logits: torch.Tensor,
+    num_jobs: int,
+    rows: torch.Tensor | None,
+    buffers: tuple[torch.Tensor, ...],
+    counts: tuple[int, ...],
 ) -> bool:
     """Run a kernel of `kernel.py` on the current stream.
 
@@ -33,12 +41,41 @@ def launch(
     again, and the caller masks with torch.
     """
     global _failure
+    device = logits.get_device()
+    if device >= 0 and device != torch.cuda.current_device():
+        with torch.cuda.device(device):
+            return launch(name, logits, num_jobs, rows, buffers, counts)
+
+    integer, minus_infinity = AS_BITS[logits.dtype]
+    lanes = 16 // integer.itemsize
+    address, shape, strides = logits.data_ptr(), logits.shape, logits.stride()
+    num_programs = num_jobs * -(-shape[1] // (lanes * _CHUNKS))
+    scalars = (*counts, minus_infinity, lanes, _CHUNKS)
+    # Triton takes longer to look a compiled variant up than to run it on 64 rows, so we keep them.
+    key = (
+        name,
+        device,
+        minus_infinity,
+        address % 16,
+        shape[1],
+        strides,
+        rows is None or rows.dtype,
+    )
     try:
-        if logits.is_cuda and logits.get_device() != torch.cuda.current_device():
-            with torch.cuda.device(logits.device):
-                _launch(name, logits, num_jobs, arguments)
+        if (variant := _variants.get(key)) is not None:
+            stream = torch._C._cuda_getCurrentRawStream(device)
+            pointers = [None if each is None else each.data_ptr() for each in (rows, *buffers)]
+            head = (num_programs, 1, 1, stream, variant.function, variant.packed_metadata)
+            variant.run(*head, *_NO_HOOKS, address, *shape, *strides, *pointers, *scalars)
         else:
-            _launch(name, logits, num_jobs, arguments)
+            from structgen.masks import kernel
+
+            variant = getattr(kernel, name)[(num_programs,)](
+                logits.view(integer), *shape, *strides, rows, *buffers, *scalars, num_warps=_WARPS
+            )
+            if len(_variants) >= _MAX_VARIANTS:
+                _variants.clear()
+            _variants[key] = None if _INTERPRETED else variant
     except Exception as error:
         _failure = f"{type(error).__name__}: {error}"
         warnings.warn(
@@ -49,41 +86,6 @@ def launch(
         )
         return False
     return True
-
-
-def _launch(name: str, logits: torch.Tensor, num_jobs: int, arguments: tuple[Any, ...]) -> None:
-    integer, minus_infinity = AS_BITS[logits.dtype]
-    lanes = 16 // integer.itemsize
-    num_rows, width = logits.shape
-    grid = (num_jobs * -(-width // (lanes * _CHUNKS)), 1, 1)
-    arguments = (num_rows, width, *logits.stride(), *arguments)
-    constants = (minus_infinity, lanes, _CHUNKS)
-
-    # Triton takes longer to look its variant up than the kernel takes on 64 rows. So we keep
-    # the variants, by all that it specialises on: types, being 1, and being a multiple of 16.
-    address, device = logits.data_ptr(), logits.get_device()
-    values, traits = [address], [name, device, logits.dtype, not address & 15]
-    for value in arguments:
-        if type(value) is int:
-            traits.append(None if value == 1 else (not value & 15) + 2 * (value > 0x7FFF_FFFF))
-        elif value is None:
-            traits.append("absent")
-        else:
-            traits.append(value.dtype)
-            value = value.data_ptr()
-            traits.append(not value & 15)
-        values.append(value)
-    key = tuple(traits)
-    if (variant := _variants.get(key)) is not None:
-        variant[grid](*values, *constants, stream=torch._C._cuda_getCurrentRawStream(device))
-        return
-
-    from structgen.masks import kernel
-
-    run = getattr(kernel, name)[grid]
-    variant = run(logits.view(integer), *arguments, *constants, num_warps=_NUM_WARPS)
-    if not _INTERPRETED:
-        _variants[key] = variant
 
 
 def kernel_status() -> str:
@@ -97,7 +99,9 @@ def kernel_status() -> str:
         logits = torch.randn(3, 10_000, generator=generator).to("cuda", dtype)
         expected = logits.clone()
         apply_with_torch(expected, bitmask, rows)
-        if _failure or not launch("mask_from_bitmask", logits, 2, rows, bitmask, 313, 313):
+        for _ in range(2):  # the first launch and the later ones go different ways
+            launch("mask_from_bitmask", logits, 2, rows, (bitmask,), (313, 313))
+        if _failure:
             return f"unavailable, so plain torch masks the logits ({_failure})"
         if not torch.equal(logits, expected):
             return f"WRONG: the Triton kernel disagrees with plain torch on {dtype}"

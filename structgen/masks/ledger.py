@@ -16,7 +16,7 @@ _DEFAULT_TABLE_BYTES = 64 << 20
 _DEFAULT_MAX_CAPACITY = 8192
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class MaskUpdate:
     """One step's masks: a slot a row, and the masks that the workers do not hold.
 
@@ -28,8 +28,8 @@ class MaskUpdate:
     capacity: int
     num_words: int
     slots: NDArray[np.int32]
-    masks: tuple[Words, ...]
-    keep: tuple[int, ...]
+    masks: list[Words]
+    keep: list[int]
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -64,33 +64,26 @@ class MaskLedger:
         Every table must be given every update, so ask only for one that will be sent.
         """
         find = self._slot_of.get
-        slots = np.array(
-            [UNCONSTRAINED if mask is None else find(mask.id, FRESH) for mask in masks],
-            dtype=np.int32,
-        )
-        held = slots[slots >= 0]
-        fresh = self._collect_fresh(masks, slots)
+        found = [UNCONSTRAINED if mask is None else find(mask.id, FRESH) for mask in masks]
+        slots = np.fromiter(found, np.int32, len(found))
 
-        self._step += 1
-        self._last_used[held] = self._step
-        self._make_room(sum(mask.shared for mask in fresh))
-        keep = tuple(self._admit(mask) if mask.shared and self._free else -1 for mask in fresh)
-        words = tuple(mask.words for mask in fresh)
-        return MaskUpdate(self._step, self.capacity, self._num_words, slots, words, keep)
-
-    def _collect_fresh(self, masks: Sequence[Mask | None], slots: NDArray[np.int32]) -> list[Mask]:
-        """The masks that no table holds, each once. Points their rows' slots at them."""
         fresh: dict[Mask, int] = {}
-        for row in np.flatnonzero(slots == FRESH).tolist():
+        for row in (slots == FRESH).nonzero()[0].tolist():
             mask = masks[row]
             assert mask is not None
-            if mask.words.shape != (self._num_words,):
+            if len(mask.words) != self._num_words:
                 raise ValueError(
-                    f"the mask of row {row} has shape {mask.words.shape}, "
-                    f"but these logits need {self._num_words} words"
+                    f"the mask of row {row} has {len(mask.words)} words, "
+                    f"but these logits need {self._num_words}"
                 )
             slots[row] = FRESH - fresh.setdefault(mask, len(fresh))
-        return list(fresh)
+
+        self._step += 1
+        self._last_used[slots[slots >= 0]] = self._step
+        self._make_room(len([mask for mask in fresh if mask.shared]))
+        keep = [self._admit(mask) if mask.shared and self._free else -1 for mask in fresh]
+        words = [mask.words for mask in fresh]
+        return MaskUpdate(self._step, self.capacity, self._num_words, slots, words, keep)
 
     def _make_room(self, needed: int) -> None:
         """Free `needed` rows, or as many as this step does not read."""

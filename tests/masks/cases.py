@@ -96,6 +96,21 @@ def table_steps(device, dtype, width, capacity, num_steps, layout="contiguous", 
         yield storage, select, update, rows, expected
 
 
+def check_many_fresh_masks(device, width, num_masks):
+    """Enough misses in one step, between hits, for the table to work in two launches."""
+    rng = np.random.default_rng(0)
+    ledger, table = MaskLedger(width), MaskTable()
+    masks = [Mask(random_words(rng, width), shared=True) for _ in range(2 * num_masks)]
+    for batch in (masks[::2], masks, masks):
+        logits, _ = random_logits(rng, len(batch) + 1, width, torch.bfloat16, device)
+        rows = rng.permutation(len(batch) + 1)
+        bitmask = torch.tensor(np.stack([mask.words for mask in batch]), device=device)
+        expected = logits.clone()
+        apply_with_torch(expected, bitmask, torch.tensor(rows[:-1], device=device))
+        table.apply(logits, ledger.update([*batch, None]), rows)
+        assert_same_bits(logits, expected)
+
+
 def check_table(device, dtype, width, capacity=5, num_steps=40, **options):
     """Two workers follow one ledger; the second takes plain rows at every third step."""
     first, second = MaskTable(), MaskTable()

@@ -31,6 +31,10 @@ def test_arrays_tensors_and_lists_mean_the_same(dtype):
     cases.check_argument_forms("cuda", dtype)
 
 
+def test_many_fresh_masks_in_one_step():
+    cases.check_many_fresh_masks("cuda", 151936, 70)
+
+
 @pytest.mark.parametrize("num_streams", [1, 2])
 def test_steps_in_flight_neither_wait_nor_disturb_each_other(num_streams):
     steps = list(cases.table_steps("cuda", torch.bfloat16, 128256, capacity=5, num_steps=40))

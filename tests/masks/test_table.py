@@ -71,7 +71,7 @@ def test_a_missed_update_is_an_error_not_a_wrong_mask():
 
 def test_a_refused_call_loses_no_mask():
     ledger, table, mask = MaskLedger(64), MaskTable(), only(5)
-    with pytest.raises(ValueError, match="row 1 has shape"):
+    with pytest.raises(ValueError, match="row 1 has 4 words"):
         ledger.update([mask, only(0, width=100)])
     with pytest.raises(ValueError, match="the logits have 1 rows"):
         table.apply(torch.zeros(1, 64), ledger.update([mask]), [4])
