@@ -118,7 +118,7 @@ def pipelines(batch: Batch, hit_rate: float) -> dict[str, Step]:
     known = [Mask(words, shared=True) for words in batch.pool]
     # The table starts full, so that every miss also pays for an eviction.
     filler = [Mask(batch.pool[0], shared=True) for _ in range(ledger.capacity - len(known))]
-    table.plain_rows(ledger.update(filler + known))
+    table.apply(logits, ledger.update(filler + known), [-1] * ledger.capacity)
 
     def next_masks():
         masks = [known[pick] for pick in batch.picks.tolist()]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from structgen.grammar.mask import Mask, Words, num_words
+from structgen.grammar.mask import Mask, num_words
 
 # A slot that is not a row of the table: no mask at all, or `FRESH - i` for `update.masks[i]`.
 UNCONSTRAINED = -1
@@ -26,10 +26,9 @@ class MaskUpdate:
 
     step: int
     capacity: int
-    num_words: int
     slots: NDArray[np.int32]
-    masks: list[Words]
-    keep: list[int]
+    masks: NDArray[np.int32]
+    keep: NDArray[np.int32]
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -82,8 +81,10 @@ class MaskLedger:
         self._last_used[slots[slots >= 0]] = self._step
         self._make_room(len([mask for mask in fresh if mask.shared]))
         keep = [self._admit(mask) if mask.shared and self._free else -1 for mask in fresh]
-        words = [mask.words for mask in fresh]
-        return MaskUpdate(self._step, self.capacity, self._num_words, slots, words, keep)
+        # One array, since each array costs more to pickle than its words cost to copy.
+        words = np.concatenate([mask.words for mask in fresh] or [slots[:0]])
+        words = words.reshape(len(fresh), self._num_words)
+        return MaskUpdate(self._step, self.capacity, slots, words, np.array(keep, dtype=np.int32))
 
     def _make_room(self, needed: int) -> None:
         """Free `needed` rows, or as many as this step does not read."""

@@ -1,7 +1,6 @@
 """Pinned buffers that carry a step's masks to the device while earlier steps still run."""
 
 from collections import deque
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 
 _GRANULE = 1024
+# Torch copies on several threads, which then spin for a while: worth it only for many masks.
+_THREADED_WORDS = 1 << 16
 
 
 class _Block:
@@ -26,8 +27,7 @@ class _Block:
 class Staging:
     """Each step calls `upload`, launches its kernel, and calls `release`. None of them waits.
 
-    A buffer is used again only once its step has run; till then others are added. A step is
-    ordered behind the one before it, even if the caller has changed streams.
+    A buffer is used again only once its step has run; till then others are added.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -36,8 +36,8 @@ class Staging:
         self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
         self._raw_stream = self._stream.cuda_stream if self._stream else 0
 
-    def upload(self, parts: Sequence[NDArray[np.int32]], size: int) -> torch.Tensor:
-        """The parts, `size` words in all, end to end on the device."""
+    def follow_current_stream(self) -> None:
+        """Order what comes next behind the earlier steps, even if the caller changed streams."""
         if (
             self._stream
             and torch._C._cuda_getCurrentRawStream(self.device.index) != self._raw_stream
@@ -46,8 +46,15 @@ class Staging:
             self._stream.wait_stream(earlier)
             self._raw_stream = self._stream.cuda_stream
 
+    def upload(self, words: NDArray[np.int32], *indices: NDArray[np.int32]) -> torch.Tensor:
+        """The flat arrays, end to end on the device."""
+        size = len(words) + sum(map(len, indices))
         block = self._take(size)
-        np.concatenate(parts, out=block.array[:size])
+        if len(words) >= _THREADED_WORDS and words.flags.writeable:
+            block.host[: len(words)].copy_(torch.from_numpy(words))
+            np.concatenate(indices, out=block.array[len(words) : size])
+        else:
+            np.concatenate((words, *indices), out=block.array[:size])
         # Slicing a tensor is slow, so the copy is rounded up to slices that we keep.
         end = -(-size // _GRANULE) * _GRANULE
         if (views := block.views.get(end)) is None:

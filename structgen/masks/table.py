@@ -4,16 +4,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from structgen.grammar.mask import Words
 from structgen.masks.apply import apply_bitmask
 from structgen.masks.inputs import Rows, checked_logits, checked_rows
 from structgen.masks.launch import has_kernel, launch
 from structgen.masks.ledger import FRESH, UNCONSTRAINED, MaskUpdate
 from structgen.masks.plain import apply_on_cpu
 from structgen.masks.staging import Staging
-
-# From this many fresh words on, staging them takes longer than a second launch.
-_OVERLAP_WORDS = 1 << 17
 
 
 class MaskTable:
@@ -24,116 +20,124 @@ class MaskTable:
 
     def __init__(self) -> None:
         self._step = 0
-        self._host: dict[int, Words] = {}
+        self._start(0, 0)
+
+    def _start(self, capacity: int, num_words: int) -> None:
+        # A mask is stored on the side that its step runs on, and crosses only when it must.
+        self._host = np.empty((capacity, num_words), dtype=np.int32)
+        self._only_on_host: set[int] = set()
         self._device: _DeviceTable | None = None
+        self._only_on_device: set[int] = set()
 
     def apply(self, logits: torch.Tensor, update: MaskUpdate, rows: Rows | None = None) -> None:
         """Mask `logits[rows[i]]` in place by the update's i-th mask; a negative row is skipped.
 
-        On CUDA this queues a copy from pinned memory and a kernel, and waits for neither.
+        On CUDA this queues one copy from pinned memory and one kernel, and waits for neither.
         """
-        self._check_order(update)
-        done = False
+        self._begin(update)
         try:
             logits = checked_logits(logits)
             targets = checked_rows(rows, len(update), logits)
-            if not len(update) or not logits.numel():
-                return
-            done = has_kernel(logits) and self._apply_on_device(logits, update, targets)
-        finally:
-            # Also after bad input, or the next update would name masks that we lack.
-            self._record(update, on_device=done)
-        if done:
+        except (TypeError, ValueError):
+            self._store_on_host(update)  # or the next update would name masks that we lack
+            raise
+        if not len(update):
+            return
+        if has_kernel(logits) and logits.numel() and self._run_kernel(logits, update, targets):
             return
         if logits.is_cpu:
-            pairs = zip(targets.tolist(), update.slots.tolist(), strict=True)
-            masks = [
-                (row, self._words(update, slot))
-                for row, slot in pairs
-                if row >= 0 and slot != UNCONSTRAINED
-            ]
-            apply_on_cpu(logits, masks)
+            pairs = zip(targets.tolist(), self._masks_on_host(update), strict=True)
+            apply_on_cpu(logits, ((i, mask) for i, mask in pairs if i >= 0 and mask is not None))
         else:
             constrained = np.flatnonzero(update.slots != UNCONSTRAINED)
             apply_bitmask(logits, self.plain_rows(update)[constrained], targets[constrained])
 
     def plain_rows(self, update: MaskUpdate) -> NDArray[np.int32]:
-        """The update as a bitmask, in which an unconstrained row has every bit set."""
-        self._check_order(update)
-        self._record(update, on_device=False)
-        bitmask = np.empty((len(update), update.num_words), dtype=np.int32)
-        for index, slot in enumerate(update.slots.tolist()):
-            bitmask[index] = -1 if slot == UNCONSTRAINED else self._words(update, slot)
+        """The update as a bitmask, in which an unconstrained row has every bit set.
+
+        It waits for the device if `apply` has stored masks there since the last call.
+        """
+        self._begin(update)
+        bitmask = np.empty((len(update), update.masks.shape[1]), dtype=np.int32)
+        for index, mask in enumerate(self._masks_on_host(update)):
+            bitmask[index] = -1 if mask is None else mask
         return bitmask
 
-    def _check_order(self, update: MaskUpdate) -> None:
+    def _begin(self, update: MaskUpdate) -> None:
         if update.step == 1:
             # A ledger's first update rests on no other, so a new ledger may take over.
-            self._host.clear()
-            self._device = None
+            self._start(update.capacity, update.masks.shape[1])
         elif update.step - self._step not in (0, 1):
             raise RuntimeError(
                 f"mask update {update.step} came after update {self._step}: "
                 "a table must be given every update of its ledger, in order"
             )
-
-    def _record(self, update: MaskUpdate, *, on_device: bool) -> None:
         self._step = update.step
-        self._host.update(zip(update.keep, update.masks, strict=True))
-        self._host.pop(-1, None)
-        if self._device is not None and not on_device:
-            self._device.stale.update(slot for slot in update.keep if slot >= 0)
 
-    def _words(self, update: MaskUpdate, slot: int) -> Words:
-        return self._host[slot] if slot >= 0 else update.masks[FRESH - slot]
+    def _store_on_host(self, update: MaskUpdate) -> None:
+        for slot, words in zip(update.keep.tolist(), update.masks, strict=True):
+            if slot >= 0:
+                self._host[slot] = words
+                self._only_on_host.add(slot)
+                self._only_on_device.discard(slot)
 
-    def _apply_on_device(
+    def _masks_on_host(self, update: MaskUpdate) -> list[NDArray[np.int32] | None]:
+        self._store_on_host(update)
+        self._read_device()
+        return [
+            None
+            if slot == UNCONSTRAINED
+            else (self._host[slot] if slot >= 0 else update.masks[FRESH - slot])
+            for slot in update.slots.tolist()
+        ]
+
+    def _read_device(self) -> None:
+        if self._device is not None and self._only_on_device:
+            slots = list(self._only_on_device)
+            self._device.staging.follow_current_stream()
+            self._host[slots] = self._device.words[slots].numpy(force=True)
+            self._only_on_device.clear()
+
+    def _run_kernel(
         self, logits: torch.Tensor, update: MaskUpdate, rows: NDArray[np.int32] | torch.Tensor
     ) -> bool:
         if self._device is None or self._device.staging.device != logits.device:
-            self._device = _DeviceTable(logits.device, update, stale=set(self._host))
-        table, masks, keep, slots = self._device, update.masks, update.keep, update.slots
-        if table.stale:
-            # Masks that came while the device was passed by travel now, as if they were fresh.
-            late = list(table.stale.difference(keep))
-            renamed = {slot: FRESH - index for index, slot in enumerate(late, len(masks))}
-            slots = np.array([renamed.get(slot, slot) for slot in slots.tolist()], dtype=np.int32)
-            masks, keep = masks + [self._host[slot] for slot in late], keep + late
-            table.stale.clear()
-
-        if len(masks) * update.num_words >= _OVERLAP_WORDS and isinstance(rows, np.ndarray):
-            # The device masks the rows whose masks it holds while we stage the others'.
-            if not table.run(logits, rows, np.maximum(slots, UNCONSTRAINED), [], []):
+            if self._device is not None:
+                self._read_device()
+                self._only_on_host = set(range(len(self._host)))
+            self._device = _DeviceTable(logits.device, *self._host.shape)
+        if self._only_on_host:
+            late = np.fromiter(self._only_on_host, np.int32)
+            if not self._device.run(logits, late[:0], late[:0], self._host[late], late):
                 return False
-            fresh = (slots <= FRESH).nonzero()[0]
-            rows, slots = rows[fresh], slots[fresh]
-        return table.run(logits, rows, slots, masks, keep)
+            self._only_on_host.clear()
+        if not self._device.run(logits, rows, update.slots, update.masks, update.keep):
+            return False
+        self._only_on_device.update(update.keep.tolist())
+        self._only_on_device.discard(-1)
+        return True
 
 
 class _DeviceTable:
-    def __init__(self, device: torch.device, update: MaskUpdate, stale: set[int]) -> None:
-        shape = (max(update.capacity, 1), update.num_words)
-        self.words = torch.empty(shape, dtype=torch.int32, device=device)
-        self.num_words = update.num_words
+    def __init__(self, device: torch.device, capacity: int, num_words: int) -> None:
+        self.words = torch.empty((max(capacity, 1), num_words), dtype=torch.int32, device=device)
         self.staging = Staging(device)
-        self.stale = stale  # the slots in which the device is behind the host
 
     def run(
         self,
         logits: torch.Tensor,
         rows: NDArray[np.int32] | torch.Tensor,
         slots: NDArray[np.int32],
-        masks: list[Words],
-        keep: list[int],
+        masks: NDArray[np.int32],
+        keep: NDArray[np.int32],
     ) -> bool:
         """One copy and one launch. False if Triton does not work here."""
         device_rows = None if isinstance(rows, np.ndarray) else rows
         host_rows = rows if isinstance(rows, np.ndarray) else slots  # then only a filler
-        parts = [*masks, host_rows, slots, np.array(keep, dtype=np.int32)]
-        size = len(keep) * (self.num_words + 1) + 2 * len(slots)
-        buffers = (self.words, self.staging.upload(parts, size))
-        counts = (len(slots), len(keep), self.num_words)
-        num_jobs = len(slots) + len(keep)
+        self.staging.follow_current_stream()
+        buffers = (self.words, self.staging.upload(masks.ravel(), host_rows, slots, keep))
+        counts = (len(slots), *masks.shape)
+        num_jobs = len(slots) + len(masks)
         done = launch("mask_from_table", logits, num_jobs, device_rows, buffers, counts)
         self.staging.release(self.words)
         return done

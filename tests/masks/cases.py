@@ -92,12 +92,12 @@ def table_steps(device, dtype, width, capacity, num_steps, layout="contiguous", 
                 words = torch.tensor(mask.words[None], device=device)
                 apply_with_torch(select(expected), words, torch.tensor([row], device=device))
         update = pickle.loads(pickle.dumps(ledger.update(masks)))
-        assert (len(update), update.num_words) == (len(masks), num_words(mask_width))
+        assert (len(update), update.masks.shape[1]) == (len(masks), num_words(mask_width))
         yield storage, select, update, rows, expected
 
 
 def check_many_fresh_masks(device, width, num_masks):
-    """Enough misses in one step, between hits, for the table to work in two launches."""
+    """Enough misses in one step, between hits, to be staged on several threads."""
     rng = np.random.default_rng(0)
     ledger, table = MaskLedger(width), MaskTable()
     masks = [Mask(random_words(rng, width), shared=True) for _ in range(2 * num_masks)]

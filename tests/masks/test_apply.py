@@ -89,7 +89,7 @@ def test_the_status_says_which_path_runs():
 
 INTERPRETED = """
 import sys, warnings, pytest, torch
-from structgen.masks import launch, table
+from structgen.masks import launch, staging
 from tests.masks import cases
 
 warnings.filterwarnings("error", "structgen")
@@ -101,7 +101,7 @@ for mask_width in (100, 9000):
     cases.check_table("cpu", torch.float16, 4203, num_steps=5, mask_width=mask_width)
 cases.check_argument_forms("cpu", torch.float32)
 cases.check_table("cpu", torch.float32, 100, num_steps=12)
-table._OVERLAP_WORDS = 8
+staging._THREADED_WORDS = 8
 cases.check_many_fresh_masks("cpu", 100, 3)
 
 # Where Triton stops working, torch takes over with a warning.

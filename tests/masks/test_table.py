@@ -36,7 +36,7 @@ def test_one_off_masks_evict_nothing():
     shared = [only(0), only(1)]
     ledger.update(shared)
     ledger.update([only(token, shared=False) for token in range(50)])
-    assert not ledger.update(shared).masks
+    assert len(ledger.update(shared).masks) == 0
 
 
 def test_the_mask_used_longest_ago_goes_first():
