@@ -64,15 +64,16 @@ class Vocabulary:
         return b"".join([tokens[i] or b"" for i in token_ids if 0 <= i < width])
 
     @cached_property
-    def _digest(self) -> bytes:
+    def digest(self) -> bytes:
+        """A hash of the content that is the same in every process."""
         content = (self.tokens, self.eos_token_ids, self.special_tokens)
         return hashlib.sha256(ascii(content).encode()).digest()
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Vocabulary) and self._digest == other._digest)
+        return self is other or (isinstance(other, Vocabulary) and self.digest == other.digest)
 
     def __hash__(self) -> int:
-        return hash(self._digest)
+        return hash(self.digest)
 
     def __repr__(self) -> str:
         return f"Vocabulary(logits_width={self.logits_width}, eos_token_ids={self.eos_token_ids})"

@@ -1,14 +1,18 @@
-"""llguidance: compiles in microseconds, and builds its automaton as masks are asked for."""
+"""llguidance: compiles in a millisecond, and builds its automaton as masks are asked for."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from structgen.errors import ConstraintError
+from structgen.grammar import gbnf, lark
 from structgen.grammar.backend import Backend
-from structgen.grammar.mask import Words, num_words
+from structgen.grammar.mask import Words, num_words, token_ids_of
+from structgen.grammar.tag_lark import tag_as_lark
 from structgen.vocabulary import Vocabulary
 
 # With forcing on, the mask holds only the canonical tokenisation of text that is forced.
@@ -16,6 +20,8 @@ _OPTIONS = '\n%llguidance {"no_forcing": true}\n'
 _LIMITS = LLParserLimits(
     initial_lexer_fuel=20_000_000,
     step_lexer_fuel=20_000_000,
+    max_items_in_row=50_000,
+    step_max_items=5_000_000,
     precompute_large_lexemes=False,
     verbose_errors=False,
 )
@@ -34,7 +40,7 @@ class _Tokens:
 
 
 class GuidanceBackend(Backend):
-    kinds = frozenset({"regex"})
+    kinds = frozenset({"regex", "gbnf", "lark", "structural_tag"})
     self_limiting = True
     releases_gil = True
 
@@ -43,28 +49,59 @@ class GuidanceBackend(Backend):
         # 0xFF marks a special token for llguidance. No UTF-8 text holds that byte.
         tokens = [token if token and 0xFF not in token else b"" for token in vocabulary.tokens]
         for name, token_id in vocabulary.special_tokens.items():
-            tokens[token_id] = b"\xff" + name.encode()
+            tokens[token_id] = b"\xff" + name.encode(errors="replace")
         self._tokens = tokens
         # It insists on an end token, so it gets one of its own, past the vocabulary.
         source = _Tokens([*tokens, b"\xff<|structgen:end|>"], eos_token_id=len(tokens))
         self._tokenizer = LLTokenizer(TokenizerWrapper(source))
 
     def compile(self, kind: str, text: str) -> "_Grammar":
-        lark = f"start: /{text}/" if text else 'start: ""'
-        start = LLMatcher(
-            self._tokenizer,
-            LLMatcher.grammar_from_lark(lark + _OPTIONS),
-            log_level=0,
-            limits=_LIMITS,
-        )
+        if kind == "regex":
+            return self._build(f"start: /{text}/" if text else 'start: ""')
+        if kind == "gbnf":
+            text = lark.write(gbnf.parse(text))
+        elif kind == "structural_tag":
+            text = tag_as_lark(json.loads(text)["format"])
+        grammar = self._build(text)
+        self._try_out(grammar.matcher())
+        return grammar
+
+    def dump(self, grammar: Any) -> bytes:
+        return str(grammar.source).encode()
+
+    def load(self, kind: str, text: str, data: bytes) -> "_Grammar":
+        return self._build(data.decode())
+
+    def _build(self, source: str) -> "_Grammar":
+        # llguidance's own JSON form of a grammar has no place for options at its end.
+        options = "" if source.lstrip().startswith("{") else _OPTIONS
+        start = LLMatcher(self._tokenizer, source + options, log_level=0, limits=_LIMITS)
         if start.is_error():
-            raise ConstraintError(f"llguidance cannot compile it: {start.get_error()[:600]}")
-        return _Grammar(start, self._tokens, 20_000 + 100 * len(text))
+            raise ConstraintError(f"llguidance cannot compile it: {_reason(start)}")
+        return _Grammar(start, source, self._tokens, 30_000 + 200 * len(source))
+
+    def _try_out(self, matcher: "_Matcher") -> None:
+        """Some grammars compile, and fail only once they are run."""
+        words = np.zeros(num_words(len(self._tokens)), dtype=np.int32)
+        try:
+            matcher.fill_mask(words)
+            first = token_ids_of(words)
+            if len(first) and matcher.accept_token(int(first[0])):
+                matcher.rollback(1)
+        except RuntimeError as error:
+            raise ConstraintError(str(error)) from None
+        if not len(first) and not matcher.is_complete():
+            raise ConstraintError("no text matches the grammar")
+
+
+def _reason(matcher: LLMatcher) -> str:
+    return matcher.get_error().replace(_OPTIONS.strip(), "").strip()[:600]
 
 
 @dataclass
 class _Grammar:
     start: LLMatcher
+    source: str
     tokens: Sequence[bytes]
     size_bytes: int
 
@@ -102,8 +139,8 @@ class _Matcher:
         words[:] = row[: len(words)].view(np.int32)
 
     def forced_bytes(self) -> bytes:
-        return self._inner.compute_ff_bytes()
+        return self._inner.compute_ff_bytes().partition(b"\xff")[0]
 
     def _check(self) -> None:
         if self._inner.is_error():
-            raise RuntimeError(f"llguidance gave up: {self._inner.get_error()[:600]}")
+            raise RuntimeError(f"llguidance gave up: {_reason(self._inner)}")

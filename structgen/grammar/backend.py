@@ -2,12 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Set
-from typing import ClassVar, Literal, Protocol
+from typing import ClassVar, Protocol
 
+from structgen.errors import ConstraintError
 from structgen.grammar.mask import Words
 from structgen.vocabulary import Vocabulary
-
-BackendKind = Literal["regex", "gbnf", "lark", "structural_tag"]
 
 
 class BackendMatcher(Protocol):
@@ -72,3 +71,12 @@ class Backend(ABC):
     def load(self, kind: str, text: str, data: bytes) -> BackendGrammar:
         """Rebuild in the host what `dump` wrote."""
         return self.compile(kind, text)
+
+
+def refusal(name: str, error: BaseException) -> ConstraintError:
+    """Whatever a backend raised, as a plain `ConstraintError` that any process can unpickle."""
+    if isinstance(error, ConstraintError):
+        return ConstraintError(error.reason, pointer=error.pointer, hint=error.hint)
+    if isinstance(error, RecursionError):
+        return ConstraintError(f"the constraint is nested too deeply for backend {name!r}")
+    return ConstraintError(f"backend {name!r} failed: {type(error).__name__}: {str(error)[:600]}")

@@ -1,15 +1,19 @@
 """The backends of one vocabulary, each built when it is first chosen."""
 
 import threading
+import time
+from functools import cached_property
 
 import numpy as np
 
-from structgen.errors import ConstraintError
-from structgen.grammar import registry
-from structgen.grammar.backend import Backend, BackendGrammar, BackendMatcher
+from structgen.grammar import registry, sandbox
+from structgen.grammar.backend import Backend, BackendGrammar, BackendMatcher, refusal
 from structgen.grammar.mask import Words, num_words, pack
 from structgen.limits import Deadline, Limits
 from structgen.vocabulary import Vocabulary
+
+# Even a backend that limits its own work needs memory in proportion to the text.
+_MAX_TRUSTED_REGEX = 1 << 20
 
 
 class BackendPool:
@@ -32,9 +36,15 @@ class BackendPool:
         if missing:
             tokens = [*vocabulary.tokens, *(bytes([byte]) for byte in missing)]
             self._padded = Vocabulary(tokens, vocabulary.eos_token_ids, vocabulary.special_tokens)
-        self._text = pack(np.array([token is not None for token in vocabulary.tokens]))
+        self.text_words = pack(np.array([token is not None for token in vocabulary.tokens]))
         self._backends: dict[str, Backend] = {}
         self._locks: dict[str, threading.Lock] = {}
+        self._rehearsals: set[Deadline] = set()
+
+    @cached_property
+    def token_ids(self) -> dict[bytes, int]:
+        """The text tokens by their bytes."""
+        return {token: i for i, token in enumerate(self.vocabulary.tokens) if token is not None}
 
     def backend(self, name: str) -> Backend:
         """Building one takes up to a second, so a host may ask for its default at start-up."""
@@ -48,23 +58,45 @@ class BackendPool:
     def compile(
         self, backend_name: str, kind: str, text: str, deadline: Deadline
     ) -> BackendGrammar:
-        """Every failure is a `ConstraintError`."""
+        """Every failure is a `ConstraintError`, and past the deadline nothing runs on."""
         deadline.check()
+        trusted = kind == "regex" and len(text) <= _MAX_TRUSTED_REGEX
+        data = None
+        if not (trusted and registry.load(backend_name).self_limiting):
+            data = self.rehearse(backend_name, kind, text, deadline)
         try:
-            return self.backend(backend_name).compile(kind, text)
-        except ConstraintError:
+            if backend_name not in self._backends:
+                began = time.monotonic()
+                self.backend(backend_name)
+                deadline._end += time.monotonic() - began
+            backend = self.backend(backend_name)
+            return backend.compile(kind, text) if data is None else backend.load(kind, text, data)
+        except (KeyboardInterrupt, SystemExit):
             raise
-        except Exception as error:
-            raise ConstraintError(f"backend {backend_name!r} failed: {error!r}") from error
+        except BaseException as error:  # A Rust panic is no Exception.
+            raise refusal(backend_name, error) from error
+
+    def rehearse(self, backend_name: str, kind: str, text: str, deadline: Deadline) -> bytes | None:
+        """Compile in a helper process alone, and return what the backend dumps."""
+        self._rehearsals.add(deadline)
+        try:
+            return sandbox.compile_apart(
+                backend_name, kind, text, self._padded, self.limits, deadline
+            )
+        finally:
+            self._rehearsals.discard(deadline)
 
     def words(self, matcher: BackendMatcher, allowed: Words | None = None) -> Words:
         """The matcher's mask at the logits' width, within `allowed`: by default, the text."""
         words = np.zeros(num_words(self._padded.logits_width), dtype=np.int32)
         matcher.fill_mask(words)
-        return words[: len(self._text)] & (self._text if allowed is None else allowed)
+        return words[: len(self.text_words)] & (self.text_words if allowed is None else allowed)
 
     def releases_gil(self, backend_name: str) -> bool:
         return registry.load(backend_name).releases_gil
 
     def close(self) -> None:
-        self._backends.clear()
+        """Stop this pool's running compiles, and the helper processes that are idle."""
+        for deadline in list(self._rehearsals):
+            deadline.cancel()
+        sandbox.stop_idle()

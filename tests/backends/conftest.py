@@ -1,0 +1,15 @@
+import sys
+
+import pytest
+
+from structgen.grammar import registry
+from tests.backends.support import FAULT_BACKENDS
+
+
+@pytest.fixture
+def outside_backends(monkeypatch):
+    """Installs tests/fault_backends, as putting it on PYTHONPATH would."""
+    monkeypatch.setattr(sys, "path", [*sys.path, FAULT_BACKENDS])
+    registry._entry_points.cache_clear()
+    yield
+    registry._entry_points.cache_clear()

@@ -1,0 +1,128 @@
+"""A compile that hangs, crashes or eats memory takes nothing else with it."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from structgen.errors import ConstraintError
+from structgen.grammar import sandbox
+from structgen.grammar.pool import BackendPool
+from structgen.limits import Deadline, Limits
+from tests.backends.support import FAULT_BACKENDS, compile_on, pool_of, small_vocabulary
+
+pytestmark = [
+    pytest.mark.usefixtures("outside_backends"),
+    pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
+]
+
+GRAMMAR = "root ::= [a-z]+"
+
+
+def running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def eventually(condition):
+    end = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < end
+        time.sleep(0.02)
+    return result
+
+
+@pytest.fixture
+def hung_pid(tmp_path, monkeypatch):
+    """Waits for a compile on "hangs" to be under way, and gives its process."""
+    path = tmp_path / "pid"
+    monkeypatch.setenv("HANGS_PID_FILE", str(path))
+    sandbox.stop_idle()  # They have the old environment.
+    yield lambda: int(eventually(lambda: path.exists() and path.read_text()))
+    sandbox.stop_idle()
+
+
+def test_a_compile_past_its_time_is_stopped(hung_pid):
+    with pytest.raises(ConstraintError, match=r"longer than the limit of 0\.3 s"):
+        pool_of(small_vocabulary()).compile("hangs", "gbnf", GRAMMAR, Deadline(0.3))
+    assert not running(hung_pid())
+
+
+@pytest.mark.parametrize("how", ["cancel", "close"])
+def test_others_compile_beside_a_hung_one_until_it_is_stopped(hung_pid, how):
+    pool, deadline = BackendPool(small_vocabulary(), Limits()), Deadline(600)
+    with ThreadPoolExecutor() as threads:
+        hung = threads.submit(pool.compile, "hangs", "gbnf", GRAMMAR, deadline)
+        try:
+            pid = hung_pid()
+            assert not compile_on(pool, "guidance", "gbnf", GRAMMAR).matcher().is_complete()
+            assert running(pid)
+        finally:
+            deadline.cancel() if how == "cancel" else pool.close()
+        with pytest.raises(ConstraintError, match="cancelled"):
+            hung.result(60)
+    assert not running(pid)
+
+
+def test_a_crash_takes_only_that_compile():
+    pool = pool_of(small_vocabulary())
+    with pytest.raises(ConstraintError, match=r"'crashes' crashed while compiling \(Segm"):
+        compile_on(pool, "crashes", "gbnf", GRAMMAR)
+    assert compile_on(pool, "fifth", "gbnf", GRAMMAR).matcher().accept_token(pool.byte_tokens[97])
+
+
+@pytest.mark.parametrize(
+    ("backend", "pattern"), [("hogs", "a"), ("outlines", "[ab]*a[ab]{40}")], ids=["python", "rust"]
+)
+def test_memory_is_capped(backend, pattern):
+    pool = BackendPool(small_vocabulary(), Limits(compile_memory_bytes=16 << 20))
+    with pytest.raises(ConstraintError, match="limit of 16 MiB"):
+        compile_on(pool, backend, "regex", pattern)
+    assert compile_on(pool, "outlines", "regex", "a*").matcher().is_complete()
+
+
+def test_starting_a_helper_is_not_charged_to_the_compile():
+    sandbox.stop_idle()
+    grammar = pool_of(small_vocabulary()).compile("fifth", "regex", "a*", Deadline(0.25))
+    assert grammar.matcher().is_complete()
+
+
+def test_a_helper_is_kept_and_replaced_if_it_dies():
+    sandbox.stop_idle()
+    pool = pool_of(small_vocabulary())
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda n: compile_on(pool, "fifth", "regex", f"a{{{n}}}"), range(1, 9)))
+    (helper,) = sandbox._helpers
+    helper.process.kill()
+    helper.process.wait()
+    assert compile_on(pool, "fifth", "regex", "a*").matcher().is_complete()
+
+
+def test_a_hung_helper_dies_with_a_host_that_is_killed(hung_pid, tmp_path):
+    script = tmp_path / "no_main_guard.py"
+    script.write_text(
+        "import os, sys, time\n"
+        f"sys.path.append({FAULT_BACKENDS!r})\n"
+        "from structgen.grammar.pool import BackendPool\n"
+        "from structgen.limits import Deadline, Limits\n"
+        "from structgen.vocabulary import Vocabulary\n"
+        "pool = BackendPool(Vocabulary([b'a', None], [1]), Limits())\n"
+        "pool.compile('fifth', 'regex', 'a', Deadline(600))\n"
+        "if not os.fork():\n"
+        "    os._exit(len(sys.stdin.read()))\n"
+        "pool.compile('hangs', 'regex', 'a', Deadline(600))\n"
+    )
+    # Its forked child lives on until stdin closes, and must not keep the helper alive.
+    with subprocess.Popen([sys.executable, script], stdin=subprocess.PIPE) as host:
+        try:
+            pid = hung_pid()
+        finally:
+            os.kill(host.pid, signal.SIGKILL)
+        assert eventually(lambda: not running(pid))
