@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 
 _GRANULE = 1024
-# Torch copies on several threads, which then spin for a while: worth it only for many masks.
-_THREADED_WORDS = 1 << 16
+# Torch copies on several threads, and waking them costs more than a smaller copy takes.
+_THREADED_WORDS = 1 << 18
 
 
 class _Block:
