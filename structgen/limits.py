@@ -59,6 +59,14 @@ class Deadline:
     def __exit__(self, *_: object) -> None:
         _deadline.set(self._outer)
 
+    def extend(self, seconds: float) -> None:
+        """Give back time that went into something other than this work."""
+        self._end += seconds
+
+    def restart(self) -> None:
+        """Start the clock now, for work that has waited in a queue."""
+        self._end = time.monotonic() + self.seconds
+
     def cancel(self) -> None:
         self.cancelled = True
 

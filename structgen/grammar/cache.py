@@ -1,0 +1,69 @@
+"""A least-recently-used cache, bounded in bytes, that remembers refusals too."""
+
+import copy
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+from structgen.constraint import Constraint
+from structgen.errors import ConstraintError
+from structgen.limits import Deadline, Limits
+
+
+class Sized(Protocol):
+    @property
+    def size_bytes(self) -> int: ...
+
+
+T = TypeVar("T", bound=Sized)
+
+
+class ConstraintCache(Generic[T]):
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._entries: OrderedDict[Constraint, tuple[T | ConstraintError, int]] = OrderedDict()
+        self._lock = threading.Lock()
+        self.size_bytes = 0
+
+    def get(self, constraint: Constraint) -> T | None:
+        """Raises the refusal, if that is what it remembers."""
+        with self._lock:
+            entry = self._entries.get(constraint)
+            if entry is None:
+                return None
+            self._entries.move_to_end(constraint)
+        if isinstance(entry[0], ConstraintError):
+            raise copy.copy(entry[0])
+        return entry[0]
+
+    def build(self, constraint: Constraint, make: Callable[[], T], deadline: Deadline) -> T:
+        if (found := self.get(constraint)) is not None:
+            return found
+        if len(constraint.text) > (limit := self._limits.constraint_bytes):
+            raise ConstraintError(
+                f"the constraint is {len(constraint.text)} bytes long, and the limit is {limit}",
+                hint="shorten it, or raise STRUCTGEN_CONSTRAINT_BYTES",
+            )
+        try:
+            with deadline:
+                value = make()
+        except MemoryError:
+            raise ConstraintError("compiling the constraint ran out of memory") from None
+        except ConstraintError as error:
+            # A refusal with a pointer is the schema's own; others may be the moment's.
+            if error.pointer:
+                self._put(constraint, copy.copy(error), 1000)
+            raise
+        self._put(constraint, value, value.size_bytes)
+        return value
+
+    def _put(self, constraint: Constraint, value: T | ConstraintError, size_bytes: int) -> None:
+        size_bytes += len(constraint.text)
+        if size_bytes > self._limits.grammar_cache_bytes:
+            return
+        with self._lock:
+            self.size_bytes += size_bytes - self._entries.pop(constraint, (None, 0))[1]
+            self._entries[constraint] = value, size_bytes
+            while self.size_bytes > self._limits.grammar_cache_bytes:
+                self.size_bytes -= self._entries.popitem(last=False)[1][1]

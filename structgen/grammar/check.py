@@ -1,0 +1,52 @@
+"""What would become of a constraint, found without a model."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from structgen.constraint import Constraint
+from structgen.grammar import native, registry
+from structgen.grammar.cache import ConstraintCache
+from structgen.grammar.compiler import NATIVE_KINDS
+from structgen.grammar.positions.wide import regex_for
+from structgen.limits import Deadline, Limits
+from structgen.schema.program import program_of
+
+
+@dataclass(frozen=True)
+class Report:
+    """Each line starts with a JSON pointer."""
+
+    backend: str
+    rewrites: tuple[str, ...] = ()
+    guards: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def size_bytes(self) -> int:
+        return 1000 + sum(100 + len(line) for line in self.rewrites + self.guards + self.warnings)
+
+
+@cache
+def _reports() -> tuple[ConstraintCache[Report], Limits]:
+    limits = Limits.from_environment()
+    return ConstraintCache(limits), limits
+
+
+def check_constraint(constraint: Constraint) -> Report:
+    """Cached. Raises `ConstraintError` for what a compile would refuse whatever the vocabulary."""
+    reports, limits = _reports()
+    return reports.get(constraint) or reports.build(
+        constraint, lambda: _check(constraint, limits), Deadline(limits.compile_seconds)
+    )
+
+
+def _check(constraint: Constraint, limits: Limits) -> Report:
+    if constraint.kind in NATIVE_KINDS:
+        backend, warnings = native.check_native(constraint, limits)
+        return Report(backend, warnings=warnings)
+    backend = registry.route("regex", constraint.backend)
+    program = program_of(constraint, limits)
+    notes = program.notes
+    if constraint.kind != "json" and not regex_for(program.texts[0], backend)[1]:
+        notes.guarded("", "the backend gets a wider regex, and the guard narrows its masks")
+    return Report(backend, tuple(notes.rewrites), tuple(notes.guards), tuple(notes.warnings))

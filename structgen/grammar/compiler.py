@@ -1,0 +1,137 @@
+"""Constraints to grammars, for one vocabulary."""
+
+import warnings
+from collections.abc import Iterable
+from functools import lru_cache
+
+from structgen.constraint import Constraint
+from structgen.errors import ConstraintError, ConstraintWarning
+from structgen.grammar import native, registry
+from structgen.grammar.cache import ConstraintCache
+from structgen.grammar.jump import JumpForward
+from structgen.grammar.matcher import Ends, Matcher
+from structgen.grammar.pool import BackendPool
+from structgen.grammar.positions.closing import ClosingTrack, Plan, shortest_plan
+from structgen.grammar.positions.compiled import CursorGrammar
+from structgen.grammar.positions.prices import Pricer
+from structgen.grammar.positions.store import MaskStore
+from structgen.grammar.track import Compiled, Track
+from structgen.limits import Deadline, Limits
+from structgen.params import GuidedDecodingParams
+from structgen.schema.program import program_of
+from structgen.vocabulary import Vocabulary
+
+NATIVE_KINDS = ("grammar", "structural_tag")
+
+
+class Grammar:
+    """A compiled constraint, shared by requests and threads.
+
+    `backend` is the name of the backend that serves it, and `warnings` what is not enforced.
+    """
+
+    def __init__(self, constraint: Constraint, compiled: Compiled, compiler: "Compiler") -> None:
+        self.constraint = constraint
+        self.backend = compiled.backend
+        self.warnings = tuple(compiled.warnings)
+        self.size_bytes = compiled.size_bytes
+        self.compiled = compiled
+        self._compiler = compiler
+        self._shortest: dict[frozenset[int], Plan] = {}
+
+    def matcher(
+        self, max_tokens: int | None = None, *, stop_token_ids: Iterable[int] = ()
+    ) -> Matcher:
+        """A matcher at the start. `stop_token_ids` end the output as the vocabulary's own do.
+
+        With `close_on_limit`, the output ends within `max_tokens`, its end-of-sequence token
+        included, and too small a number raises `ConstraintError`.
+        """
+        ends = self._compiler.ends(frozenset(stop_token_ids))
+        closing = self.constraint.close_on_limit and max_tokens is not None
+        track = self._closing(max_tokens or 0, ends.text_ids) if closing else self.compiled.start()
+        return Matcher(track, ends, self._compiler.jump)
+
+    def _closing(self, max_tokens: int, banned: frozenset[int]) -> Track:
+        compiled = self._cursor_grammar()
+        pricer, budget, promise = Pricer(compiled.store.index, banned), max_tokens - 1, None
+        with Deadline(self._compiler.limits.compile_seconds):
+            if pricer.cost(compiled.origin()[1].way(), budget) > budget:
+                promise = self._shortest_plan(banned)
+                if len(promise) > budget:
+                    raise ConstraintError(
+                        f"the shortest valid output needs {len(promise) + 1} tokens, with its "
+                        f"end-of-sequence token, and the budget is {max_tokens}",
+                        hint="raise max_tokens, or shorten the prompt",
+                    )
+        return ClosingTrack(compiled, budget, pricer, promise)
+
+    def _cursor_grammar(self) -> CursorGrammar:
+        if not isinstance(self.compiled, CursorGrammar):
+            raise ConstraintError(f"the way to the end of a {self.constraint.kind} is not known")
+        return self.compiled
+
+    def _shortest_plan(self, banned: frozenset[int]) -> Plan:
+        if banned not in self._shortest:
+            compiled = self._cursor_grammar()
+            plan = shortest_plan(compiled, Pricer(compiled.store.index, banned))
+            if plan is None:
+                raise ConstraintError(
+                    "close_on_limit found no valid output that this vocabulary can write"
+                )
+            self._shortest = {banned: plan}
+        return self._shortest[banned]
+
+    def min_tokens(self) -> int:
+        """The least `max_tokens` that `close_on_limit` takes."""
+        with Deadline(self._compiler.limits.compile_seconds):
+            return len(self._shortest_plan(frozenset())) + 1
+
+    def accepts(self, data: bytes) -> bool:
+        """Whether this is a whole, valid output."""
+        track = self.compiled.start()
+        return track.advance_bytes(data) and track.is_complete()
+
+
+class Compiler:
+    """Safe to use from several threads."""
+
+    def __init__(self, vocabulary: Vocabulary, limits: Limits) -> None:
+        self.limits = limits
+        self.pool = BackendPool(vocabulary, limits)
+        self.store = MaskStore(self.pool)
+        self.jump = JumpForward(self.store)
+        self.cache = ConstraintCache[Grammar](limits)
+        self.ends = lru_cache(maxsize=256)(self._ends)
+
+    def _ends(self, stop_token_ids: frozenset[int]) -> Ends:
+        vocabulary = self.pool.vocabulary
+        known = (int(i) for i in stop_token_ids if 0 <= i < vocabulary.logits_width)
+        return Ends(self.store, frozenset((*vocabulary.eos_token_ids, *known)))
+
+    def compile(self, constraint: Constraint, deadline: Deadline | None = None) -> Grammar:
+        time = deadline or Deadline(self.limits.compile_seconds)
+        return self.cache.build(constraint, lambda: self._compile(constraint, time), time)
+
+    def _compile(self, constraint: Constraint, deadline: Deadline) -> Grammar:
+        if constraint.kind in NATIVE_KINDS:
+            return Grammar(constraint, native.compile_native(constraint, self.pool, deadline), self)
+        backend = registry.route("regex", constraint.backend)
+        compiled = CursorGrammar(program_of(constraint, self.limits), backend, self.store, deadline)
+        if constraint.close_on_limit:
+            compiled.origin()[1].way()  # here, and not in the step loop
+        return Grammar(constraint, compiled, self)
+
+
+@lru_cache(maxsize=4)
+def _compiler_for(vocabulary: Vocabulary) -> Compiler:
+    return Compiler(vocabulary, Limits.from_environment())
+
+
+def compile_grammar(params: GuidedDecodingParams | Constraint, vocabulary: Vocabulary) -> Grammar:
+    """Compile, or take from the cache. Raises `ConstraintError` for what cannot be enforced."""
+    constraint = params if isinstance(params, Constraint) else params.constraint()
+    grammar = _compiler_for(vocabulary).compile(constraint)
+    for warning in grammar.warnings:
+        warnings.warn(warning, ConstraintWarning, stacklevel=2)
+    return grammar

@@ -1,0 +1,70 @@
+"""Forced text as the tokens that the model would have written."""
+
+import codecs
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
+from structgen.grammar.track import Track
+from structgen.schema.trie import Trie
+
+_CONTEXT = 2  # earlier tokens to encode along, since a tokenizer splits words by what precedes
+_UNSETTLED = 2  # last tokens that the text after the forced part could still change
+
+
+class JumpForward:
+    def __init__(self, store: MaskStore) -> None:
+        self._store = store
+
+    def tokens(
+        self, track: Track, forced: bytes, before: Sequence[int], encode: Callable[[str], list[int]]
+    ) -> list[int]:
+        """Leaves out the last tokens where a longer one, reaching past the forced text, is allowed."""
+        store, recent = self._store, tuple(i for i in before[-_CONTEXT:] if i >= 0)
+        key = (encode, recent, forced)
+        token_ids: list[int] | None = store.others.get(key)
+        if token_ids is None:
+            token_ids = store.others[key] = self._encode(recent, forced, encode)
+            store.charge(2 * ENTRY_BYTES + 10 * len(forced))
+        starts = [0, *accumulate(len(store.index.texts[i] or b"") for i in token_ids)]
+        for count in range(max(len(token_ids) - _UNSETTLED, 0), len(token_ids)):
+            if self._reaches_past(track, forced, store.index.trie.find(forced[starts[count] :])):
+                return token_ids[:count]
+        return token_ids
+
+    def _encode(
+        self, recent: tuple[int, ...], forced: bytes, encode: Callable[[str], list[int]]
+    ) -> list[int]:
+        decode = self._store.pool.vocabulary.decode
+        for context in (decode(recent), b""):
+            try:
+                text = codecs.getincrementaldecoder("utf-8")().decode(context + forced)
+            except UnicodeDecodeError:
+                continue
+            token_ids = encode(text)
+            ends = [0, *accumulate(len(decode([i])) for i in token_ids)]
+            if len(context) in ends:
+                token_ids = token_ids[ends.index(len(context)) :]
+                # A tokenizer that normalises gives other text back; then nothing is skipped.
+                return token_ids if forced.startswith(decode(token_ids)) else []
+        return []
+
+    def _reaches_past(self, track: Track, text: bytes, node: Trie | None) -> bool:
+        """Whether a token below the node can follow the text."""
+        if node is None or not node.children or not track.advance_bytes(text):
+            return False
+        try:
+            return any(
+                child.values or self._reaches_past(track, bytes((byte,)), child)
+                for byte, child in node.children.items()
+                if _may_follow(track, byte)
+            )
+        finally:
+            track.rollback(1)
+
+
+def _may_follow(track: Track, byte: int) -> bool:
+    if not track.advance_bytes(bytes((byte,))):
+        return False
+    track.rollback(1)
+    return True

@@ -1,0 +1,140 @@
+"""One request's position in its grammar, with the end-of-sequence ids."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from structgen.grammar.jump import JumpForward
+from structgen.grammar.mask import Mask
+from structgen.grammar.positions.closing import ClosingTrack
+from structgen.grammar.positions.splits import Group
+from structgen.grammar.positions.store import MaskStore
+from structgen.grammar.track import Track
+
+
+class Ends:
+    """A request's end-of-sequence ids: allowed exactly where the constraint is complete."""
+
+    def __init__(self, store: MaskStore, token_ids: frozenset[int]) -> None:
+        self._store = store
+        self.token_ids = token_ids
+        self.text_ids = frozenset(i for i in token_ids if store.index.texts[i])
+        self.alone = Mask(store.words([Group(list(token_ids))]), shared=True)
+
+    def applied(self, mask: Mask, complete: bool) -> Mask:
+        store = self._store
+        key = (mask.id, self, complete)
+        result = store.masks.get(key)
+        if result is None:
+            words = mask.words | self.alone.words if complete else mask.words & ~self.alone.words
+            result = store.keep(key, store.mask_of(words)) if mask.shared else Mask(words)
+        return result
+
+
+class Matcher:
+    """Used by one thread at a time.
+
+    `error` is set by a `GrammarManager` when the request cannot go on.
+    """
+
+    def __init__(self, track: Track, ends: Ends, jump: JumpForward) -> None:
+        self.error: str | None = None
+        self._track = track
+        self._ends = ends
+        self._jump = jump
+        self._steps: list[int] = []  # the accepted text tokens, with -1 for bare bytes
+        self._num_ends = 0
+
+    def mask(self) -> Mask:
+        """The tokens that may follow. Empty at a dead end."""
+        return self._ends.alone if self._num_ends else self._with_ends(self._track.mask())
+
+    def _ready_mask(self) -> Mask | None:
+        if self._num_ends:
+            return self._ends.alone
+        mask = self._track.ready_mask()
+        return mask and self._with_ends(mask)
+
+    def _with_ends(self, mask: Mask) -> Mask:
+        complete = self._track.is_complete()
+        return self._ends.applied(mask, complete) if complete or self._ends.text_ids else mask
+
+    def fill_bitmask(self, bitmask: NDArray[np.int32], row: int) -> None:
+        """Overwrite the row: bit t % 32 of word t // 32 is set if token t may follow."""
+        words = self.mask().words
+        if not isinstance(bitmask, np.ndarray):
+            bitmask = np.asarray(bitmask)  # a view, for a tensor on the CPU
+        if bitmask.shape[1:] != words.shape or bitmask.itemsize != 4 or bitmask.dtype.kind == "f":
+            raise ValueError(
+                f"the bitmask must be int32 of shape [rows, {len(words)}], "
+                f"not {bitmask.dtype} of shape {list(bitmask.shape)}"
+            )
+        bitmask[row] = words
+
+    def accept_token(self, token_id: int) -> bool:
+        """Step past the token. On False the position has not moved."""
+        if type(token_id) is not int:
+            token_id = token_id.__index__()
+        if token_id in self._ends.token_ids:
+            if not self._track.is_complete():
+                return False
+            self._num_ends += 1
+        elif not self._num_ends and self._track.advance(token_id):
+            self._steps.append(token_id)
+        else:
+            return False
+        return True
+
+    def accept_bytes(self, data: bytes) -> bool:
+        """Step past text that is only part of a token. It is one step for `rollback`."""
+        if self._num_ends or not self._track.advance_bytes(data):
+            return False
+        self._steps.append(-1)
+        return True
+
+    def validate_tokens(self, token_ids: Iterable[int]) -> int:
+        """How many of the tokens would be accepted in turn. The position does not move."""
+        count = 0
+        for token_id in token_ids:
+            if not self.accept_token(token_id):
+                break
+            count += 1
+        self.rollback(count)
+        return count
+
+    def rollback(self, num_tokens: int) -> None:
+        """Undo that many accepted tokens, end-of-sequence included."""
+        if not 0 <= num_tokens <= (accepted := len(self._steps) + self._num_ends):
+            raise ValueError(f"cannot roll back {num_tokens} tokens: {accepted} were accepted")
+        num_steps = max(num_tokens - self._num_ends, 0)
+        self._num_ends -= num_tokens - num_steps
+        if num_steps:
+            self._track.rollback(num_steps)
+            del self._steps[-num_steps:]
+
+    def is_terminated(self) -> bool:
+        """Whether an end-of-sequence id was accepted."""
+        return self._num_ends > 0
+
+    def is_complete(self) -> bool:
+        """Whether the output satisfies the constraint if it ends here."""
+        return self._track.is_complete()
+
+    @property
+    def steered(self) -> bool:
+        """Whether `close_on_limit` took tokens out of a mask, so that the answer may be cut short."""
+        track = self._track
+        return isinstance(track, ClosingTrack) and (
+            track.steered or (self._num_ends > 0 and track.is_narrowed())
+        )
+
+    def forced_tokens(self, encode: Callable[[str], list[int]], limit: int = 256) -> list[int]:
+        """Tokens that the grammar forces, as the model would write them. The position stays."""
+        forced = b"" if self._num_ends else self._track.forced_bytes()
+        if not forced:
+            return []
+        token_ids = self._jump.tokens(self._track, forced, self._steps, encode)[:limit]
+        token_ids = token_ids[: self.validate_tokens(token_ids)]
+        ends = (n for n, token_id in enumerate(token_ids) if token_id in self._ends.token_ids)
+        return token_ids[: next(ends, None)]

@@ -1,0 +1,214 @@
+"""Steers an output to a valid end within its budget of tokens."""
+
+from collections.abc import Iterator
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from structgen.grammar.mask import Mask, Words
+from structgen.grammar.positions.compiled import CursorGrammar, CursorTrack
+from structgen.grammar.positions.prices import Pricer
+from structgen.grammar.positions.splits import Group
+from structgen.grammar.positions.store import ENTRY_BYTES, Part
+from structgen.grammar.positions.walk import Successors
+from structgen.limits import Deadline
+from structgen.schema.cursor.state import State
+
+# Tokens held back where a way was found without spelling out a value that must not repeat.
+_UNSPELLED_MARGIN = 2
+# Bytes by which the ways from two positions with one key may differ, beyond their own ways.
+_KEY_MARGIN = 24
+_SEARCH_WALKS = 300  # positions that the search for the shortest document may expand
+
+Plan = tuple[int, ...]
+
+
+class _Step(NamedTuple):
+    left: int  # tokens that may still be text
+    promise: Plan | None  # tokens that finish in time, if the position's own way does not
+    steered: bool
+
+
+class ClosingTrack(CursorTrack):
+    """Each position that it lets the output reach has a known way to the end that fits."""
+
+    def __init__(
+        self, grammar: CursorGrammar, budget: int, pricer: Pricer, promise: Plan | None
+    ) -> None:
+        super().__init__(grammar)
+        self._pricer = pricer
+        self._steps = [_Step(budget, promise, False)]
+        self._current: tuple[Mask, bool] | None = None
+
+    @property
+    def steered(self) -> bool:
+        """Whether a token was chosen from a mask that the budget had narrowed."""
+        return self._steps[-1].steered
+
+    def is_narrowed(self) -> bool:
+        return self._steer()[1]
+
+    def mask(self) -> Mask:
+        return self._steer()[0]
+
+    def ready_mask(self) -> Mask | None:
+        return self.mask()
+
+    def advance(self, token_id: int) -> bool:
+        mask, narrowed = self._steer()
+        if not (0 <= token_id < len(self._texts) and token_id in mask):
+            return False
+        left, _, steered = self._steps[-1]
+        plan = self._plan() if narrowed else ()
+        if not super().advance(token_id):
+            return False
+        promise = None
+        if plan and plan[0] == token_id and self._pricer.cost(self.state.way(), left - 1) >= left:
+            promise = plan[1:]
+        self._push(_Step(left - 1, promise, steered or narrowed))
+        return True
+
+    def advance_bytes(self, data: bytes) -> bool:
+        step = self._steps[-1]
+        following = self.state.feed(data)
+        if not following or self._pricer.cost(following.way(), step.left) > step.left:
+            return False
+        super().advance_bytes(data)
+        self._push(step._replace(promise=None))
+        return True
+
+    def _push(self, step: _Step) -> None:
+        self._steps.append(step)
+        self._current = None
+
+    def rollback(self, num_steps: int) -> None:
+        super().rollback(num_steps)
+        del self._steps[len(self._steps) - num_steps :]
+        self._current = None
+
+    def _plan(self) -> Plan:
+        promise, way = self._steps[-1].promise, self.state.way()
+        return promise if promise is not None else tuple(self._pricer.tokens(way)) if way else ()
+
+    def _steer(self) -> tuple[Mask, bool]:
+        if self._current is None:
+            whole = mask = super().mask()
+            with Deadline(self._grammar.store.limits.mask_seconds, "mask"):
+                if not self._is_far():
+                    mask = self._within_budget(whole)
+            self._current = mask, mask is not whole
+        return self._current
+
+    def _is_far(self) -> bool:
+        """Whether an earlier visit showed that any token leaves room to finish."""
+        state, left = self.state, self._steps[-1].left
+        growth = self._grammar.store.others.get(state.key)
+        if growth is None or (way := state.way()) is None:
+            return False
+        return bool(way.length + growth + (0 if state.exact else _KEY_MARGIN) < left)
+
+    def _within_budget(self, whole: Mask) -> Mask:
+        store, state = self._grammar.store, self.state
+        left, promise, _ = self._steps[-1]
+        key = (state.key, left, self._pricer.banned)
+        if left <= 0:
+            return whole if whole.is_empty() else store.empty
+        if state.exact and promise is None and (known := store.masks.get(key)):
+            return whole if np.array_equal(known.words, whole.words) else known
+        words, longest = store.empty.words.copy(), 0.0
+        for thread in state.threads():
+            prices = _Options(Successors(store, self._grammar.wide, thread), self._pricer, left - 1)
+            words |= prices.words()
+            longest = max(longest, prices.longest)
+        if way := state.way():
+            store.others[state.key] = longest - way.length
+            store.charge(ENTRY_BYTES)
+        words &= whole.words
+        if np.array_equal(words, whole.words):
+            return whole
+        if 0 < len(plan := self._plan()) <= left:
+            words |= store.words([Group([plan[0]])])
+        if np.array_equal(words, whole.words):
+            return whole
+        if state.exact and promise is None:
+            return store.keep(key, store.mask_of(words))
+        return Mask(words)
+
+
+class _Options:
+    """One thread's tokens, by whether what they lead to can end within `room` tokens."""
+
+    def __init__(self, walk: Successors, pricer: Pricer, room: int) -> None:
+        self._walk = walk
+        self._pricer = pricer
+        self._room = room
+        self._verdicts: dict[State | None, bool] = {None: False}
+        self.longest = 0.0  # a bound on the tokens that any of them needs
+
+    def _fits(self, state: State | None, *, spelled: bool = False) -> bool:
+        if state is not None and state not in self._verdicts:
+            margin = 0 if spelled or not self._walk.records else _UNSPELLED_MARGIN
+            way, room = state.way(), self._room - margin
+            cost = self._pricer.cost(way, room)
+            self.longest = max(self.longest, margin + (max(way.length, cost) if way else inf))
+            self._verdicts[state] = cost <= room
+        return self._verdicts[state]
+
+    def words(self) -> Words:
+        walk, store = self._walk, self._walk.store
+        parts: list[Part] = [
+            part for part, state in zip(walk.parts, walk.states, strict=True) if self._fits(state)
+        ]
+        verdicts = {
+            token_id: self._fits(walk.thread.feed(store.index.texts[token_id] or b""), spelled=True)
+            for token_id in walk.suspects
+        }
+        parts.append(Group([token_id for token_id, fits in verdicts.items() if fits]))
+        if walk.outcomes:
+            parts.append(Mask(walk.outcomes.words([self._fits(s) for s in walk.wide_states])))
+        return store.words(parts, [token_id for token_id, fits in verdicts.items() if not fits])
+
+
+def shortest_plan(grammar: CursorGrammar, pricer: Pricer) -> Plan | None:
+    """The fewest tokens found that make a whole document; None if none is found.
+
+    The shortest text is not always the fewest tokens, so a small beam search tries to do better.
+    """
+    cursor, start = grammar.origin()
+    way = start.way()
+    if way is None or pricer.cost(way, inf, exact=True) == inf:
+        return None
+    best = tuple(pricer.tokens(way))
+    width = _SEARCH_WALKS // max(len(best), 1)
+    beam: list[tuple[Plan, State]] = [((), start)] if width else []
+    while beam and len(beam[0][0]) + 1 < len(best):
+        found: dict[int, tuple[float, Plan, State]] = {}
+        for plan, state in beam:
+            for token_id, after in _next_states(grammar, state, pricer.banned):
+                if way := after.way():
+                    cost = pricer.cost(way, inf, exact=True)
+                    found.setdefault(cursor.key(after), (cost, (*plan, token_id), after))
+        ranked = sorted(found.values(), key=lambda entry: entry[0])[:width]
+        beam = [(plan, state) for _, plan, state in ranked]
+        if ranked and ranked[0][0] + len(ranked[0][1]) < len(best) and (way := beam[0][1].way()):
+            best = (*beam[0][0], *pricer.tokens(way))
+    return best
+
+
+def _next_states(
+    grammar: CursorGrammar, state: State, banned: frozenset[int]
+) -> Iterator[tuple[int, State]]:
+    """One token for each group that leads somewhere else."""
+    for thread in state.threads():
+        walk = Successors(grammar.store, grammar.wide, thread)
+        samples = [
+            part.values[0] for part in walk.parts if not isinstance(part, Mask) and part.values
+        ]
+        if walk.outcomes:
+            groups = {after: group for group, after in enumerate(walk.wide_states) if after}
+            samples += map(walk.outcomes.sample, groups.values())
+        for token_id in samples:
+            after = state.feed(grammar.store.index.texts[token_id] or b"")
+            if after and token_id not in banned:
+                yield token_id, after

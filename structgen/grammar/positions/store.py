@@ -1,0 +1,114 @@
+"""One vocabulary's masks and what they are made from, within a bound in bytes."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, Protocol
+from weakref import WeakSet
+
+import numpy as np
+
+from structgen.grammar.mask import Mask, Words, num_words
+from structgen.grammar.pool import BackendPool
+from structgen.grammar.positions.splits import Group, Split
+from structgen.grammar.positions.tokens import TokenIndex
+from structgen.schema.lexemes.lexeme import Lex, Lexeme
+from structgen.schema.trie import Trie
+
+Part = Mask | Group | Trie
+
+ENTRY_BYTES = 200
+STATE_BYTES = 1000
+
+
+class Forgetful(Protocol):
+    def forget(self) -> None:
+        """Drop all that can be computed again."""
+
+
+class MaskStore:
+    """When it is full it is emptied whole, along with its users' positions.
+
+    Entries refer to each other, so evicting one at a time would free little. Keys are never
+    reused, which makes it safe to empty at any time and from any thread.
+    """
+
+    def __init__(self, pool: BackendPool) -> None:
+        self.pool = pool
+        self.limits = pool.limits
+        self.index = TokenIndex(pool.vocabulary)
+        self.masks: dict[Hashable, Mask] = {}
+        self.others: dict[Hashable, Any] = {}
+        self.users: WeakSet[Forgetful] = WeakSet()
+        self.empty = Mask(np.zeros(num_words(self.index.width), dtype=np.int32), shared=True)
+        self._size_bytes = 0
+        self._lexes_before = Lex.created
+
+    @property
+    def size_bytes(self) -> int:
+        return self._size_bytes + (Lex.created - self._lexes_before) * STATE_BYTES
+
+    def charge(self, size_bytes: int) -> None:
+        self._size_bytes += size_bytes
+        if self.size_bytes > self.limits.mask_cache_bytes:
+            self.clear()
+
+    def clear(self) -> None:
+        self._size_bytes, self._lexes_before = 0, Lex.created
+        self.masks.clear()
+        self.others.clear()
+        Lexeme.forget_states()
+        while self.users:
+            try:
+                self.users.pop().forget()
+            except KeyError:
+                break
+
+    def keep(self, key: Hashable, mask: Mask) -> Mask:
+        self.masks[key] = mask
+        self.charge(ENTRY_BYTES)
+        return mask
+
+    def mask_of(self, words: Words) -> Mask:
+        """Equal rows become one mask, which takes one slot on the device."""
+        content = words.tobytes()
+        mask = self.masks.get(content)
+        if mask is None:
+            mask = self.masks[content] = Mask(np.frombuffer(content, np.int32), shared=True)
+            self.charge(len(content) + 2 * ENTRY_BYTES)
+        return mask
+
+    def split(self, trie: Trie, lex: Lex, quoted: bool = False) -> Split:
+        split: Split | None = self.others.get((trie, lex))
+        if split is None:
+            split = self.others[trie, lex] = Split(trie, lex, self.index.width, quoted=quoted)
+            self.charge(4 * split.size_bytes)  # the tries that it merges grow as they are walked
+        return split
+
+    def combine(self, parts: Iterable[Part], banned: frozenset[int] = frozenset()) -> Mask:
+        key = (frozenset(parts), banned)
+        mask = self.masks.get(key)
+        if mask is None:
+            mask = self.masks[key] = self.mask_of(self.words(*key))
+            self.charge(ENTRY_BYTES + 64 * len(key[0]))
+        return mask
+
+    def words(self, parts: Iterable[Part], banned: Iterable[int] = ()) -> Words:
+        words = self.empty.words.copy()
+        token_ids: list[int] = []
+        for part in parts:
+            if isinstance(part, Mask):
+                words |= part.words
+            elif isinstance(part, Group) and part.mask:
+                words |= part.mask.words
+            else:
+                token_ids += part.values
+        if token_ids:
+            np.bitwise_or.at(words, *_bits(token_ids))
+        if banned:
+            places, bits = _bits(list(banned))
+            np.bitwise_and.at(words, places, ~bits)
+        return words
+
+
+def _bits(token_ids: list[int]) -> tuple[Words, Words]:
+    array = np.array(token_ids, dtype=np.int32)
+    return array >> 5, np.left_shift(np.int32(1), array & 31)

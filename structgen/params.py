@@ -1,0 +1,127 @@
+"""How a caller states a constraint."""
+
+import json as jsonlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from structgen.constraint import Constraint, KeyOrder, Kind
+from structgen.errors import ConstraintError
+
+_KINDS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
+OPTIONS = tuple(field.name for field in fields(Constraint))[2:]
+_FLAGS = ("extra_keys", "disable_any_whitespace", "close_on_limit", "strict")
+
+
+@dataclass
+class GuidedDecodingParams:
+    """Exactly one kind of constraint, and options. docs/api.md describes each.
+
+    `json` is a schema, as a dict or as text, or any type that Pydantic's `TypeAdapter` takes.
+    """
+
+    json: Any = None
+    regex: str | None = None
+    choice: Sequence[str] | None = None
+    grammar: str | None = None
+    json_object: bool | None = None
+    backend: str | None = "auto"
+    structural_tag: str | Mapping[str, Any] | None = None
+    extra_keys: bool = False
+    key_order: KeyOrder = "declared"
+    whitespace_pattern: str | None = None
+    disable_any_whitespace: bool = False
+    close_on_limit: bool = False
+    strict: bool = True
+
+    def __post_init__(self) -> None:
+        self._checked_kind()
+
+    def _checked_kind(self) -> str:
+        given = [name for name in _KINDS if getattr(self, name) is not None]
+        if self.json_object is False:
+            given.remove("json_object")
+        if len(given) != 1:
+            raise ConstraintError(
+                f"give exactly one of {', '.join(_KINDS)}; got {' and '.join(given) or 'none'}"
+            )
+        for name in ("regex", "grammar", "backend", "whitespace_pattern"):
+            if not isinstance(getattr(self, name), str | None):
+                raise self._wrong(name, "a string")
+        for name in _FLAGS:
+            if getattr(self, name) not in (True, False):
+                raise self._wrong(name, "True or False")
+        if self.json_object not in (None, True, False):
+            raise self._wrong("json_object", "True")
+        if self.key_order not in ("declared", "any"):
+            raise self._wrong("key_order", "'declared' or 'any'")
+        if self.choice is not None and not _is_strings(self.choice):
+            raise self._wrong("choice", "a list of one or more strings")
+        if self.disable_any_whitespace and self.whitespace_pattern:
+            raise ConstraintError("give whitespace_pattern or disable_any_whitespace, not both")
+        if self.close_on_limit and given[0] in ("grammar", "structural_tag"):
+            raise ConstraintError(
+                f"close_on_limit covers JSON, regex and choice, and not a {given[0]}"
+            )
+        return given[0]
+
+    def _wrong(self, name: str, expected: str) -> ConstraintError:
+        return ConstraintError(f"{name} must be {expected}, not {repr(getattr(self, name))[:80]}")
+
+    def constraint(self) -> Constraint:
+        """The same as plain data."""
+        name = self._checked_kind()
+        kind: Kind = "json" if name == "json_object" else name  # type: ignore[assignment]
+        value = {"type": "object"} if name == "json_object" else getattr(self, name)
+        if self._is_type():
+            from structgen.pydantic_schema import schema_of
+
+            value = schema_of(value)
+        return Constraint(
+            kind,
+            value if isinstance(value, str) else _as_json(name, value),
+            self.backend or "auto",
+            bool(self.extra_keys),
+            self.key_order,
+            self.whitespace_pattern,
+            bool(self.disable_any_whitespace),
+            bool(self.close_on_limit),
+            bool(self.strict),
+        )
+
+    def _is_type(self) -> bool:
+        return not isinstance(self.json, Mapping | str | bool | int | float | list | None)
+
+    def parse(self, text: str) -> Any:
+        """A finished output as an instance of the type, as plain data, or else as it is."""
+        if self._is_type():
+            from structgen.pydantic_schema import adapter_of
+
+            return adapter_of(self.json).validate_json(text)
+        return jsonlib.loads(text) if self.json is not None or self.json_object else text
+
+
+def _is_strings(value: object) -> bool:
+    return (
+        isinstance(value, Sequence)
+        and not isinstance(value, str)
+        and len(value) > 0
+        and all(isinstance(item, str) for item in value)
+    )
+
+
+def _as_json(name: str, value: Any) -> str:
+    try:
+        return jsonlib.dumps(value, default=_plain)
+    except RecursionError:
+        raise ConstraintError(f"{name} nests too deeply") from None
+    except (TypeError, ValueError) as error:
+        raise ConstraintError(f"{name} is not JSON data: {error}") from None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    raise TypeError(f"it holds a {type(value).__name__}")

@@ -1,0 +1,341 @@
+"""Positions between JSON's tokens: before a value, a key, a comma, a colon or a bracket."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from math import inf
+
+from structgen.limits import tick
+from structgen.schema.array_form import ArrayForm, Hits
+from structgen.schema.cursor.scalars import QUOTE, DistinctWord, Recorder, Scalar, Word
+from structgen.schema.cursor.spacing import Mark, Place
+from structgen.schema.cursor.state import END, Cursor, Hop, Mergeable, Signature, State, union
+from structgen.schema.cursor.watch import Watched
+from structgen.schema.forms import Form, Node, Option, ScalarForm, WordsForm
+from structgen.schema.lexemes import numbers
+from structgen.schema.lexemes.lexeme import Lex
+from structgen.schema.object_form import Extra, ObjectForm
+from structgen.schema.trie import Trie
+
+# No output is this long, so no way to the end is spelled out through a value that is.
+_MAX_WAY = 1 << 22
+COMMA, COLON = b",:"
+OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
+
+
+class Value(Place, Mergeable):
+    """Before a value. With `distinct`, the value must differ from those that `next` has taken."""
+
+    def __init__(
+        self, space: Lex, node: Node, following: State, distinct: bool = False, root: bool = False
+    ) -> None:
+        self.space = space
+        self.node = node
+        self.next = following
+        self.distinct = distinct
+        self.spaced = not root
+
+    def local(self) -> Hashable:
+        return self if self.distinct else self.node
+
+    def followed_by(self, following: State) -> State:
+        return Value(self.space, self.node, following)
+
+    def signature(self, cursor: Cursor) -> Signature:
+        key = cursor.key(self.next)
+        return (self.node, key, self.distinct, self.spaced), self.next.exact
+
+    @property
+    def first(self) -> Iterable[int]:
+        return self.node.starting
+
+    def take(self, byte: int) -> State | None:
+        return union([self._enter(form, byte) for form in self.node.starting.get(byte, ())])
+
+    def _enter(self, form: Form, byte: int) -> State | None:
+        if isinstance(form, ScalarForm):
+            scalar = self._scalar(form)
+            if form.quoted:
+                return scalar if scalar.has_ending() else None
+            return scalar.step(byte)
+        if isinstance(form, WordsForm):
+            return self._word(form).step(byte)
+        watched = bool(form.checks) or self.distinct
+        following = END if watched else self.next
+        if isinstance(form, ArrayForm):
+            inner = Items(self.space, form, 0, (0,) * len(form.contains), (), following).opened()
+        else:
+            assert isinstance(form, ObjectForm)
+            inner = Members(self.space, form, 0, 0, form.all_owed, (), following, b'"}')
+        if inner is None or not watched:
+            return inner
+        return Watched.start(inner, bytes((byte,)), form.checks, self.next, self._taken())
+
+    def _taken(self) -> tuple[bytes, ...] | None:
+        return self.next.taken if self.distinct and isinstance(self.next, Recorder) else None
+
+    def _word(self, form: WordsForm) -> Word:
+        if (taken := self._taken()) is None:
+            return Word(form, form.trie, -1, self.next)
+        used = sum(1 << form.index[text] for text in taken if text in form.index)
+        return DistinctWord(form, form.trie, ~used, self.next)
+
+    def _scalar(self, form: ScalarForm) -> Scalar:
+        if not (self.distinct and isinstance(self.next, Items)):
+            return Scalar(form, form.lexeme.start, 0, self.next)
+        rival = self.next.rivals.children.get(QUOTE) if form.quoted else self.next.rivals
+        form = form.distinct
+        return Scalar(form, form.lexeme.start, 0, self.next, b"", (rival,) if rival else ())
+
+    def stretches(self) -> Iterator[Hop]:
+        """A first stretch into each form that can still end, the cheapest first."""
+        for form in self.node.forms:
+            if form.cost > _MAX_WAY:
+                break
+            hop: Hop | None
+            if isinstance(form, WordsForm):
+                word = self._word(form)
+                hop = word.hop() if word.allowed == -1 or word.trie.bits & word.allowed else None
+            elif isinstance(form, ScalarForm):
+                scalar = self._scalar(form)
+                hop = scalar.hop() if form.quoted or scalar.lex.first else None
+                hop = hop and (b'"' * form.quoted + hop[0], hop[1])
+            else:
+                bracket = OPEN_ARRAY if isinstance(form, ArrayForm) else OPEN_OBJECT
+                state = self._enter(form, bracket)
+                sure = state is not None and not (form.checks or self.distinct)
+                hop = (bytes((bracket,)), state) if state and (sure or state.way()) else None
+            if hop:
+                yield hop
+
+    def onward(self) -> Hop | None:
+        return next(self.stretches(), None)
+
+    def is_open(self) -> bool:
+        """Whether a value is left that is not taken."""
+        if any(isinstance(form, ScalarForm) and form.endless for form in self.node.forms):
+            return True
+        return any(self.take(byte) for byte in self.first)
+
+
+class Items(Place, Recorder, Mergeable):
+    """After an item of an array. `taken` holds the items so far, if they must all differ."""
+
+    first = (COMMA, CLOSE_ARRAY)
+
+    def __init__(
+        self,
+        space: Lex,
+        form: ArrayForm,
+        count: int,
+        hits: Hits,
+        taken: tuple[bytes, ...],
+        following: State,
+    ) -> None:
+        self.space = space
+        self.form = form
+        self.count = count
+        self.hits = hits
+        self.taken = taken
+        self.next = following
+        self._rivals: Trie | None = None
+
+    def local(self) -> Hashable:
+        return self.form, self.count, self.hits, self.taken
+
+    def followed_by(self, following: State) -> State:
+        return Items(self.space, self.form, self.count, self.hits, self.taken, following)
+
+    @property
+    def rivals(self) -> Trie:
+        if self._rivals is None:
+            self._rivals = Trie.of((text, 0) for text in self.taken)
+        return self._rivals
+
+    def record(self, text: bytes, form: ScalarForm | None) -> State:
+        texts = [text]
+        if form and form.quoted:
+            texts = [b'"%s"' % text]
+        elif form and text.isascii():
+            texts = [spelling + b'"' for spelling in numbers.spellings(text)]
+        taken = (*self.taken, *texts)
+        return Items(self.space, self.form, self.count, self.hits, taken, self.next)
+
+    def opened(self) -> State | None:
+        can_close = self.form.can_close(self.count, self.hits)
+        return union(
+            (self._item(), Mark(self.space, CLOSE_ARRAY, self.next) if can_close else None)
+        )
+
+    def _values(self) -> Iterator[tuple[Option, Value]]:
+        form = self.form
+        count = form.next_count(self.count)
+        for option, hits in form.moves(self.count, self.hits):
+            if not form.contains or form.way_out(count, hits)[0] < inf:
+                after = Items(self.space, form, count, hits, self.taken, self.next)
+                after._rivals = self._rivals
+                value = Value(self.space, option.node, after, form.unique)
+                if not self.taken or value.is_open():
+                    yield option, value
+
+    def _item(self) -> State | None:
+        return union([value for _, value in self._values()])
+
+    def take(self, byte: int) -> State | None:
+        if byte == COMMA:
+            return self._item()
+        closes = byte == CLOSE_ARRAY and self.form.can_close(self.count, self.hits)
+        return self.next if closes else None
+
+    def onward(self) -> Hop | None:
+        tick()
+        if self.form.can_close(self.count, self.hits):
+            return b"]", self.next
+        wanted = self.form.way_out(self.count, self.hits)[1]
+        values = sorted(self._values(), key=lambda pair: pair[0] != wanted)
+        return (b",", values[0][1]) if values else None
+
+    def signature(self, cursor: Cursor) -> Signature:
+        form, key = self.form, cursor.key(self.next)
+        count, taken, exact = self.count, frozenset(self.taken), self.next.exact
+        if max(form.low, len(form.slots)) <= count < form.high - cursor.horizon - form.owing:
+            count, exact = -1, exact and form.high == inf
+        if taken and form.endless:
+            taken, exact = frozenset(text for text in taken if text[1:-1] in cursor.quoted), False
+        return (form, count, self.hits, taken, key), exact
+
+
+class Members(Place, Mergeable):
+    """In an object, before one of the bytes in `first`: by default, after a member."""
+
+    def __init__(
+        self,
+        space: Lex,
+        form: ObjectForm,
+        gone: int,
+        count: int,
+        owed: int,
+        taken: tuple[bytes, ...],
+        following: State,
+        first: bytes = b",}",
+    ) -> None:
+        self.space = space
+        self.form = form
+        self.progress = (gone, count, owed)
+        self.taken = taken
+        self.next = following
+        self._first = first
+
+    def local(self) -> Hashable:
+        return self.form, self.progress, self.taken, self._first
+
+    def followed_by(self, following: State) -> State:
+        return Members(self.space, self.form, *self.progress, self.taken, following, self._first)
+
+    @property
+    def first(self) -> Iterable[int]:
+        return self._first
+
+    def take(self, byte: int) -> State | None:
+        if byte not in self._first:
+            return None
+        if byte == CLOSE_OBJECT:
+            return self.next if self.form.can_close(*self.progress) else None
+        if byte == QUOTE:
+            return self._key()
+        at_key = Members(self.space, self.form, *self.progress, self.taken, self.next, b'"')
+        return at_key if self.form.next_names(*self.progress) or at_key._key() else None
+
+    def _key(self) -> State | None:
+        form = self.form
+        allowed = form.next_names(*self.progress)
+        name = Name(form, form.trie, allowed, self) if allowed else None
+        if not form.usable_extras:
+            return name
+        return union([name, *map(self._free_key, form.next_extras(*self.progress))])
+
+    def _free_key(self, extra: Extra) -> Scalar | None:
+        rivals = [self.form.trie] if self.form.names else []
+        if self.taken:
+            rivals.append(Trie.of((text + b'"', 0) for text in self.taken))
+        key = Scalar(extra.key, extra.key.lexeme.start, 0, _FreeKey(self, extra), b"", (*rivals,))
+        return key if key.has_ending() else None
+
+    def after(self, option: Option, gone: int, taken: tuple[bytes, ...]) -> Value:
+        _, count, owed = self.progress
+        progress = (gone, self.form.next_count(count), owed & ~option.meets)
+        return Value(
+            self.space, option.node, Members(self.space, self.form, *progress, taken, self.next)
+        )
+
+    def named(self, index: int, options: Iterable[Option]) -> State | None:
+        gone = self.form.passing(self.progress[0], index)
+        value = union([self.after(option, gone, self.taken) for option in options])
+        return value and Mark(self.space, COLON, value)
+
+    def onward(self) -> Hop | None:
+        tick()
+        form = self.form
+        if CLOSE_OBJECT in self._first and form.can_close(*self.progress):
+            return b"}", self.next
+        if COMMA in self._first:
+            at_key = self.take(COMMA)
+            return at_key and (b",", at_key)
+        choice = form.next_choice(*self.progress)
+        key: State | None
+        if choice and choice[0] is not None:
+            key = self.named(choice[0], (choice[1],))
+            return key and (b'"' + form.texts[choice[0]], key)
+        key = (choice and self._free_key(choice[1])) or self._key()
+        return key and (b'"', key)
+
+    def signature(self, cursor: Cursor) -> Signature:
+        key, taken, exact = cursor.key(self.next), frozenset(self.taken), self.next.exact
+        if taken and all(extra.key.endless for extra in self.form.usable_extras):
+            taken, exact = taken & cursor.quoted, False
+        return (self.form, self.progress, self._first, taken, key), exact
+
+
+class Name(Word):
+    """Part of the way through a key that the object names."""
+
+    next: Members
+
+    def finish(self, index: int) -> State | None:
+        members = self.next
+        return members.named(index, members.form.next_values(index, *members.progress))
+
+    def hop(self) -> Hop | None:
+        form = self.next.form
+        pending = form.required & ~self.next.progress[0]
+
+        def added(entry: tuple[bytes, int]) -> float:
+            rest, index = entry
+            whole = len(form.texts[index]) + form.members[index][0].node.cost + 3
+            return len(rest) - len(form.texts[index]) + (0 if pending >> index & 1 else whole)
+
+        rest, index = min((e for e in self.trie if self.allowed >> e[1] & 1), key=added)
+        following = self.finish(index)
+        return following and (rest, following)
+
+
+class _FreeKey(Recorder):
+    """What follows a key that the object does not name. The output is never in this state."""
+
+    first = ()
+
+    def __init__(self, members: Members, extra: Extra) -> None:
+        self.members = members
+        self.extra = extra
+
+    def record(self, text: bytes, form: ScalarForm | None) -> State:
+        members = self.members
+        value = members.after(self.extra.option, members.progress[0], (*members.taken, text))
+        return Mark(members.space, COLON, value)
+
+    def signature(self, cursor: Cursor) -> Signature:
+        return (self.extra, cursor.key(self.members)), self.members.exact
+
+    def step(self, byte: int) -> None:
+        return None
+
+    def hop(self) -> None:
+        return None

@@ -1,0 +1,163 @@
+"""The rewritten tree as the cursor reads it: a node is a union of forms."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, lru_cache
+from math import inf
+from typing import NamedTuple
+
+from structgen.schema import algebra
+from structgen.schema.lexemes import terms
+from structgen.schema.lexemes.lexeme import Lexeme
+from structgen.schema.lexemes.numbers import number_of
+from structgen.schema.lexemes.strings import Spelling, Text, text_of
+from structgen.schema.lexemes.terms import ANYTHING, Op, Term
+from structgen.schema.shapes import Conjunction, NumberShape, Shape, StringShape
+from structgen.schema.trie import Trie
+
+# A longer counted repeat is followed with a counter, so that its states share their masks.
+_LONG_REPEAT = 32
+
+
+class Form(ABC):
+    """`cost` is about the bytes of the shortest value, and infinite if there is none."""
+
+    cost: float = inf
+    checks: Conjunction = ()
+    capacity: float = inf  # at least the number of different values
+
+    def children(self) -> Iterable["Node"]:
+        return ()
+
+    @property
+    @abstractmethod
+    def first(self) -> Iterable[int]:
+        """The bytes that a value can start with."""
+
+    @abstractmethod
+    def measure(self) -> float:
+        """The cost, from the children's as they stand."""
+
+
+class Node:
+    """Once the tree is built, `forms` holds only those with a value, the cheapest first."""
+
+    def __init__(self, shapes: Sequence[Shape]) -> None:
+        self.shapes = shapes
+        self.forms: list[Form] = []
+        self.cost = inf
+
+    @cached_property
+    def starting(self) -> dict[int, list[Form]]:
+        """The forms by their first byte."""
+        found: dict[int, list[Form]] = {}
+        for form in self.forms:
+            for byte in form.first:
+                found.setdefault(byte, []).append(form)
+        return found
+
+
+NodeOf = Callable[[Conjunction], Node]
+
+
+class Option(NamedTuple):
+    """A way to write an item or a member's value, and the obligations that it meets, as bits."""
+
+    node: Node
+    meets: int = 0
+
+
+def subsets(bits: int) -> list[int]:
+    found = [0]
+    for index in range(bits.bit_length()):
+        if bits >> index & 1:
+            found += [subset | 1 << index for subset in found]
+    return found
+
+
+class WordsForm(Form):
+    """Values that are written one way only: null, the booleans, and the strings of an enum."""
+
+    def __init__(self, texts: list[bytes]) -> None:
+        self.texts = texts
+        self.capacity = len(texts)
+
+    @property
+    def first(self) -> Iterable[int]:
+        return self.trie.children
+
+    def measure(self) -> float:
+        return min(map(len, self.texts))
+
+    @cached_property
+    def trie(self) -> Trie:
+        return Trie.of((text, index) for index, text in enumerate(self.texts))
+
+    @cached_property
+    def index(self) -> dict[bytes, int]:
+        return {text: index for index, text in enumerate(self.texts)}
+
+
+class ScalarForm(Form):
+    """A string, a number or bare text: one lexeme, of so many characters."""
+
+    def __init__(self, lexeme: Lexeme, quoted: bool, low: int = 0, high: float = inf) -> None:
+        self.lexeme = lexeme
+        self.quoted = quoted
+        self.low, self.high = low, high
+        self.counted = low > 0 or high < inf
+        # From every state there are endless ways on, so no set of taken values can trap it.
+        self.endless = isinstance(lexeme, Text) and lexeme.free and high == inf
+
+    @property
+    def first(self) -> Iterable[int]:
+        return b'"' if self.quoted else self.lexeme.start.first
+
+    def measure(self) -> float:
+        length = self.lexeme.start.least(self.low)
+        return length + 2 * self.quoted if length <= self.high else inf
+
+    @cached_property
+    def distinct(self) -> "ScalarForm":
+        """The form for values that are compared as text: one spelling a value."""
+        assert isinstance(self.lexeme, Text)
+        return ScalarForm(text_of(self.lexeme.term, Spelling.CANONICAL), True, self.low, self.high)
+
+
+class NumberForm(ScalarForm):
+    def __init__(self, shape: NumberShape, distinct: bool = False) -> None:
+        super().__init__(number_of(shape, distinct), quoted=False)
+        self.shape = shape
+        step = shape.multiple_of
+        self.capacity = sum(
+            1 if low == high else (high - low) // step + 1 if step and high - low < inf else inf
+            for (low, _), (high, _) in shape.intervals
+        )
+        self._length = len(start.ending()) if (start := self.lexeme.start).first else inf
+
+    def measure(self) -> float:
+        return self._length
+
+    @cached_property
+    def distinct(self) -> ScalarForm:
+        return NumberForm(self.shape, distinct=True)
+
+
+number_form = lru_cache(maxsize=1024)(NumberForm)
+
+
+@lru_cache(maxsize=1024)
+def string_form(shape: StringShape) -> ScalarForm:
+    term, low, high = algebra.term_of(shape), shape.min_length, shape.max_length
+    return text_form(term, Spelling.ANY_ESCAPE, low, high)
+
+
+def text_form(term: Term, spelling: Spelling, low: int = 0, high: float = inf) -> ScalarForm:
+    counted = term.op is Op.REPEAT and term.parts[0].op is Op.CHARS
+    if counted and (term.low > _LONG_REPEAT or _LONG_REPEAT < term.high < inf):
+        low, high = max(low, term.low), min(high, term.high)
+        term = terms.repeat(term.parts[0], 0, inf)
+    if spelling is Spelling.ANY_ESCAPE and term is not ANYTHING:
+        spelling = Spelling.CANONICAL
+    low = low if low > term.least else 0
+    return ScalarForm(text_of(term, spelling), spelling is not Spelling.BARE, low, high)

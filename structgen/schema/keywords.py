@@ -1,0 +1,243 @@
+"""The keywords of one schema object that speak of one type, as that type's shape."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from math import inf
+from typing import Any, TypeVar
+
+from structgen.errors import ConstraintError
+from structgen.schema import algebra
+from structgen.schema.document import Place, escape
+from structgen.schema.formats import FORMATS
+from structgen.schema.lexemes.patterns import Pattern, PatternError, pattern_of, unenforced
+from structgen.schema.notes import Notes
+from structgen.schema.shapes import (
+    ANY_VALUE,
+    ArrayShape,
+    Atom,
+    Conjunction,
+    Contains,
+    Exact,
+    Formula,
+    Interval,
+    Kind,
+    NumberShape,
+    ObjectShape,
+    Rule,
+    Shape,
+    StringShape,
+)
+from structgen.schema.values import exact
+
+T = TypeVar("T")
+
+_INTEGER = NumberShape(multiple_of=1, integer=True)
+TYPES: dict[str, tuple[Shape, ...]] = {
+    "null": (ANY_VALUE[Kind.NULL],),
+    "boolean": (ANY_VALUE[Kind.TRUE], ANY_VALUE[Kind.FALSE]),
+    "integer": (_INTEGER,),
+    "number": (ANY_VALUE[Kind.NUMBER],),
+    "string": (ANY_VALUE[Kind.STRING],),
+    "array": (ANY_VALUE[Kind.ARRAY],),
+    "object": (ANY_VALUE[Kind.OBJECT],),
+}
+BY_KIND = {
+    Kind.NUMBER: {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
+    Kind.STRING: {"minLength", "maxLength", "pattern", "format"},
+    Kind.ARRAY: {
+        *("items", "prefixItems", "additionalItems", "minItems", "maxItems", "uniqueItems"),
+        *("contains", "minContains", "maxContains"),
+    },
+    Kind.OBJECT: {
+        *("properties", "patternProperties", "additionalProperties", "propertyNames"),
+        *("required", "minProperties", "maxProperties"),
+    },
+}
+_JSON_NAMES = {str: "a string", list: "an array", dict: "an object", bool: "true or false"}
+
+
+@cache
+def _format(name: str) -> Pattern:
+    return Pattern(FORMATS[name].narrow, search=False, wide_source=FORMATS[name].wide)
+
+
+class Keywords:
+    """`schema` holds the keywords that the place's draft has. `child` reads a subschema later."""
+
+    def __init__(
+        self,
+        place: Place,
+        schema: dict[str, Any],
+        child: Callable[[str, Any], Formula],
+        notes: Notes,
+    ) -> None:
+        self.place = place
+        self.schema = schema
+        self._child = child
+        self._notes = notes
+
+    def malformed(self, keyword: str, expected: str) -> ConstraintError:
+        found = repr(self.schema[keyword])
+        return ConstraintError(
+            f"{keyword} must be {expected}, not {found if len(found) < 60 else found[:57] + '...'}",
+            pointer=self.pointer(keyword),
+        )
+
+    def pointer(self, keyword: str) -> str:
+        return f"{self.place.pointer}/{keyword}"
+
+    def get(self, keyword: str, expected: type[T]) -> T:
+        """The keyword's value, or the type's empty one."""
+        value = self.schema[keyword] if keyword in self.schema else expected()
+        if not isinstance(value, expected):
+            raise self.malformed(keyword, _JSON_NAMES[expected])
+        return value
+
+    def one(self, keyword: str) -> Formula:
+        return self._child(self.pointer(keyword), self.schema[keyword])
+
+    def optional(self, keyword: str) -> Conjunction:
+        return (self.one(keyword),) if self.schema.get(keyword, True) is not True else ()
+
+    def several(self, keyword: str) -> list[Formula]:
+        pointer = self.pointer(keyword)
+        return [self._child(f"{pointer}/{i}", v) for i, v in enumerate(self.get(keyword, list))]
+
+    def member(self, keyword: str, name: str) -> Formula:
+        return self._child(f"{self.pointer(keyword)}/{escape(name)}", self.schema[keyword][name])
+
+    def _number(self, keyword: str) -> Exact | None:
+        if keyword not in self.schema:
+            return None
+        value = self.schema[keyword]
+        if type(value) not in (int, float) or not abs(value) < 10**400:
+            raise self.malformed(keyword, "a finite number")
+        return exact(value)
+
+    def _count(self, keyword: str, default: T) -> int | T:
+        if keyword not in self.schema:
+            return default
+        value = self.schema[keyword]
+        if type(value) not in (int, float) or not 0 <= value < math.inf or value % 1:
+            raise self.malformed(keyword, "a whole number, 0 or more")
+        return min(int(value), 2**53)
+
+    def atom(self) -> Atom:
+        shapes: list[Shape | None] = list(ANY_VALUE)
+        if "type" in self.schema:
+            names = self.schema["type"]
+            names = names if isinstance(names, list) else [names]
+            if not all(isinstance(name, str) and name in TYPES for name in names):
+                raise self.malformed("type", f"one or more of {', '.join(TYPES)}")
+            shapes = [None] * len(Kind)
+            for name in sorted(names):  # "number" overrides "integer"
+                for shape in TYPES[name]:
+                    shapes[shape.kind] = shape
+        readers = (self._numbers, self._strings, self._arrays, self._objects)
+        for (kind, keywords), read in zip(BY_KIND.items(), readers, strict=True):
+            allowed = shapes[kind]
+            if allowed is not None and not keywords.isdisjoint(self.schema):
+                found = read()
+                shapes[kind] = found and algebra.intersect(allowed, found)
+        return Atom(self.place.pointer, shapes)
+
+    def _numbers(self) -> NumberShape | None:
+        low = max(self._bounds("minimum", "exclusiveMinimum", 1), default=(-inf, 0))
+        high = min(self._bounds("maximum", "exclusiveMaximum", -1), default=(inf, 0))
+        step = self._number("multipleOf")
+        if step is not None and step <= 0:
+            raise self.malformed("multipleOf", "greater than 0")
+        return NumberShape((Interval(low, high),), step) if low <= high else None
+
+    def _bounds(self, keyword: str, exclusive: str, inwards: int) -> list[tuple[Exact, int]]:
+        flag = self.schema.get(exclusive)
+        ends = [(self._number(keyword), inwards if flag is True else 0)]
+        if not isinstance(flag, bool):
+            ends.append((self._number(exclusive), inwards))
+        return [(value, nudge) for value, nudge in ends if value is not None]
+
+    def pattern(self, source: str, pointer: str) -> Pattern:
+        try:
+            return pattern_of(source, search=True)
+        except PatternError as error:
+            self._notes.refuse(pointer, f"the pattern {source[:80]!r} is refused: {error}")
+            return unenforced()
+
+    def _strings(self) -> Shape | None:
+        low, high = self._count("minLength", 0), self._count("maxLength", inf)
+        patterns = []
+        if "pattern" in self.schema:
+            patterns.append(self.pattern(self.get("pattern", str), self.pointer("pattern")))
+        if (name := self.get("format", str)) in FORMATS:
+            patterns.append(_format(name))
+            high = min(high, FORMATS[name].max_length or inf)
+        if not patterns and not low and high == inf:
+            return ANY_VALUE[Kind.STRING]
+        matched = frozenset((pattern, True) for pattern in patterns)
+        return StringShape(None, frozenset(), matched, low, high) if low <= high else None
+
+    def _arrays(self) -> ArrayShape | None:
+        if isinstance(self.schema.get("items"), list):
+            prefix, rest = self.several("items"), self.optional("additionalItems")
+        else:
+            prefix, rest = self.several("prefixItems"), self.optional("items")
+        contains = []
+        if "contains" in self.schema:
+            counts = self._count("minContains", 1), self._count("maxContains", inf)
+            if counts[0] > counts[1]:
+                return None
+            if counts != (0, inf):
+                contains.append(Contains(self.one("contains"), 0, *counts))
+        low, high = self._count("minItems", 0), self._count("maxItems", inf)
+        unique = self.get("uniqueItems", bool) or None
+        if unique:
+            self._notes.guarded(self.pointer("uniqueItems"), "no item may equal an earlier one")
+        items = tuple((item,) for item in prefix)
+        return ArrayShape(items, rest, low, high, unique, tuple(contains)) if low <= high else None
+
+    def key_patterns(self) -> dict[str, Pattern]:
+        pointer = self.pointer("patternProperties")
+        sources = self.get("patternProperties", dict)
+        return {source: self.pattern(source, f"{pointer}/{escape(source)}") for source in sources}
+
+    def _objects(self) -> ObjectShape | None:
+        required = self.get("required", list)
+        if not all(isinstance(name, str) for name in required):
+            raise self.malformed("required", "an array of strings")
+        patterns = self.key_patterns()
+        rules = [Rule(self.member("patternProperties", s), patterns[s]) for s in patterns]
+        properties = {
+            name: (
+                self.member("properties", name),
+                *(rule.value for rule in rules if algebra.rule_applies(rule, name)),
+            )
+            for name in self.get("properties", dict)
+        }
+        for other in self.optional("additionalProperties"):
+            rules.append(Rule(other, None, tuple(patterns.values())))
+        shape = ObjectShape(
+            properties,
+            frozenset(required),
+            tuple(rules),
+            self.optional("propertyNames"),
+            min_properties=self._count("minProperties", 0),
+            max_properties=self._count("maxProperties", inf),
+            listings=(tuple(properties),) if "properties" in self.schema else (),
+            speaks_of_others="additionalProperties" in self.schema,
+        )
+        for name in required:
+            properties[name] = algebra.value_of(shape, name)
+        return (
+            shape
+            if max(shape.min_properties, len(shape.required)) <= shape.max_properties
+            else None
+        )
+
+
+def requires(pointer: str, *names: str) -> Atom:
+    return Atom.where(pointer, ObjectShape(dict.fromkeys(names, ()), frozenset(names)))
+
+
+def lacks(pointer: str, name: str) -> Atom:
+    return Atom.where(pointer, algebra.without_key(name))

@@ -1,0 +1,1 @@
+"""Strings, numbers and whitespace as lazily built automata over bytes."""

@@ -1,0 +1,81 @@
+"""Sets of code points, as sorted inclusive ranges. Surrogates are in none: UTF-8 has none."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from functools import cache, lru_cache
+
+import regex
+
+Ranges = tuple[tuple[int, int], ...]
+
+LAST = 0x10FFFF
+EVERY: Ranges = ((0, 0xD7FF), (0xE000, LAST))
+
+
+def union(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    merged: list[tuple[int, int]] = []
+    for low, high in sorted(ranges):
+        if merged and low <= merged[-1][1] + 1:
+            merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
+        else:
+            merged.append((low, high))
+    return tuple(
+        (max(low, floor), min(high, ceiling))
+        for low, high in merged
+        for floor, ceiling in EVERY
+        if low <= ceiling and high >= floor
+    )
+
+
+def complement(ranges: Ranges) -> Ranges:
+    edges = [-1, *(edge for pair in ranges for edge in pair), LAST + 1]
+    gaps = zip(edges[::2], edges[1::2], strict=True)
+    return union((after + 1, before - 1) for after, before in gaps if before - after > 1)
+
+
+def intersection(first: Ranges, second: Ranges) -> Ranges:
+    return first if first == second else complement(union(complement(first) + complement(second)))
+
+
+def contains(ranges: Ranges, code: int) -> bool:
+    index = bisect_right(ranges, (code, LAST))
+    return index > 0 and ranges[index - 1][1] >= code
+
+
+def of(characters: str) -> Ranges:
+    return union((ord(character), ord(character)) for character in characters)
+
+
+@lru_cache(maxsize=256)
+def matching(expression: str) -> Ranges:
+    r"""The characters that a class such as `\p{Letter}` matches. Raises `regex.error`."""
+    runs = regex.finditer(f"{expression}+", all_characters())
+    return union((run.start(), run.end() - 1) for run in runs)
+
+
+@cache
+def all_characters() -> str:
+    return "".join(map(chr, range(LAST + 1)))
+
+
+@cache
+def _cased() -> dict[int, frozenset[int]]:
+    cased = [chr(code) for low, high in matching(r"\p{Cased}") for code in range(low, high + 1)]
+    return {
+        ord(letter): frozenset(
+            ord(other)
+            for other in (letter.lower(), letter.upper())
+            if len(other) == 1 and other.lower() == letter.lower()
+        )
+        for letter in cased
+    }
+
+
+def either_case(ranges: Ranges) -> Ranges:
+    others = (
+        (code, code)
+        for letter, cases in _cased().items()
+        if contains(ranges, letter)
+        for code in cases
+    )
+    return union((*ranges, *others))

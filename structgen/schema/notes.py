@@ -1,0 +1,27 @@
+"""What reading and rewriting a schema did to it, for `structgen check` and for warnings."""
+
+from structgen.errors import ConstraintError
+
+
+class Notes:
+    def __init__(self, *, strict: bool = True) -> None:
+        self.strict = strict
+        self.rewrites: dict[str, None] = {}
+        self.guards: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
+
+    def rewrote(self, pointer: str, what: str) -> None:
+        self.rewrites[f"{pointer or '/'}: {what}"] = None
+
+    def guarded(self, pointer: str, what: str) -> None:
+        self.guards[f"{pointer or '/'}: {what}"] = None
+
+    def warn(self, pointer: str, what: str) -> None:
+        self.warnings[f"{pointer or '/'}: {what}"] = None
+
+    def refuse(self, pointer: str, reason: str, hint: str = "") -> None:
+        """Raise, unless the caller asked to go on without what cannot be enforced."""
+        if self.strict:
+            ways = filter(None, (hint, "pass strict=False to leave it unenforced"))
+            raise ConstraintError(reason, pointer=pointer, hint=", or ".join(ways)) from None
+        self.warn(pointer, f"not enforced: {reason}")

@@ -1,0 +1,300 @@
+"""Which members may come next in an object, and the cheapest way to its end.
+
+Named keys are bits. `gone` holds those that were written, or passed over in the declared
+order. `owed` holds the shape's needs that no member has met yet.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from math import inf
+from typing import NamedTuple
+
+from structgen.constraint import Constraint
+from structgen.limits import tick
+from structgen.schema import algebra
+from structgen.schema.evaluate import satisfies
+from structgen.schema.forms import Form, Node, NodeOf, Option, ScalarForm, string_form, subsets
+from structgen.schema.key_regions import regions
+from structgen.schema.lexemes.strings import spell
+from structgen.schema.rewrite import MAX_OBLIGATIONS
+from structgen.schema.shapes import (
+    ALWAYS,
+    NEVER,
+    Atom,
+    Conjunction,
+    Need,
+    ObjectShape,
+    Shape,
+    StringShape,
+)
+from structgen.schema.trie import Trie
+
+_MAX_NEEDS = 64
+_ANY_STRING = Atom.only("", StringShape())
+
+
+class Extra(NamedTuple):
+    """A way to write a member whose key the shape does not name."""
+
+    key: ScalarForm
+    option: Option
+
+
+Choice = tuple[int, Option] | tuple[None, Extra]
+
+
+def bits_of(mask: int) -> Iterator[int]:
+    digits = bin(mask)[:1:-1]
+    index = digits.find("1")
+    while index >= 0:
+        yield index
+        index = digits.find("1", index + 1)
+
+
+class ObjectForm(Form):
+    first = b"{"
+
+    def __init__(
+        self,
+        shape: ObjectShape,
+        constraint: Constraint,
+        node_of: NodeOf,
+        shapes_of: Callable[[Conjunction], Sequence[Shape]],
+    ) -> None:
+        self.low, self.high = shape.min_properties, shape.max_properties
+        self.extras_anywhere = constraint.extra_keys or constraint.key_order == "any"
+        self.checks = shape.checks
+        self._needs = self._tracked_needs(shape)
+        self.all_owed = (1 << len(self._needs)) - 1
+
+        def keys(more: Conjunction = ()) -> list[StringShape]:
+            conjunction = (_ANY_STRING, *shape.names, *more)
+            return [found for found in shapes_of(conjunction) if isinstance(found, StringShape)]
+
+        closed = shape.lists_all() and not shape.names and not constraint.extra_keys
+        if closed and (self.low or self._needs):
+            closed = _enough_names(shape)
+        names = dict.fromkeys(shape.properties)
+        if not closed and (shape.names or self._needs):
+            for found in keys() + [key for need in self._needs for key in keys((need.key,))]:
+                names.update(dict.fromkeys(sorted((found.words or frozenset()) | found.excluded)))
+        self._order(list(names), shape.listings if constraint.key_order == "declared" else ())
+        self.required = sum(1 << i for i, name in enumerate(self.names) if name in shape.required)
+        self.members = [self._options(shape, name, node_of) for name in self.names]
+        self.extras = [] if closed else list(self._extras(shape, keys, node_of))
+        self._usable = 0
+
+    def _tracked_needs(self, shape: ObjectShape) -> list[Need]:
+        """Needs that any value meets are cheap to track; each other one doubles the options."""
+        if not shape.needs:
+            return []
+        cheap = [need for need in shape.needs if _is_cheap(need)][:_MAX_NEEDS]
+        tracked = cheap + [need for need in shape.needs if not _is_cheap(need)][:MAX_OBLIGATIONS]
+        if rest := tuple(need for need in shape.needs if need not in tracked):
+            self.checks += (Atom.where("", ObjectShape(needs=rest)),)
+        return tracked
+
+    def _order(self, names: list[str], listings: tuple[tuple[str, ...], ...]) -> None:
+        """Keys keep their order within the longest `properties` that lists them, and no other."""
+        chain_of = {name: listing for listing in sorted(listings, key=len) for name in listing}
+        self.names: list[str] = []
+        self._chains: list[int] = []
+        self._chain_starts: list[int] = []
+        for listing in listings:
+            chain = [name for name in listing if chain_of[name] is listing]
+            start = len(self.names)
+            self.names += chain
+            self._chain_starts += [start] * len(chain)
+            self._chains.append((1 << len(self.names)) - (1 << start))
+        self._loose = -1 << len(self.names)
+        self.names += [name for name in names if name not in chain_of]
+        self._chain_starts += range(len(self._chain_starts), len(self.names))
+
+    def _options(self, shape: ObjectShape, name: str, node_of: NodeOf) -> list[Option]:
+        value = algebra.value_of(shape, name)
+        if shape.names and not satisfies(shape.names, name):
+            return []
+        if not self._needs:
+            return [Option(node_of(value))]
+        fitting = [i for i, need in enumerate(self._needs) if satisfies((need.key,), name)]
+        free = sum(1 << i for i in fitting if self._needs[i].value.resolved is ALWAYS)
+        return [
+            Option(
+                node_of(value + tuple(self._needs[i].value for i in bits_of(meets))), free | meets
+            )
+            for meets in subsets(sum(1 << i for i in fitting) & ~free)
+        ]
+
+    def _extras(
+        self, shape: ObjectShape, keys: Callable[..., list[StringShape]], node_of: NodeOf
+    ) -> Iterator[Extra]:
+        free = sum(1 << i for i, need in enumerate(self._needs) if _is_cheap(need))
+        for meets in subsets(self.all_owed & ~free):
+            needs = [self._needs[i] for i in bits_of(meets)]
+            for found in keys(tuple(need.key for need in needs)):
+                if found.words is not None:
+                    continue
+                for region in regions(found._replace(excluded=frozenset()), shape.rules):
+                    key = string_form(region.keys).distinct
+                    value = (*region.value(shape.rules), *(need.value for need in needs))
+                    if key.measure() < inf:
+                        yield Extra(key, Option(node_of(value), free | meets))
+
+    def children(self) -> Iterable[Node]:
+        yield from (option.node for options in self.members for option in options)
+        yield from (extra.option.node for extra in self.extras)
+
+    @cached_property
+    def texts(self) -> list[bytes]:
+        """Each name as it is written after the opening quote."""
+        return [spell(name) + b'"' for name in self.names]
+
+    @cached_property
+    def trie(self) -> Trie:
+        return Trie.of((text, index) for index, text in enumerate(self.texts))
+
+    def measure(self) -> float:
+        self._usable = sum(
+            1 << index
+            for index, options in enumerate(self.members)
+            if options and options[0].node.cost < inf
+        )
+        self.usable_extras = [extra for extra in self.extras if extra.option.node.cost < inf]
+        return 2 + self.way_out(0, 0, self.all_owed)[0]
+
+    def passing(self, gone: int, index: int) -> int:
+        return gone | (2 << index) - (1 << self._chain_starts[index])
+
+    def next_count(self, count: int) -> int:
+        return count + (self.high < inf or count < self.low)
+
+    def can_close(self, gone: int, count: int, owed: int) -> bool:
+        return not (self.required & ~gone or owed) and count >= self.low
+
+    def next_names(self, gone: int, count: int, owed: int) -> int:
+        available = self._usable & ~gone
+        pending = self.required & ~gone
+        allowed = available & self._loose
+        for chain in self._chains:
+            first = pending & chain & -(pending & chain)
+            allowed |= available & chain & (2 * first - 1)
+        if owed or count + 1 < self.low or count + 1 + pending.bit_count() > self.high:
+            return sum(1 << i for i in bits_of(allowed) if self.next_values(i, gone, count, owed))
+        return allowed
+
+    def next_values(self, index: int, gone: int, count: int, owed: int) -> list[Option]:
+        after = self.passing(gone, index)
+        return [
+            option
+            for option in self.members[index]
+            if option.node.cost < inf and self._can_end(after, count + 1, owed & ~option.meets)
+        ]
+
+    def next_extras(self, gone: int, count: int, owed: int) -> list[Extra]:
+        if self.required & ~gone and not self.extras_anywhere:
+            return []
+        return [
+            extra
+            for extra in self.usable_extras
+            if self._can_end(gone, count + 1, owed & ~extra.option.meets)
+        ]
+
+    def _can_end(self, gone: int, count: int, owed: int) -> bool:
+        if owed:
+            return self.way_out(gone, count, owed)[0] < inf
+        return count + (self.required & ~gone).bit_count() <= self.high and bool(
+            self.usable_extras or count + (self._usable & ~gone).bit_count() >= self.low
+        )
+
+    def next_choice(self, gone: int, count: int, owed: int) -> Choice | None:
+        """The member to write next on the cheapest way to the end."""
+        pending = self.required & ~gone
+        if pending and not owed and count + pending.bit_count() >= self.low:
+            index = (pending & -pending).bit_length() - 1
+            return index, self.members[index][0]
+        return self.way_out(gone, count, owed)[1]
+
+    def way_out(self, gone: int, count: int, owed: int) -> tuple[float, Choice | None]:
+        """The cost of the members that must still come, and the first of them. Greedy."""
+        tick()
+        if self.required & ~gone & ~self._usable:
+            return inf, None
+        named = {index: self.members[index][0] for index in bits_of(self.required & ~gone)}
+        extras: list[Extra] = []
+        available = self._usable & ~gone
+        for option in named.values():
+            owed &= ~option.meets
+        while owed:
+            choice = self._meeting(owed & -owed, available, named, count + len(extras))
+            if choice is None:
+                return inf, None
+            if choice[0] is None:
+                extras.append(choice[1])
+                owed &= ~choice[1].option.meets
+            else:
+                named[choice[0]] = choice[1]
+                owed &= ~choice[1].meets
+        filler_cost = 0.0
+        if (missing := self.low - count - len(named) - len(extras)) > 0:
+            spare = [(i, self.members[i][0]) for i in bits_of(available) if i not in named]
+            named.update(sorted(spare, key=self._cost)[:missing])
+            if (missing := missing - len(spare)) > 0:
+                if not self.usable_extras:
+                    return inf, None
+                extras.append(min(self.usable_extras, key=lambda extra: self._cost((None, extra))))
+                filler_cost = (missing - 1) * self._cost((None, extras[-1]))
+        choices: list[Choice] = [*sorted(named.items()), *((None, extra) for extra in extras)]
+        if count + len(choices) > self.high:
+            return inf, None
+        return filler_cost + sum(map(self._cost, choices)), choices[0] if choices else None
+
+    def _meeting(
+        self, need: int, available: int, named: dict[int, Option], others: int
+    ) -> Choice | None:
+        """The cheapest member that meets the need: a new one, or one already chosen."""
+        room = others + len(named) < self.high
+        choices: list[Choice] = [
+            (index, option)
+            for index in (bits_of(available) if room else named)
+            for option in self.members[index]
+            if option.meets & need and not (index in named and named[index].meets & ~option.meets)
+        ]
+        if room:
+            choices += ((None, extra) for extra in self.usable_extras if extra.option.meets & need)
+        best = min(choices, key=self._cost, default=None)
+        return best if best and self._cost(best) < inf else None
+
+    def _cost(self, choice: Choice) -> float:
+        if choice[0] is None:
+            return choice[1].key.measure() + choice[1].option.node.cost + 3
+        return len(self.names[choice[0]]) + choice[1].node.cost + 4
+
+
+def _is_cheap(need: Need) -> bool:
+    """Whether a key meets it by not being one of some names, whatever its value."""
+    key = need.key
+    return (
+        need.value.resolved is ALWAYS
+        and isinstance(key, Atom)
+        and all(isinstance(s, StringShape) and not s.patterns for s in key.shapes if s)
+    )
+
+
+def _enough_names(shape: ObjectShape) -> bool:
+    """Whether the named keys alone can reach the least count and meet each need."""
+    usable = [
+        name
+        for name, value in shape.properties.items()
+        if not any(formula.resolved is NEVER for formula in value)
+    ]
+    return len(usable) >= shape.min_properties and all(
+        any(satisfies((need.key,), name) for name in usable) for need in shape.needs
+    )
+
+
+def is_stray(shape: ObjectShape) -> bool:
+    """Whether it needs keys that nobody listed, only to make another schema fail."""
+    if not shape.lists_all():
+        return False
+    unlisted = shape.by_negation.difference(*shape.listings)
+    return bool(unlisted) or bool(shape.needs and not _enough_names(shape))

@@ -1,0 +1,242 @@
+"""A JSON Schema document as one formula."""
+
+from typing import Any
+
+from structgen.errors import ConstraintError
+from structgen.limits import Limits, tick
+from structgen.schema import unevaluated
+from structgen.schema.document import Document, Draft, Place, escape
+from structgen.schema.keywords import BY_KIND, TYPES, Keywords, lacks, requires
+from structgen.schema.notes import Notes
+from structgen.schema.shapes import (
+    ALWAYS,
+    NEVER,
+    UNENFORCED,
+    AllOf,
+    AnyOf,
+    Atom,
+    Formula,
+    Junction,
+    Not,
+    OneOf,
+    Subschema,
+)
+from structgen.schema.unevaluated import Applicators
+from structgen.schema.values import one_of_values
+
+_ATOMIC = {"type"}.union(*BY_KIND.values())
+_SINCE = {
+    **dict.fromkeys(_ATOMIC, Draft.DRAFT_4),
+    **dict.fromkeys(("enum", "$ref", "allOf", "anyOf", "oneOf", "not"), Draft.DRAFT_4),
+    "dependencies": Draft.DRAFT_4,
+    **dict.fromkeys(("const", "contains", "propertyNames"), Draft.DRAFT_6),
+    **dict.fromkeys(("if", "then", "else"), Draft.DRAFT_7),
+    **dict.fromkeys(("dependentRequired", "dependentSchemas"), Draft.DRAFT_2019),
+    **dict.fromkeys(("unevaluatedItems", "unevaluatedProperties"), Draft.DRAFT_2019),
+    **dict.fromkeys(("minContains", "maxContains", "$recursiveRef"), Draft.DRAFT_2019),
+    **dict.fromkeys(("prefixItems", "$dynamicRef"), Draft.DRAFT_2020),
+}
+_PLAIN_TYPES = {name: Atom.only("", *shapes) for name, shapes in TYPES.items()}
+_DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
+
+# By name, the outermost dynamic anchor on the way to a place.
+Scope = tuple[tuple[str, str], ...]
+
+
+def read(schema: Any, notes: Notes, limits: Limits, *, text: str) -> Subschema:
+    """`text` is the schema as JSON; it tells cheaply which rare keywords are absent."""
+    return _Reader(schema, notes, limits, text).read()
+
+
+class _Reader:
+    def __init__(self, schema: Any, notes: Notes, limits: Limits, text: str) -> None:
+        self._document = Document(schema)
+        self._notes = notes
+        self._limits = limits
+        self._dynamic = "$dynamicRef" in text or "$recursiveRef" in text
+        self._annotated = "unevaluated" in text
+        self._places: dict[tuple[str, Scope], Subschema] = {}
+        self._pending: list[tuple[Subschema, Place, Scope]] = []
+        self._applicators: dict[Formula, Applicators] = {}
+        self._referring: list[Subschema] = []
+
+    def read(self) -> Subschema:
+        root = self._later(self._document.root, ())
+        for subschema, place, scope in self._pending:
+            tick()
+            subschema.target = self._read(subschema, place, scope)
+        finished: set[Formula] = set()
+        for subschema in self._referring:
+            self._check_for_loops(subschema, finished, {})
+        unevaluated.rewrite(self._applicators, self._notes)
+        return root
+
+    def _later(self, place: Place, scope: Scope) -> Subschema:
+        if self._dynamic:
+            scope = tuple((self._document.dynamic_anchors(place.base) | dict(scope)).items())
+        subschema = self._places.get((place.pointer, scope))
+        if subschema is None:
+            subschema = self._places[place.pointer, scope] = Subschema(place.pointer)
+            self._pending.append((subschema, place, scope))
+        return subschema
+
+    def _read(self, subschema: Subschema, place: Place, scope: Scope) -> Formula:
+        if isinstance(place.value, bool):
+            return ALWAYS if place.value else NEVER
+        if not isinstance(place.value, dict):
+            raise ConstraintError(
+                f"a schema must be an object or a boolean, not {repr(place.value)[:60]}",
+                pointer=place.pointer,
+            )
+        if place.pointer.count("/") > 2 * self._limits.nesting:
+            raise self._too_deep(place.pointer)
+        schema = self._known_keywords(place)
+        if len(schema) == 1 and isinstance(name := schema.get("type"), str) and name in TYPES:
+            return _PLAIN_TYPES[name]
+
+        def child(pointer: str, value: Any) -> Formula:
+            return self._later(self._document.enter(place, pointer, value), scope)
+
+        keywords = Keywords(place, schema, child, self._notes)
+        applicators = Applicators(keywords)
+        parts: list[Formula] = [] if _ATOMIC.isdisjoint(schema) else [keywords.atom()]
+        if not _ATOMIC.issuperset(schema):
+            parts += self._values(keywords)
+            parts += self._always(subschema, keywords, applicators, scope)
+            parts += self._choices(keywords, applicators)
+        if self._annotated:
+            self._applicators[subschema] = applicators
+            parts += applicators.placeholders()
+        return AllOf(place.pointer, parts) if len(parts) > 1 else parts[0] if parts else ALWAYS
+
+    def _known_keywords(self, place: Place) -> dict[str, Any]:
+        schema = {keyword: value for keyword, value in place.value.items() if keyword in _SINCE}
+        if place.draft is Draft.DRAFT_2020:
+            return schema
+        alone = "$ref" in schema and place.draft <= Draft.DRAFT_7
+        for keyword in [k for k in schema if _SINCE[k] > place.draft or (alone and k != "$ref")]:
+            del schema[keyword]
+            why = "ignores keywords beside $ref" if alone else f"has no {keyword}"
+            self._notes.warn(
+                f"{place.pointer}/{keyword}", f"not enforced: the draft in $schema {why}"
+            )
+        return schema
+
+    def _values(self, keywords: Keywords) -> list[Formula]:
+        lists = {"enum": keywords.get("enum", list), "const": [keywords.schema.get("const")]}
+        parts = []
+        for keyword in lists.keys() & keywords.schema.keys():
+            try:
+                parts.append(one_of_values(keywords.pointer(keyword), lists[keyword]))
+            except (ValueError, OverflowError):
+                raise keywords.malformed(keyword, "JSON, with finite numbers") from None
+        return parts
+
+    def _always(
+        self, subschema: Subschema, keywords: Keywords, applicators: Applicators, scope: Scope
+    ) -> list[Formula]:
+        """The subschemas that the value must satisfy whatever it is."""
+        for keyword in ("$ref", "$dynamicRef", "$recursiveRef"):
+            if keyword in keywords.schema:
+                applicators.always.append(self._reference(keywords, keyword, scope))
+                self._referring.append(subschema)
+        if "allOf" in keywords.schema:
+            applicators.always += keywords.several("allOf")
+            self._notes.rewrote(keywords.pointer("allOf"), "intersected into one schema")
+        return applicators.always
+
+    def _reference(self, keywords: Keywords, keyword: str, scope: Scope) -> Formula:
+        reference, pointer = keywords.get(keyword, str), keywords.pointer(keyword)
+        try:
+            target = self._document.resolve(keywords.place, reference)
+        except LookupError:
+            raise ConstraintError(
+                f"{reference!r} leads to nothing in this schema", pointer=pointer
+            ) from None
+        if target is None:
+            self._notes.refuse(
+                pointer,
+                f"{reference!r} is outside this schema, and nothing is ever fetched",
+                "copy the definition into $defs",
+            )
+            return UNENFORCED
+        if keyword != "$ref" and isinstance(target.value, dict):
+            name = reference.partition("#")[2]
+            recursive = keyword == "$recursiveRef" and target.value.get("$recursiveAnchor") is True
+            if (recursive or target.value.get("$dynamicAnchor") == name) and name in dict(scope):
+                target = self._document.resolve(target, dict(scope)[name]) or target
+        self._notes.rewrote(pointer, f"resolved to {target.pointer or 'the root'}")
+        return self._later(target, scope)
+
+    def _choices(self, keywords: Keywords, applicators: Applicators) -> list[Formula]:
+        schema, parts = keywords.schema, list[Formula]()
+        for keyword, junction in (("anyOf", AnyOf), ("oneOf", OneOf)):
+            if keyword in schema:
+                branches = keywords.several(keyword)
+                parts.append(junction(keywords.pointer(keyword), branches))
+                applicators.choices.append((junction is OneOf, [(b, [b]) for b in branches]))
+        if "oneOf" in schema:
+            self._notes.rewrote(keywords.pointer("oneOf"), "a union of each branch less the others")
+        if "if" in schema:
+            pointer, test = keywords.pointer("if"), keywords.one("if")
+            then, otherwise = keywords.optional("then"), keywords.optional("else")
+            cases = [(test, [test, *then]), (test.negated, [*otherwise])]
+            applicators.choices.append((True, cases))
+            if then or otherwise:
+                ways = AllOf(pointer, (test, *then)), AllOf(pointer, (test.negated, *otherwise))
+                parts.append(AnyOf(pointer, ways))
+                self._notes.rewrote(pointer, "a union of the two outcomes")
+        for keyword in _DEPENDENCIES:
+            for name in keywords.get(keyword, dict):
+                parts.append(self._dependency(keywords, keyword, name, applicators))
+        if "not" in schema:
+            parts.append(keywords.one("not").negated)
+            self._notes.rewrote(keywords.pointer("not"), "pushed inwards")
+        return parts
+
+    def _dependency(
+        self, keywords: Keywords, keyword: str, name: str, applicators: Applicators
+    ) -> Formula:
+        pointer, value = (
+            f"{keywords.pointer(keyword)}/{escape(name)}",
+            keywords.schema[keyword][name],
+        )
+        self._notes.rewrote(pointer, "a union of the key's absence and its presence")
+        absent = lacks(pointer, name)
+        if keyword == "dependentRequired" or (keyword == "dependencies" and type(value) is list):
+            if not isinstance(value, list) or not all(isinstance(other, str) for other in value):
+                raise keywords.malformed(keyword, "an object of arrays of strings")
+            return AnyOf(pointer, (absent, requires(pointer, name, *value)))
+        present, dependent = requires(pointer, name), keywords.member(keyword, name)
+        applicators.choices.append((False, [(absent.negated, [dependent])]))
+        return AnyOf(pointer, (absent, AllOf(pointer, (present, dependent))))
+
+    def _check_for_loops(
+        self, formula: Formula, finished: set[Formula], path: dict[Formula, None]
+    ) -> None:
+        """Refuse references that come back to a schema without entering the value."""
+        if formula in finished:
+            return
+        if formula in path:
+            raise ConstraintError(
+                "references lead back here in a loop that never reaches a value",
+                pointer=f"{formula.pointer}/$ref",
+            )
+        if len(path) > 4 * self._limits.nesting:
+            raise self._too_deep(formula.pointer)
+        path[formula] = None
+        if isinstance(formula, Junction):
+            for part in formula.parts:
+                self._check_for_loops(part, finished, path)
+        elif isinstance(formula, Not | Subschema):
+            inner = formula.part if isinstance(formula, Not) else formula.target
+            self._check_for_loops(inner, finished, path)
+        del path[formula]
+        finished.add(formula)
+
+    def _too_deep(self, pointer: str) -> ConstraintError:
+        return ConstraintError(
+            f"the schema nests deeper than the limit of {self._limits.nesting} levels",
+            pointer=pointer,
+            hint="flatten it, or raise STRUCTGEN_NESTING",
+        )

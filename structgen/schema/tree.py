@@ -1,0 +1,190 @@
+"""Builds the tree of a schema: every node that an output can reach, and what each costs."""
+
+import json
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from math import inf
+from typing import Any, NoReturn
+
+from structgen.constraint import Constraint
+from structgen.errors import ConstraintError
+from structgen.limits import Limits, tick
+from structgen.schema import reader
+from structgen.schema.array_form import ArrayForm
+from structgen.schema.forms import Form, Node, ScalarForm, WordsForm, number_form, string_form
+from structgen.schema.lexemes.strings import Text, spell
+from structgen.schema.notes import Notes
+from structgen.schema.object_form import ObjectForm, is_stray
+from structgen.schema.rewrite import Rewriter, key_of
+from structgen.schema.shapes import (
+    ArrayShape,
+    Conjunction,
+    Constant,
+    NumberShape,
+    ObjectShape,
+    Shape,
+    StringShape,
+)
+
+# Measured with tracemalloc over real schemas, and rounded up.
+_BYTES_A_NODE = 1500
+_BYTES_A_MEMBER = 500
+
+
+@dataclass(frozen=True)
+class Tree:
+    root: Node
+    notes: Notes
+    texts: tuple[Text, ...]  # the string lexemes, whose masks a backend computes
+    size_bytes: int
+
+
+def build_tree(constraint: Constraint, limits: Limits) -> Tree:
+    """Raises `ConstraintError` for a schema that is malformed, unsatisfiable or out of reach."""
+    notes = Notes(strict=constraint.strict)
+    formula = reader.read(_parse(constraint.text), notes, limits, text=constraint.text)
+    builder = _Builder(constraint, notes, limits)
+    root = builder.build((formula,))
+    if root.cost == inf and not constraint.extra_keys:
+        # The default must never make a satisfiable schema unsatisfiable.
+        builder = _Builder(replace(constraint, extra_keys=True), notes, limits)
+        root = builder.build((formula,))
+    if root.cost == inf:
+        builder.blame((formula,))
+    return Tree(root, notes, tuple(builder.texts), builder.size_bytes + len(constraint.text))
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise ConstraintError(f"the schema is not valid JSON: {error}") from None
+
+
+class _Builder:
+    def __init__(self, constraint: Constraint, notes: Notes, limits: Limits) -> None:
+        self._constraint = constraint
+        self._notes = notes
+        self._limits = limits
+        self._rewriter = Rewriter(notes, extra_keys=constraint.extra_keys)
+        self._nodes: dict[Hashable, Node] = {}
+        self._order: list[Node] = []
+        self.texts: dict[Text, None] = {}
+        self.size_bytes = 0
+
+    def build(self, conjunction: Conjunction) -> Node:
+        root = self._node(conjunction)
+        parents: dict[Node, dict[Node, None]] = {}
+        for node in self._order:
+            tick()
+            node.forms = self._forms(node)
+            for form in node.forms:
+                for child in form.children():
+                    parents.setdefault(child, {})[node] = None
+            self._check_size()
+        self._measure(parents)
+        for node in self._order:
+            node.forms = sorted((f for f in node.forms if f.cost < inf), key=lambda f: f.cost)
+            for form in node.forms:
+                self._collect_texts(form)
+        return root
+
+    def _node(self, conjunction: Conjunction) -> Node:
+        key = key_of(conjunction)
+        node = self._nodes.get(key)
+        if node is None:
+            node = self._nodes[key] = Node(self._rewriter.shapes(conjunction))
+            self._order.append(node)
+            self.size_bytes += _BYTES_A_NODE
+        return node
+
+    def _check_size(self) -> None:
+        if self.size_bytes > (limit := self._limits.compile_memory_bytes // 4):
+            raise ConstraintError(
+                f"the rewritten schema is larger than the limit of {limit} bytes",
+                hint="simplify it, or raise STRUCTGEN_COMPILE_MEMORY_BYTES",
+            )
+
+    def _forms(self, node: Node) -> list[Form]:
+        forms: list[Form] = []
+        words: list[bytes] = []
+        for shape in self._wanted(node):
+            match shape:
+                case Constant():
+                    words.append(shape.text)
+                case StringShape(words=None):
+                    forms.append(string_form(shape))
+                case StringShape():
+                    words += (b'"%s"' % spell(word) for word in sorted(shape.words or ()))
+                case NumberShape():
+                    forms.append(number_form(shape))
+                case ArrayShape():
+                    forms.append(ArrayForm(shape, self._node, self._notes))
+                case ObjectShape():
+                    shapes_of = self._rewriter.shapes
+                    forms.append(ObjectForm(shape, self._constraint, self._node, shapes_of))
+                    self.size_bytes += _BYTES_A_NODE + _BYTES_A_MEMBER * len(shape.properties)
+        self.size_bytes += 200 * len(words)
+        return [*forms, WordsForm(list(dict.fromkeys(words)))] if words else forms
+
+    def _wanted(self, node: Node) -> list[Shape]:
+        if self._constraint.extra_keys or len(node.shapes) < 2:
+            return list(node.shapes)
+        kept = [s for s in node.shapes if not (isinstance(s, ObjectShape) and is_stray(s))]
+        return kept if any(isinstance(s, ObjectShape) for s in kept) else list(node.shapes)
+
+    def _measure(self, parents: dict[Node, dict[Node, None]]) -> None:
+        """Costs start infinite and only fall, so a cycle with no way out stays infinite."""
+        stale = dict.fromkeys(self._order)
+        while stale:
+            for node in reversed(self._order if len(stale) > 64 else list(stale)):
+                if stale.pop(node, True):
+                    continue
+                tick()
+                for form in node.forms:
+                    form.cost = form.measure()
+                cost = min((form.cost for form in node.forms), default=inf)
+                if cost < node.cost:
+                    node.cost = cost
+                    stale.update(parents.get(node, ()))
+
+    def _collect_texts(self, form: Form) -> None:
+        scalars = [form]
+        if isinstance(form, ObjectForm):
+            scalars = [extra.key for extra in form.usable_extras]
+        elif isinstance(form, ArrayForm) and form.unique:
+            items = (item for node in form.children() for item in node.forms)
+            scalars = [item.distinct for item in items if isinstance(item, ScalarForm)]
+        for scalar in scalars:
+            if isinstance(scalar, ScalarForm) and isinstance(scalar.lexeme, Text):
+                self.texts[scalar.lexeme] = None
+
+    def blame(self, conjunction: Conjunction) -> NoReturn:
+        """Follow what must be present down to the subschema that no value satisfies."""
+        seen: set[Node] = set()
+        while (node := self._node(conjunction)) not in seen:
+            seen.add(node)
+            children = (child for shape in node.shapes for child in _unavoidable(shape))
+            nodes = self._nodes
+            empty = next(
+                (c for c in children if c and nodes.get(key_of(c), node).cost == inf), None
+            )
+            if empty is None:
+                raise ConstraintError(
+                    "no value satisfies this schema: its keywords contradict each other",
+                    pointer=conjunction[0].pointer,
+                )
+            conjunction = empty
+        raise ConstraintError(
+            "no finite value satisfies this schema: it must contain itself",
+            pointer=conjunction[0].pointer,
+            hint="make the recursive member optional or nullable",
+        )
+
+
+def _unavoidable(shape: Shape) -> list[Conjunction]:
+    if isinstance(shape, ObjectShape):
+        return [value for name, value in shape.properties.items() if name in shape.required]
+    if isinstance(shape, ArrayShape):
+        return [shape.item(i) for i in range(min(shape.min_items, len(shape.prefix) + 1))]
+    return []
