@@ -10,8 +10,8 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from structgen.errors import ConstraintError
 from structgen.grammar import gbnf, lark
-from structgen.grammar.backend import Backend
-from structgen.grammar.mask import Words, num_words, token_ids_of
+from structgen.grammar.backend import Backend, try_out
+from structgen.grammar.mask import Words, num_words
 from structgen.grammar.tag_lark import tag_as_lark
 from structgen.vocabulary import Vocabulary
 
@@ -43,6 +43,7 @@ class GuidanceBackend(Backend):
     kinds = frozenset({"regex", "gbnf", "lark", "structural_tag"})
     self_limiting = True
     releases_gil = True
+    lark_intersections = True
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__(vocabulary)
@@ -63,7 +64,10 @@ class GuidanceBackend(Backend):
         elif kind == "structural_tag":
             text = tag_as_lark(json.loads(text)["format"])
         grammar = self._build(text)
-        self._try_out(grammar.matcher())
+        try:
+            try_out(grammar, self.vocabulary)
+        except RuntimeError as error:
+            raise ConstraintError(str(error)) from None
         return grammar
 
     def dump(self, grammar: Any) -> bytes:
@@ -79,19 +83,6 @@ class GuidanceBackend(Backend):
         if start.is_error():
             raise ConstraintError(f"llguidance cannot compile it: {_reason(start)}")
         return _Grammar(start, source, self._tokens, 30_000 + 200 * len(source))
-
-    def _try_out(self, matcher: "_Matcher") -> None:
-        """Some grammars compile, and fail only once they are run."""
-        words = np.zeros(num_words(len(self._tokens)), dtype=np.int32)
-        try:
-            matcher.fill_mask(words)
-            first = token_ids_of(words)
-            if len(first) and matcher.accept_token(int(first[0])):
-                matcher.rollback(1)
-        except RuntimeError as error:
-            raise ConstraintError(str(error)) from None
-        if not len(first) and not matcher.is_complete():
-            raise ConstraintError("no text matches the grammar")
 
 
 def _reason(matcher: LLMatcher) -> str:
@@ -123,6 +114,11 @@ class _Matcher:
         self._check()
         return False
 
+    def accepts_all(self, token_ids: list[int]) -> bool:
+        """Unlike a step and a rollback, this keeps the mask that llguidance has cached."""
+        known = all(self._tokens[token_id] for token_id in token_ids)
+        return known and self._inner.validate_tokens(token_ids) == len(token_ids)
+
     def rollback(self, num_tokens: int) -> None:
         self._inner.rollback(num_tokens)
         self._check()
@@ -134,6 +130,8 @@ class _Matcher:
         width = len(self._tokens)
         row = np.empty(num_words(width + 1), dtype=np.uint32)
         self._inner.unsafe_compute_mask_ptr(row.ctypes.data, row.nbytes)
+        if self._inner.is_error() and "NoExtensionBias" in self._inner.get_error():
+            return  # A dead end, which only a Lark grammar can have.
         self._check()
         row[width >> 5] &= (1 << (width & 31)) - 1
         words[:] = row[: len(words)].view(np.int32)

@@ -1,6 +1,7 @@
 """outlines-core: finds every state's tokens while compiling, so a mask is a look-up."""
 
 import pickle
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,29 @@ import numpy as np
 import outlines_core
 
 from structgen.errors import ConstraintError
+from structgen.grammar import rules
 from structgen.grammar.automaton import DEAD, Automaton, AutomatonMatcher
 from structgen.grammar.backend import Backend
 from structgen.grammar.mask import Words, pack
 from structgen.vocabulary import Vocabulary
+
+# outlines-core builds an automaton that also searches, which can grow exponentially, and it
+# refuses an anchor near the start. Both go away if each pattern opens with bytes that no text
+# holds. To make room for such bytes, NUL is recoded in the tokens and in the patterns.
+_START = b"\0\2"
+_CLASS = re.compile(r"\[[^\]]*\]|\\x00")
+
+
+def _recode(token: bytes) -> bytes:
+    return token.replace(b"\0", b"\0\1")
+
+
+def _recode_class(match: re.Match[str]) -> str:
+    members = rules.parse_regex(match[0])
+    if not isinstance(members, rules.Chars) or members.ranges[0][0] > 0:
+        return match[0]
+    others = rules.chars((max(low, 1), high) for low, high in members.ranges)
+    return f"(?:{rules.regex_text(rules.either([rules.literal(chr(0) + chr(1)), others]))})"
 
 
 class OutlinesBackend(Backend):
@@ -28,16 +48,16 @@ class OutlinesBackend(Backend):
             ids: dict[bytes, list[int]] = {}
             for token_id, token in enumerate(self.vocabulary.tokens):
                 if token is not None:
-                    ids.setdefault(token, []).append(token_id)
-            self._byte_tokens = np.array([ids[bytes([byte])][0] for byte in range(256)])
-            self._inner = outlines_core.Vocabulary(width, ids)
+                    ids.setdefault(_recode(token), []).append(token_id)
+            self._byte_tokens = np.array([ids[_recode(bytes([byte]))][0] for byte in range(256)])
+            self._inner = outlines_core.Vocabulary(width, ids | {_START: [width + 1]})
+        # Unanchored, a match of "a" in "a|ab" would cut off the longer alternative.
+        pattern = rf"\x00\x02(?:{_CLASS.sub(_recode_class, text)})$"
         try:
-            # Unanchored, a match of "a" in "a|ab" would cut off the longer alternative.
-            # The x keeps that anchor away from the start, where outlines-core refuses one.
-            index = outlines_core.Index(f"x(?:{text})$", self._inner)
+            index = outlines_core.Index(pattern, self._inner)
         except ValueError as error:
             raise ConstraintError(f"outlines cannot compile it: {str(error)[:600]}") from None
-        states = [index.get_next_state(index.get_initial_state(), self._byte_tokens.item(ord("x")))]
+        states = [index.get_next_state(index.get_initial_state(), width + 1)]
         numbers = {states[0]: 0}
         distinct: dict[bytes, Words] = {}
         rows, masks = [], []

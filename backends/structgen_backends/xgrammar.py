@@ -9,7 +9,7 @@ import xgrammar
 
 from structgen.errors import ConstraintError
 from structgen.grammar import gbnf, rules
-from structgen.grammar.backend import Backend
+from structgen.grammar.backend import Backend, try_out
 from structgen.grammar.mask import Words, num_words
 from structgen.vocabulary import Vocabulary
 
@@ -38,13 +38,16 @@ class XGrammarBackend(Backend):
     def compile(self, kind: str, text: str) -> "_Grammar":
         if kind == "regex":
             return self._build(kind, gbnf.write({"root": rules.parse_regex(text)}))
-        if kind != "gbnf":
-            return self._build(kind, text)
+        grammar = self._build_gbnf(text) if kind == "gbnf" else self._build(kind, text)
+        try_out(grammar, self.vocabulary)
+        return grammar
+
+    def _build_gbnf(self, text: str) -> "_Grammar":
         try:
-            return self._build(kind, gbnf.write(gbnf.parse(text)))
+            return self._build("gbnf", gbnf.write(gbnf.parse(text)))
         except gbnf.GbnfSyntaxError as error:
             try:
-                return self._build(kind, text)  # It may use XGrammar's extensions.
+                return self._build("gbnf", text)  # It may use XGrammar's extensions.
             except ConstraintError:
                 raise error from None
 

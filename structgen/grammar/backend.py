@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Set
 from typing import ClassVar, Protocol
 
+import numpy as np
+
 from structgen.errors import ConstraintError
-from structgen.grammar.mask import Words
+from structgen.grammar.mask import Words, num_words, token_ids_of
 from structgen.vocabulary import Vocabulary
 
 
@@ -57,6 +59,9 @@ class Backend(ABC):
     releases_gil: ClassVar[bool] = False
     """Whether `fill_mask` does, so that it pays to fill masks on several threads."""
 
+    lark_intersections: ClassVar[bool] = False
+    """Whether its Lark terminals take `&` and `~`, so that tags can enforce more of a schema."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
 
@@ -80,3 +85,15 @@ def refusal(name: str, error: BaseException) -> ConstraintError:
     if isinstance(error, RecursionError):
         return ConstraintError(f"the constraint is nested too deeply for backend {name!r}")
     return ConstraintError(f"backend {name!r} failed: {type(error).__name__}: {str(error)[:600]}")
+
+
+def try_out(grammar: BackendGrammar, vocabulary: Vocabulary) -> None:
+    """Take a first step. Some grammars compile, and fail or hang only once they are run."""
+    matcher = grammar.matcher()
+    words = np.zeros(num_words(vocabulary.logits_width), dtype=np.int32)
+    matcher.fill_mask(words)
+    if words.any():
+        if matcher.accept_token(token_ids_of(words).item(0)):
+            matcher.rollback(1)
+    elif not matcher.is_complete():
+        raise ConstraintError("no text matches the grammar")

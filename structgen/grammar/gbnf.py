@@ -1,11 +1,11 @@
 """GBNF, read into rules and written back in a form that leaves no room for interpretation."""
 
 import re
-from collections.abc import Callable
 
 from structgen.errors import ConstraintError
 from structgen.grammar import rules as ast
 from structgen.grammar.rules import Chars, Expr, Ref, Rules
+from structgen.limits import tick
 
 _HEAD = re.compile(r"(?:\s|#[^\r\n]*+)*+[\w.-]++\s*+::=")
 _TOKEN = re.compile(
@@ -34,8 +34,8 @@ def is_gbnf(text: str) -> bool:
     return _HEAD.match(text) is not None
 
 
-def parse(text: str, check: Callable[[], None] = lambda: None) -> Rules:
-    """The rules that matter, starting from "root". `check` is called often, and may raise."""
+def parse(text: str) -> Rules:
+    """The rules that matter, starting from "root"."""
     rules: Rules = {}
     first_use: dict[str, int] = {}
     name, offset = "", 0
@@ -44,7 +44,7 @@ def parse(text: str, check: Callable[[], None] = lambda: None) -> Rules:
         for match in _TOKEN.finditer(text + "\nend ::="):
             kind, token, offset = match.lastgroup, match[0], min(match.start(), len(text))
             parts = groups[-1][-1]
-            check()
+            tick()
             if kind == "blank":
                 continue
             if kind == "head":
@@ -63,7 +63,7 @@ def parse(text: str, check: Callable[[], None] = lambda: None) -> Rules:
             elif kind == "literal":
                 spelled = []
                 for character in _CHARACTERS.finditer(token, 1, len(token) - 1):
-                    check()
+                    tick()
                     spelled.append(ast.literal(_unescape(character[0])))
                 parts.append(ast.concat(spelled))
             elif kind == "set":
@@ -97,7 +97,7 @@ def parse(text: str, check: Callable[[], None] = lambda: None) -> Rules:
         raise GbnfSyntaxError(f"GBNF line {line}, column {column}: {error}") from None
     if "root" not in rules:
         raise ConstraintError("the GBNF grammar has no rule named 'root'")
-    rules = ast.trim(rules, check)
+    rules = ast.trim(rules)
     if rules["root"] == ast.NOTHING:
         raise ConstraintError("no text matches the GBNF grammar: rule 'root' can never finish")
     return rules

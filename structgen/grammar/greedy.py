@@ -30,26 +30,34 @@ def regular_rules(rules: Rules) -> set[str]:
 
 def safe_loops(rules: Rules, regular: set[str]) -> set[int]:
     """The `id` of each `Repeat` that can be one lexeme."""
-    try:
-        return _Graph(rules, regular).search()
-    except (_OverBudgetError, RecursionError):
-        return set()
+    unsafe: set[int] = set()
+    work = 0
+    with suppress(_OverBudgetError, RecursionError):
+        while True:
+            # Taking a loop apart lays open the ones inside it, so the search starts again.
+            graph = _Graph(rules, regular, unsafe, work)
+            if not (found := graph.unsafe_loops()):
+                return set(graph.loops.values())
+            unsafe |= found
+            work = graph.work
+    return set()
 
 
 class _Graph:
-    def __init__(self, rules: Rules, regular: set[str]) -> None:
+    def __init__(self, rules: Rules, regular: set[str], unsafe: set[int], work: int) -> None:
         self._rules = rules
         self._regular = regular
-        self._work = 0
+        self._unsafe = unsafe
+        self.work = work
         self._skips: list[list[int]] = []
         self._reads: dict[int, tuple[Chars, int]] = {}
         self._entry_of: dict[int, int] = {}  # For a node just after a character inside a loop.
-        self._loops: dict[int, int] = {}  # By its entry, the id of each loop.
+        self.loops: dict[int, int] = {}  # By its entry, the id of each loop.
         self._ends = {name: (self._node(), self._node()) for name in rules}
         for name, (start, end) in self._ends.items():
             self._skips[self._add(rules[name], start, None)].append(end)
 
-    def search(self) -> set[int]:
+    def unsafe_loops(self) -> set[int]:
         clashing: set[int | None] = set()
         pending = [frozenset([self._ends["root"][0]])]
         seen = set(pending)
@@ -68,8 +76,7 @@ class _Graph:
                 if target not in seen:
                     seen.add(target)
                     pending.append(target)
-        unsafe = {loop for entry, loop in self._loops.items() if entry in clashing}
-        return set(self._loops.values()) - unsafe
+        return {loop for entry, loop in self.loops.items() if entry in clashing}
 
     def _add(self, expr: Expr, start: int, entry: int | None) -> int:
         match expr:
@@ -86,9 +93,10 @@ class _Graph:
             case Either(parts):
                 return self._node(*[self._add(part, start, entry) for part in parts])
             case Repeat(part, least, most):
-                if entry is None and most != 1 and references(part) <= self._regular:
+                hopeful = entry is None and most != 1 and id(expr) not in self._unsafe
+                if hopeful and references(part) <= self._regular:
                     start = entry = self._node(start)
-                    self._loops[entry] = id(expr)
+                    self.loops[entry] = id(expr)
                 first = self._node(start)
                 last = self._add(part, first, entry)
                 if most != 1:
@@ -117,6 +125,6 @@ class _Graph:
         return reached
 
     def _spend(self, work: int) -> None:
-        self._work += work
-        if self._work > _BUDGET:
+        self.work += work
+        if self.work > _BUDGET:
             raise _OverBudgetError

@@ -1,6 +1,5 @@
 """Lark text: what is settled before a backend reads it, and rules written out as Lark."""
 
-import json
 import re
 from collections.abc import Callable
 
@@ -40,10 +39,6 @@ def prepare(text: str, by_name: Callable[[str], int], by_ids: Callable[[str], st
 
 def _requote(match: re.Match[str]) -> str:
     return {'"': '\\"', "\\'": "'"}.get(match[0], match[0])
-
-
-def quote(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def write(rules: Rules) -> str:

@@ -1,7 +1,6 @@
 """Grammars and structural tags, which run wholly on a backend."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import cache
 from typing import TypeVar
 
@@ -11,44 +10,26 @@ from structgen.grammar import gbnf, lark, registry, tags
 from structgen.grammar.named_tokens import TokenNames, stand_in_vocabulary
 from structgen.grammar.native_track import NativeGrammar
 from structgen.grammar.pool import BackendPool
+from structgen.grammar.tags import Source
 from structgen.limits import Deadline, Limits
 
 T = TypeVar("T")
 
 
-@dataclass
-class _Source:
-    """A constraint as the backends take it."""
-
-    kind: str
-    text: str
-    favourite: str = "guidance"
-    literals: Sequence[str] = ()
-    warnings: list[str] = field(default_factory=list)
-
-
 def check_native(constraint: Constraint, limits: Limits) -> tuple[str, tuple[str, ...]]:
     """The backend that would run it and what stays unenforced, found without a vocabulary."""
-    deadline = Deadline(limits.compile_seconds)
-    source = _read(constraint, TokenNames(None), limits, deadline)
-    pool = _stand_in_pool(limits)
-    name, _ = _first_to_compile(
-        constraint,
-        source,
-        deadline,
-        lambda name: pool.rehearse(name, source.kind, source.text, deadline),
-    )
+    with Deadline(limits.compile_seconds) as deadline:
+        name, source, _ = _first_to_compile(
+            constraint, TokenNames(None), limits, deadline, _stand_in_pool(limits).rehearse
+        )
     return name, tuple(source.warnings)
 
 
 def compile_native(constraint: Constraint, pool: BackendPool, deadline: Deadline) -> NativeGrammar:
+    """Call it inside `with deadline:`, so that the work in this process is stopped too."""
     names = TokenNames(pool)
-    source = _read(constraint, names, pool.limits, deadline)
-    name, grammar = _first_to_compile(
-        constraint,
-        source,
-        deadline,
-        lambda name: pool.compile(name, source.kind, source.text, deadline),
+    name, source, grammar = _first_to_compile(
+        constraint, names, pool.limits, deadline, pool.compile
     )
     fixed_text = "\0".join(source.literals)
     spelled = [token for token in pool.vocabulary.special_tokens if token and token in fixed_text]
@@ -60,8 +41,36 @@ def _stand_in_pool(limits: Limits) -> BackendPool:
     return BackendPool(stand_in_vocabulary(), limits)
 
 
-def _read(constraint: Constraint, names: TokenNames, limits: Limits, deadline: Deadline) -> _Source:
-    text = constraint.text
+def _first_to_compile(
+    constraint: Constraint,
+    names: TokenNames,
+    limits: Limits,
+    deadline: Deadline,
+    attempt: Callable[[str, str, str, Deadline], T],
+) -> tuple[str, Source, T]:
+    _check_text(constraint.text, limits)
+    kind: str = constraint.kind
+    if kind == "grammar":
+        kind = "gbnf" if gbnf.is_gbnf(constraint.text) else "lark"
+    best = registry.route(kind, constraint.backend)
+    errors = []
+    for name in registry.candidates(kind) if constraint.backend == "auto" else [best]:
+        if kind == "structural_tag":
+            source = tags.prepare(constraint, names, limits, registry.load(name).lark_intersections)
+        elif kind == "lark":
+            source = Source(lark.prepare(constraint.text, names.token, names.ranges))
+        else:
+            source = Source(constraint.text)
+        try:
+            return name, source, attempt(name, kind, source.text, deadline)
+        except ConstraintError as error:
+            errors.append(error)
+        deadline.check()
+    # A backend that only points to another has less to tell than that one's own refusal.
+    raise next((error for error in errors if "backend=" not in error.hint), errors[0])
+
+
+def _check_text(text: str, limits: Limits) -> None:
     try:
         size = len(text.encode())
     except UnicodeEncodeError as error:
@@ -71,30 +80,3 @@ def _read(constraint: Constraint, names: TokenNames, limits: Limits, deadline: D
             f"the constraint has {size} bytes, over the limit of {limits.constraint_bytes}",
             hint="shorten it, or raise STRUCTGEN_CONSTRAINT_BYTES",
         )
-    if constraint.kind == "structural_tag":
-        # In free text llguidance walks the whole vocabulary for each mask. XGrammar does not.
-        tag = tags.prepare(constraint, names, limits, deadline)
-        return _Source("structural_tag", tag.text, "xgrammar", tag.literals, tag.warnings)
-    if not gbnf.is_gbnf(text):
-        return _Source("lark", lark.prepare(text, names.token, names.ranges))
-    return _Source("gbnf", text)
-
-
-def _first_to_compile(
-    constraint: Constraint, source: _Source, deadline: Deadline, attempt: Callable[[str], T]
-) -> tuple[str, T]:
-    errors = []
-    for name in _choices(constraint.backend, source):
-        try:
-            return name, attempt(name)
-        except ConstraintError as error:
-            errors.append(error)
-        deadline.check()
-    raise errors[0]
-
-
-def _choices(name: str, source: _Source) -> Iterable[str]:
-    best = registry.route(source.kind, name)
-    if name != "auto":
-        return [best]
-    return registry.candidates(source.kind, first=source.favourite)

@@ -155,6 +155,8 @@ class NativeTrack:
         return [self._pool.byte_tokens[byte] for byte in data]
 
     def _fits(self, token_ids: list[int], to_the_end: bool = False) -> bool:
+        if not to_the_end and (accepts_all := getattr(self._matcher, "accepts_all", None)):
+            return bool(accepts_all(token_ids))
         if not self._feed(token_ids):
             return False
         fits = not to_the_end or self._matcher.is_complete()

@@ -68,7 +68,7 @@ class BackendPool:
             if backend_name not in self._backends:
                 began = time.monotonic()
                 self.backend(backend_name)
-                deadline._end += time.monotonic() - began
+                deadline.extend(time.monotonic() - began)
             backend = self.backend(backend_name)
             return backend.compile(kind, text) if data is None else backend.load(kind, text, data)
         except (KeyboardInterrupt, SystemExit):

@@ -50,9 +50,9 @@ def load(name: str) -> type[Backend]:
     return backend
 
 
-def candidates(kind: str, first: str = "") -> Iterator[str]:
+def candidates(kind: str) -> Iterator[str]:
     """The working backends that take the kind, best first, each imported only when reached."""
-    for name in sorted(names(), key=lambda name: name != first):
+    for name in names():
         try:
             if kind in getattr(load(name), "kinds", ()):
                 yield name

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from structgen.errors import ConstraintError
+from structgen.limits import tick
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +131,7 @@ def substitute(expr: Expr, replace: Callable[[Ref], Expr]) -> Expr:
     return expr
 
 
-def trim(rules: Rules, check: Callable[[], None]) -> Rules:
+def trim(rules: Rules) -> Rules:
     """The root first, then the rules it reaches that can finish. The others would be dead ends."""
     users: dict[str, list[str]] = {name: [] for name in rules}
     for name, body in rules.items():
@@ -139,7 +140,7 @@ def trim(rules: Rules, check: Callable[[], None]) -> Rules:
     finishing: set[str] = set()
 
     def pruned(name: str) -> Expr:
-        check()
+        tick()
         return substitute(rules[name], lambda ref: ref if ref.name in finishing else NOTHING)
 
     wave = set(rules)

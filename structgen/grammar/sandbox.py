@@ -104,7 +104,7 @@ def compile_apart(
         if reply is True:
             helper.backends.add(name)
             helper.compiling_since = time.monotonic()
-            deadline._end += helper.compiling_since - began
+            deadline.extend(helper.compiling_since - began)
             reply, reusable = helper.ask(
                 deadline.check, "compile", kind, text, limits.compile_memory_bytes, deadline.seconds
             )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from structgen.errors import ConstraintError
-from structgen.grammar.lark import quote
+from structgen.schema.export_strings import quote
 
 Format = dict[str, Any]
 

@@ -2,16 +2,21 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.grammar import gbnf, lark
 from structgen.grammar.named_tokens import TokenNames
-from structgen.limits import Deadline, Limits
+from structgen.limits import Limits, tick
+from structgen.schema.export import Gaps, export_schema
+from structgen.schema.export_lark import export_lark
+from structgen.schema.tree import build_tree
 
 Format = dict[str, Any]
+
+_BLANKS = 64
 
 # The fields that each format must have. XGrammar defines them, and checks the optional ones.
 _REQUIRED: dict[str, dict[str, Any]] = {
@@ -50,17 +55,23 @@ _STYLE_MARKERS = {
 
 
 @dataclass
-class Tag:
-    """`text` is in XGrammar's format, with every token an id. `literals` is its fixed text."""
+class Source:
+    """What a backend is handed: a tag in XGrammar's format, with every token an id.
+
+    `literals` is its fixed text, in which special tokens may be named.
+    """
 
     text: str = ""
     literals: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
-def prepare(constraint: Constraint, names: TokenNames, limits: Limits, deadline: Deadline) -> Tag:
+def prepare(
+    constraint: Constraint, names: TokenNames, limits: Limits, intersections: bool
+) -> Source:
+    """`intersections` says whether the backend's Lark has `&` and `~`."""
     try:
-        return _Reader(constraint, names, limits, deadline).read(json.loads(constraint.text))
+        return _Reader(constraint, names, limits, intersections).read(json.loads(constraint.text))
     except RecursionError:
         raise ConstraintError("the structural tag is nested too deeply") from None
     except json.JSONDecodeError as error:
@@ -99,16 +110,16 @@ def _marker(value: Any, pointer: str) -> str:
 
 class _Reader:
     def __init__(
-        self, constraint: Constraint, names: TokenNames, limits: Limits, deadline: Deadline
+        self, constraint: Constraint, names: TokenNames, limits: Limits, intersections: bool
     ) -> None:
         self._constraint = constraint
         self._names = names
         self._limits = limits
-        self._deadline = deadline
-        self._tag = Tag()
+        self._intersections = intersections
+        self._source = Source()
         self._depth = 0
 
-    def read(self, document: Any) -> Tag:
+    def read(self, document: Any) -> Source:
         if not isinstance(document, dict) or not document.keys() & {"format", "structures"}:
             raise ConstraintError(
                 "a structural tag is an object with 'format', or with 'structures' and 'triggers'"
@@ -120,8 +131,10 @@ class _Reader:
             root = {"type": "triggered_tags", "triggers": _each(document, "triggers", "", _marker)}
             self._match_triggers(root["triggers"], tags, "/structures")
             root = root | {"tags": tags} if tags else {"type": "any_text"}
-        self._tag.text = json.dumps({"type": "structural_tag", "format": root}, ensure_ascii=False)
-        return self._tag
+        self._source.text = json.dumps(
+            {"type": "structural_tag", "format": root}, ensure_ascii=False
+        )
+        return self._source
 
     def _structure(self, structure: Any, pointer: str) -> Format:
         begin, end = (
@@ -139,7 +152,7 @@ class _Reader:
         return {"type": "tag", "begin": begin, "content": content, "end": end}
 
     def _format(self, source: Any, pointer: str, default: str | None = None) -> Format:
-        self._deadline.check()
+        tick()
         if default and isinstance(source, dict):
             source = {"type": default} | source
         kind = _field(source, "type", str, pointer)
@@ -182,7 +195,7 @@ class _Reader:
             case "begin" | "end" | "value" | "separator":
                 return self._literal(value, here)
             case "pattern":
-                self._tag.literals.append(_string(value, here).replace("\\", ""))
+                self._source.literals.append(_string(value, here).replace("\\", ""))
             case "triggers" | "excludes":
                 return _each(source, key, pointer, _marker)
             case "token":
@@ -195,7 +208,7 @@ class _Reader:
                 first = self._token if source["type"] == "token_dispatch" else self._literal
                 return _each(source, key, pointer, lambda rule, at: self._rule(rule, at, first))
             case "style":
-                self._tag.literals.append(_STYLE_MARKERS.get(_string(value, here), ""))
+                self._source.literals.append(_STYLE_MARKERS.get(_string(value, here), ""))
         return value
 
     def _rule(self, rule: Any, pointer: str, first: Callable[[Any, str], Any]) -> list[Any]:
@@ -204,7 +217,7 @@ class _Reader:
         return [first(rule[0], f"{pointer}/0"), self._format(rule[1], f"{pointer}/1")]
 
     def _literal(self, value: Any, pointer: str) -> str:
-        self._tag.literals.append(_string(value, pointer))
+        self._source.literals.append(_string(value, pointer))
         return str(value)
 
     def _token(self, token: Any, pointer: str, wanted: bool = True) -> int:
@@ -217,11 +230,11 @@ class _Reader:
 
     def _grammar(self, source: Format, pointer: str) -> str:
         text = _string(source["grammar"], pointer)
-        self._tag.literals.append(text)
+        self._source.literals.append(text)
         try:
             if source.get("syntax") == "lark":
                 return lark.prepare(text, self._names.token, self._names.ranges)
-            return gbnf.write(gbnf.parse(text, self._deadline.check))
+            return gbnf.write(gbnf.parse(text))
         except gbnf.GbnfSyntaxError:
             return text  # It may use XGrammar's extensions. If not, XGrammar refuses it.
         except ConstraintError as error:
@@ -229,7 +242,7 @@ class _Reader:
 
     def _match_triggers(self, triggers: list[str], tags: list[Format], pointer: str) -> None:
         for index, tag in enumerate(tags):
-            self._deadline.check()
+            tick()
             begin = tag["begin"] if isinstance(tag["begin"], str) else ""
             if (count := sum(map(begin.startswith, triggers))) != 1:
                 raise ConstraintError(
@@ -238,4 +251,41 @@ class _Reader:
                 )
 
     def _schema(self, source: Format, pointer: str) -> Format:
-        return source
+        """Plain JSON becomes a grammar. Another style is the backend's to write, from a schema."""
+        constraint = replace(self._constraint, kind="json", text=json.dumps(source["json_schema"]))
+        if source.get("any_order"):
+            constraint = replace(constraint, key_order="any")
+        most = source.get("max_whitespace_cnt")
+        if most is not None and (type(most) is not int or most < 0):
+            place = pointer.removesuffix("json_schema") + "max_whitespace_cnt"
+            raise ConstraintError("expected a number of characters", pointer=place)
+        try:
+            if source.get("style", "json") == "json" and not source.get("excludes"):
+                if most is not None and not constraint.disable_any_whitespace:
+                    pattern = constraint.whitespace_pattern or rf"[ \t\n\r]{{0,{most}}}"
+                    constraint = replace(constraint, whitespace_pattern=pattern)
+                return self._as_grammar(constraint, pointer)
+            return source | self._as_schema(constraint, pointer, most)
+        except ConstraintError as error:
+            place = pointer + error.pointer
+            raise ConstraintError(error.reason, pointer=place, hint=error.hint) from None
+
+    def _as_grammar(self, constraint: Constraint, pointer: str) -> Format:
+        tree = build_tree(constraint, self._limits)
+        gaps = Gaps(tree, pointer)
+        grammar = export_lark(tree, constraint, gaps, intersections=self._intersections)
+        self._source.warnings += gaps.warnings
+        return {"type": "grammar", "syntax": "lark", "grammar": grammar}
+
+    def _as_schema(self, constraint: Constraint, pointer: str, most: int | None) -> Format:
+        # XGrammar's any_order would let required keys go missing, and others repeat.
+        tree = build_tree(replace(constraint, key_order="declared"), self._limits)
+        gaps = Gaps(tree, pointer)
+        if constraint.key_order == "any":
+            gaps.note("", "in this style, keys keep their declared order")
+        if constraint.whitespace_pattern is not None or constraint.disable_any_whitespace:
+            gaps.note("", "in this style, whitespace is bounded and follows no pattern")
+            most = most or 1
+        schema = export_schema(tree, gaps) or True
+        self._source.warnings += gaps.warnings
+        return {"json_schema": schema, "any_order": False, "max_whitespace_cnt": most or _BLANKS}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import regex
 
+from structgen import GuidedDecodingParams, compile_grammar
 from structgen.grammar.mask import token_ids_of
 from structgen.grammar.pool import BackendPool
 from structgen.limits import Deadline, Limits
@@ -112,3 +113,29 @@ class Judge:
     def allowed(self, vocabulary: Vocabulary, data: bytes) -> set[int]:
         tokens = enumerate(vocabulary.tokens)
         return {token_id for token_id, token in tokens if token and self.viable(data + token)}
+
+
+def grammar_of(vocabulary=None, **params):
+    return compile_grammar(GuidedDecodingParams(**params), vocabulary or small_vocabulary())
+
+
+def mask_ids(matcher) -> set[int]:
+    return set(token_ids_of(matcher.mask().words).tolist())
+
+
+def random_output(grammar, vocabulary, rng, steps=150, likes=b'"]},') -> bytes | None:
+    """A walk under the mask that leans towards the end. None if it does not get there."""
+    matcher, taken = grammar.matcher(), []
+    for _ in range(steps):
+        ids = sorted(mask_ids(matcher))
+        assert ids, f"dead end after {vocabulary.decode(taken)}"
+        if matcher.is_complete() and (
+            rng.random() < 0.7 or set(ids) <= {*vocabulary.eos_token_ids}
+        ):
+            return vocabulary.decode(taken)
+        ids = [i for i in ids if i not in vocabulary.eos_token_ids]
+        solid = [i for i in ids if not (vocabulary.tokens[i] or b"").isspace()] or ids
+        liked = [i for i in ids if (vocabulary.tokens[i] or b"\0")[-1] in likes] or solid
+        taken.append(rng.choice(rng.choice([ids, solid, solid, liked, liked])))
+        assert matcher.accept_token(taken[-1])
+    return None

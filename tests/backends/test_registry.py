@@ -42,7 +42,7 @@ def test_a_broken_backend_is_refused_by_name_and_passed_over_by_auto(
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(ConstraintError, match=message):
         registry.load("broken")
-    assert next(registry.candidates("regex", first="broken")) == "guidance"
+    assert "broken" not in registry.candidates("regex")
 
 
 def test_a_backend_is_imported_when_first_chosen():
