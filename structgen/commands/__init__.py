@@ -1,0 +1,1 @@
+"""The subcommands of `structgen`, and the files that they read and write."""

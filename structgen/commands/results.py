@@ -1,0 +1,177 @@
+"""The output file of a batch: one record a row, and the memory of what is done."""
+
+import fcntl
+import json
+import os
+import shutil
+import sqlite3
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any, BinaryIO, Self
+
+from structgen.commands.files import InputError
+from structgen.commands.rows import Row
+from structgen.engine import CompletionOutput
+
+_RECORD_START = b'{"id":'
+_SYNC_SECONDS = 1.0
+
+
+def failure_of(output: CompletionOutput) -> str | None:
+    """Why the output is of no use: an error, a document cut off, or a validator's objection."""
+    if output.finish_reason in ("error", "abort"):
+        return output.error or "the request was aborted"
+    try:
+        _ = output.parsed
+    except Exception as error:
+        return str(error)
+    return None
+
+
+class Results:
+    """Appends each record in one write. With no path, they go to standard output.
+
+    A row counts as done if a record has its id and its digest, so rows that share an id are all
+    kept. The records of earlier runs are indexed on disk, since there may be any number.
+    """
+
+    def __init__(self, path: str | None, retry_failed: bool = False) -> None:
+        self._path = path
+        self._synced = time.monotonic()
+        with ExitStack() as stack:
+            self._index = sqlite3.connect("")
+            stack.callback(self._index.close)
+            self._index.execute("CREATE TABLE done (id TEXT, digest TEXT, failed INTEGER)")
+            self._file: BinaryIO = sys.stdout.buffer
+            self._resumable = path is not None and (
+                os.path.isfile(path) or not os.path.exists(path)
+            )
+            if path is not None:
+                self._file = stack.enter_context(_open(path, self._resumable))
+            if path is not None and self._resumable:
+                failures = self._resume(path, retry_failed)
+                if failures and retry_failed:
+                    self._file = stack.enter_context(self._without_failures(path))
+            self._index.execute("CREATE INDEX by_row ON done (id, digest)")
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._stack:
+            self._sync()
+
+    def claim(self, row: Row) -> bool | None:
+        """Whether an earlier run failed on the row, or None if none has finished it."""
+        query = "SELECT rowid, failed FROM done WHERE id = ? AND digest = ? LIMIT 1"
+        for digest in (row.digest, ""):
+            if found := self._index.execute(query, (json.dumps(row.id), digest)).fetchone():
+                self._index.execute("DELETE FROM done WHERE rowid = ?", found[:1])
+                return bool(found[1])
+        return None
+
+    def write(self, row: Row, **fields: Any) -> None:
+        record = {"id": row.id, **fields, "line": row.line, "digest": row.digest}
+        try:
+            data = json.dumps(record, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            data = json.dumps(record).encode()
+        # Some readers of JSON Lines break lines at these too.
+        for separator in "\x85\u2028\u2029":
+            data = data.replace(separator.encode(), b"\\u%04x" % ord(separator))
+        self._file.write(data + b"\n")
+        self._file.flush()
+        if time.monotonic() - self._synced > _SYNC_SECONDS:
+            self._sync()
+
+    def _sync(self) -> None:
+        self._synced = time.monotonic()
+        if self._resumable:
+            os.fsync(self._file.fileno())
+
+    def _resume(self, path: str, retry_failed: bool) -> int:
+        failures = 0
+        for _, record in self._records(path):
+            failed = record.get("error") is not None
+            failures += failed
+            if not (failed and retry_failed):
+                entry = json.dumps(record["id"]), str(record.get("digest", "")), failed
+                self._index.execute("INSERT INTO done VALUES (?, ?, ?)", entry)
+        return failures
+
+    def _records(self, path: str) -> Iterator[tuple[bytes, dict[str, Any]]]:
+        """Also mends the file's end, where a kill may have torn a record."""
+        self._file.seek(0)
+        end = 0
+        for number, line in enumerate(self._file, 1):
+            record = _parse_record(line)
+            if record is None and line.strip():
+                ours = _RECORD_START.startswith(line[: len(_RECORD_START)].rstrip(b"\0"))
+                if line.endswith(b"\n") or not ours or _is_json(line):
+                    raise InputError(
+                        f"{path}, line {number}: not a result of structgen, so the file is left "
+                        "as it is; choose another --output"
+                    )
+                self._file.truncate(end)
+                return
+            end += len(line)
+            if not line.endswith(b"\n"):
+                self._file.write(b"\n")
+                self._file.flush()
+            if record is not None:
+                yield line.rstrip() + b"\n", record
+
+    def _without_failures(self, path: str) -> BinaryIO:
+        """Put a copy in the file's place in one step, so that a kill leaves one or the other."""
+        target = os.path.realpath(path)
+        descriptor, temporary = tempfile.mkstemp(dir=os.path.dirname(target), suffix=".part")
+        os.close(descriptor)
+        copy = _open(temporary, True)
+        try:
+            records = self._records(path)
+            copy.writelines(line for line, record in records if record.get("error") is None)
+            copy.flush()
+            os.fsync(copy.fileno())
+            shutil.copymode(target, temporary)
+            os.replace(temporary, target)
+        except BaseException:
+            os.unlink(temporary)
+            copy.close()
+            raise
+        return copy
+
+
+def _open(path: str, resumable: bool) -> BinaryIO:
+    try:
+        file = open(path, "a+b") if resumable else open(path, "wb")  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    try:
+        if resumable:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise InputError(f"another run is writing {path}") from None
+    except OSError:
+        pass  # Some network file systems have no locks.
+    return file
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except ValueError:
+        return False
+    return True
+
+
+def _parse_record(line: bytes) -> dict[str, Any] | None:
+    try:
+        record = json.loads(line)
+    except ValueError:
+        return None
+    return record if isinstance(record, dict) and {"id", "finish_reason"} <= record.keys() else None

@@ -1,0 +1,150 @@
+"""What the front end, the scheduler and the worker say to each other.
+
+All of it is plain data. Tensors and users' functions travel as pickled bytes, which the
+scheduler passes on unread.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from structgen.constraint import Constraint
+from structgen.engine.config import EngineConfig, ModelInfo
+from structgen.engine.outputs import Delta, EngineStats
+from structgen.masks import MaskUpdate
+from structgen.sampling_params import SamplingParams
+from structgen.vocabulary import Vocabulary
+
+# Front end to scheduler.
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: EngineConfig
+    model: ModelInfo
+    vocabulary: Vocabulary
+    encode: Callable[[str], list[int]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """`params.guided_decoding` is None: it may hold classes that only the caller can import."""
+
+    id: int
+    prompt_token_ids: list[int]
+    params: SamplingParams
+    constraint: Constraint | None = None
+    image_inputs: bytes | None = None
+    thinking_off: bool = False
+    stream: bool = False
+
+
+@dataclass(frozen=True)
+class Submit:
+    requests: list[Request]
+
+
+@dataclass(frozen=True)
+class Abort:
+    request_ids: list[int]
+
+
+Payload = bytes | Callable[[Any], None]
+"""A pickled call. Within one process, a function that is simply given the worker."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function for the worker to run, or with no payload, a request for `EngineStats`."""
+
+    id: int
+    payload: Payload | None
+
+
+class Shutdown:
+    pass
+
+
+Command = Submit | Abort | Call | Shutdown
+
+# Scheduler to front end. Each event carries the id of the request or call that it answers.
+
+
+@dataclass(frozen=True)
+class Progress:
+    id: int
+    delta: Delta
+
+
+@dataclass(frozen=True)
+class Refused:
+    """Nothing was generated for the request, and nothing follows."""
+
+    id: int
+    error: Exception
+
+
+@dataclass(frozen=True)
+class Warned:
+    id: int
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Returned:
+    id: int
+    value: bytes | EngineStats
+
+
+Event = Progress | Refused | Warned | Returned
+
+# Scheduler to worker, and back.
+
+
+class Row(NamedTuple):
+    """Tokens of one sequence for the model to read, from position `start` on.
+
+    A row with `image_inputs` is exactly the prompt. Only a row with `sample` needs logits.
+    """
+
+    sequence_id: int
+    start: int
+    token_ids: list[int]
+    sample: bool = True
+    image_inputs: bytes | None = None
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.token_ids)
+
+
+class Sampling(NamedTuple):
+    """How to pick one row's token. `uniform` is the request's own random draw, in [0, 1)."""
+
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    uniform: float = 0.0
+    banned: tuple[int, ...] = ()
+    logprobs: int | None = None
+
+
+Ranked = list[tuple[int, float, int]]
+"""Token id, log-probability and rank: of the sampled token, and then of the likeliest ones."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One entry for each row of the last forward pass that had `sample` set."""
+
+    masks: MaskUpdate
+    samplings: list[Sampling]
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """`errors` goes by sequence id. The token of a row that is in it means nothing."""
+
+    token_ids: list[int]
+    logprobs: list[Ranked | None]
+    errors: dict[int, str]

@@ -1,0 +1,115 @@
+"""The usual runner: a step's tokens, of all sequences, in one forward pass with no padding."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from structgen.engine.attention import Layout, attending
+from structgen.engine.graphs import DecodeGraphs
+from structgen.engine.kv_cache import KVCache
+from structgen.engine.messages import Row
+from structgen.engine.packing import Batch, grouped, pack
+from structgen.engine.runner import read_images
+
+_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+
+
+class PackedRunner:
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.cache = KVCache()
+        self.graphs: DecodeGraphs | None = None
+        self._config = model.config.get_text_config(decoder=True)
+        self._device = model.device
+        self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._shifts: dict[int, int] = {}
+
+    def obstacle(self, max_model_len: int) -> str | None:
+        """Why this runner would get the model wrong, if it would. Ends with a trial run."""
+        config = self._config
+        layers = set(getattr(config, "layer_types", None) or ())
+        if getattr(self.model, "_is_stateful", False) or layers - _ATTENTION_LAYERS:
+            return "it has layers other than plain attention"
+        if getattr(config, "cross_attention_layers", None):
+            return "it has cross-attention layers"
+        rope = getattr(config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":
+            short = rope.get("original_max_position_embeddings", 0)
+            if max_model_len > short:
+                return f"its rotary embedding changes past {short} tokens; lower max_model_len"
+        try:
+            return None if self._passes_trial() else "its layers mix tokens outside attention"
+        except Exception as error:
+            return f"it does not fit transformers' attention interface ({error})"
+
+    def use_graphs(self) -> None:
+        self.graphs = DecodeGraphs(self._run, self.cache, self._device)
+
+    def batches(self, rows: Sequence[Row]) -> list[list[Row]]:
+        text = [row for row in rows if row.image_inputs is None]
+        images = [[row] for row in rows if row.image_inputs is not None]
+        return [*images, text] if text else images
+
+    def forward(self, rows: Sequence[Row]) -> torch.Tensor:
+        packed = pack(rows, self.cache, self._shifts)
+        if rows[0].image_inputs is not None:
+            return self._read_images(rows[0], torch.from_numpy(packed.slots).to(self._device))
+        logits = self.graphs.forward(packed) if self.graphs else None
+        return self._run(grouped(packed, self.cache, self._device)) if logits is None else logits
+
+    def release(self, sequence_id: int) -> None:
+        self.cache.release(sequence_id)
+        self._shifts.pop(sequence_id, None)
+
+    def model_changed(self) -> None:
+        self._device = self.model.device
+        if self.graphs:
+            # A replay would pass by the hooks.
+            modules = self.model.modules()
+            hooked = any(module._forward_hooks or module._forward_pre_hooks for module in modules)
+            self.graphs.reset(enabled=not hooked)
+
+    def overflowed(self) -> None:
+        self.cache.scrub()
+
+    def _run(self, batch: Batch) -> torch.Tensor:
+        input_ids = batch.token_ids[None]
+        with attending(self._config, batch.layout):
+            logits: torch.Tensor = self.model(
+                input_ids=input_ids,
+                position_ids=batch.position_ids[None],
+                # Without one, transformers reads the positions on the host to look for packing.
+                attention_mask=torch.ones_like(input_ids),
+                use_cache=False,
+                **({"logits_to_keep": batch.keep} if self._keeps_logits else {}),
+            ).logits[0]
+        if not batch.layout.layers_seen:
+            raise NotImplementedError("it has attention of its own")
+        return logits if self._keeps_logits else logits[batch.keep]
+
+    def _read_images(self, row: Row, slots: torch.Tensor) -> torch.Tensor:
+        keep = {"logits_to_keep": 1} if self._keeps_logits else {}
+        with attending(self._config, Layout(self.cache, slots, [])):
+            output, shift = read_images(self.model, row, use_cache=False, **keep)
+        self._shifts[row.sequence_id] = shift
+        logits: torch.Tensor = output.logits[0, -1:]
+        return logits[: int(row.sample)]
+
+    def _passes_trial(self) -> bool:
+        """Whether two sequences, packed and read in two steps, get the logits they get alone."""
+        first, second = [11, 7, 13, 5, 17], [19, 3, 23, 29]
+        expected = []
+        for token_ids in (first, second):
+            input_ids = torch.tensor([token_ids], device=self._device)
+            expected.append(self.model(input_ids=input_ids, use_cache=False).logits[0, -1])
+        self.forward([Row(-1, 0, first[:3]), Row(-2, 0, second[:3])])
+        actual = self.forward([Row(-1, 3, first[3:]), Row(-2, 3, second[3:])]).float()
+        self.release(-1)
+        self.release(-2)
+
+        wanted = torch.stack(expected).float()
+        actual, wanted = (logits.nan_to_num(0.0, 0.0, 0.0) for logits in (actual, wanted))
+        tolerance = 1e-4 if self.model.dtype == torch.float32 else 0.1
+        return bool(torch.dist(actual, wanted) <= tolerance * wanted.square().sum().sqrt())

@@ -1,0 +1,193 @@
+"""Prompts and conversations, to token ids and image tensors."""
+
+import operator
+import pickle
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from structgen.engine.chat import split_messages
+from structgen.engine.config import ModelInfo
+from structgen.engine.images import load_image, unsupported
+from structgen.tools import tool_spec
+
+Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]] | Mapping[str, Any]
+"""Text, token ids, a conversation, or a dict with one of them and its options."""
+
+_OPTIONS = {
+    "prompt": {"multi_modal_data", "mm_processor_kwargs"},
+    "prompt_token_ids": {"prompt"},
+    "messages": {"tools", "chat_template_kwargs", "mm_processor_kwargs"},
+}
+
+
+@dataclass(frozen=True)
+class Encoded:
+    text: str | None
+    token_ids: list[int]
+    image_inputs: bytes | None = None
+    thinking_off: bool = False
+
+
+class PromptEncoder:
+    """Raises `ValueError` for a prompt that the model cannot take. Any thread may call it."""
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        model: ModelInfo,
+        source: Mapping[str, Any],
+        processor_kwargs: Mapping[str, Any],
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._model = model
+        self._source = source
+        self._processor_kwargs = processor_kwargs
+        self._lock = threading.Lock()
+
+    def encode(self, prompt: Prompt) -> Encoded:
+        fields = _as_dict(prompt)
+        with self._lock:
+            if "messages" in fields:
+                encoded = self._conversation(fields)
+            elif "prompt_token_ids" in fields:
+                encoded = Encoded(fields.get("prompt"), _token_ids(fields["prompt_token_ids"]))
+            else:
+                images = _images_of(fields.get("multi_modal_data") or {})
+                encoded = Encoded(*self._text(fields["prompt"], images, fields, templated=False))
+        self._check(encoded.token_ids)
+        return encoded
+
+    @property
+    def has_chat_template(self) -> bool:
+        own = _is_mistral(self._tokenizer) or getattr(self._tokenizer, "chat_template", None)
+        return bool(own or self._processor_template)
+
+    @property
+    def _processor_template(self) -> Any:
+        return self._model.takes_images and getattr(self._processor, "chat_template", None)
+
+    @cached_property
+    def _processor(self) -> Any:
+        from transformers import AutoProcessor
+
+        return AutoProcessor.from_pretrained(**self._source)
+
+    def _conversation(self, fields: Mapping[str, Any]) -> Encoded:
+        options = {"add_generation_prompt": True, **(fields.get("chat_template_kwargs") or {})}
+        if options.get("continue_final_message"):
+            options["add_generation_prompt"] = False
+        if tools := fields.get("tools"):
+            options["tools"] = [tool_spec(tool) for tool in tools]
+        by_processor = self._model.takes_images and bool(
+            options.get("chat_template") or self._processor_template
+        )
+        messages, images = split_messages(fields["messages"], as_parts=by_processor)
+        if not (options.get("chat_template") or self.has_chat_template):
+            raise ValueError("the model has no chat template; use generate, or pass chat_template")
+        templater = self._processor if by_processor else self._tokenizer
+        text = templater.apply_chat_template(messages, tokenize=False, **options)
+        thinking_off = any(options.get(name) is False for name in ("enable_thinking", "thinking"))
+        if _is_mistral(templater) and not images:
+            # Mistral's tokenizers have no template, and never read special tokens out of text.
+            token_ids = templater.apply_chat_template(messages, return_dict=False, **options)
+            return Encoded(text, token_ids, None, thinking_off)
+        return Encoded(*self._text(text, images, fields, templated=True), thinking_off)
+
+    def _text(
+        self, text: Any, images: list[Any], fields: Mapping[str, Any], templated: bool
+    ) -> tuple[str, list[int], bytes | None]:
+        if not isinstance(text, str):
+            raise ValueError(f"a prompt must be a string, not {type(text).__name__}")
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise ValueError(f"the prompt is not valid Unicode at index {error.start}") from None
+        tokenizer = self._tokenizer
+        has_bos = bool(tokenizer.bos_token) and text.startswith(tokenizer.bos_token)
+        # A tokenizer's template writes every special token. A processor's may leave the first.
+        add_special = not has_bos and (not templated or self._model.takes_images)
+        if not images:
+            token_ids = tokenizer.encode(text, add_special_tokens=add_special, verbose=False)
+            if not token_ids and tokenizer.bos_token_id is not None:
+                token_ids = [tokenizer.bos_token_id]
+            return text, token_ids, None
+
+        if not self._model.takes_images:
+            raise ValueError("the prompt has an image, and this model takes only text")
+        inputs = self._processor(
+            text=[text],
+            images=[[load_image(image) for image in images]],
+            return_tensors="pt",
+            **{
+                "add_special_tokens": add_special,
+                **self._processor_kwargs,
+                **(fields.get("mm_processor_kwargs") or {}),
+            },
+        )
+        token_ids = inputs.pop("input_ids")[0].tolist()
+        return text, token_ids, pickle.dumps(dict(inputs))
+
+    def _check(self, token_ids: list[int]) -> None:
+        if not token_ids:
+            raise ValueError("the prompt is empty")
+        if len(token_ids) >= self._model.max_model_len:
+            raise ValueError(
+                f"the prompt has {len(token_ids)} tokens, which leaves no room to generate "
+                f"within max_model_len {self._model.max_model_len}"
+            )
+        for token_id in (min(token_ids), max(token_ids)):
+            if not 0 <= token_id < self._model.num_embeddings:
+                raise ValueError(
+                    f"the prompt has token id {token_id}, and the model's ids run from 0 to "
+                    f"{self._model.num_embeddings - 1}"
+                )
+
+
+def _is_mistral(tokenizer: Any) -> bool:
+    return type(tokenizer).__name__.startswith("MistralCommon")
+
+
+def is_conversation(value: Any) -> bool:
+    first = value[0] if isinstance(value, list | tuple) and value else None
+    return isinstance(first, Mapping) and ("role" in first or "content" in first)
+
+
+def _as_dict(prompt: Any) -> Mapping[str, Any]:
+    if isinstance(prompt, str):
+        return {"prompt": prompt}
+    if isinstance(prompt, list | tuple):
+        return {"messages" if is_conversation(prompt) else "prompt_token_ids": prompt}
+    if not isinstance(prompt, Mapping):
+        raise ValueError(
+            f"a prompt must be text, token ids, messages or a dict, not {type(prompt).__name__}"
+        )
+    kind = next((key for key in ("messages", "prompt_token_ids", "prompt") if key in prompt), None)
+    if kind is None:
+        raise ValueError('a prompt that is a dict needs "prompt", "prompt_token_ids" or "messages"')
+    given = {key for key, value in prompt.items() if value is not None}
+    if unknown := given - _OPTIONS[kind] - {kind}:
+        raise ValueError(
+            f"{min(unknown)!r} does not go with {kind!r}, "
+            f"which takes {', '.join(sorted(_OPTIONS[kind]))}"
+        )
+    return prompt
+
+
+def _token_ids(values: Any) -> list[int]:
+    try:
+        return [operator.index(value) for value in values]
+    except TypeError:
+        raise ValueError("prompt_token_ids must be a list of integers") from None
+
+
+def _images_of(data: Any) -> list[Any]:
+    if not isinstance(data, Mapping):
+        raise ValueError('multi_modal_data must be a dict such as {"image": image}')
+    for modality in data:
+        if modality != "image":
+            raise unsupported(str(modality))
+    images = data.get("image", [])
+    return list(images) if isinstance(images, list | tuple) else [images]

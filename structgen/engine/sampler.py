@@ -1,0 +1,93 @@
+"""From masked logits to tokens.
+
+Each row brings its own random number, so its token does not depend on its neighbours.
+"""
+
+from collections.abc import Sequence
+
+import torch
+
+from structgen.engine.messages import Ranked, Sampling
+
+NO_TOKEN = -1
+_MIN_TEMPERATURE = 1e-5
+_LIKELY_NUCLEUS = 512
+
+
+def sample(logits: torch.Tensor, samplings: Sequence[Sampling]) -> list[int]:
+    """One token a row, or `NO_TOKEN` where no allowed logit is a number. Overwrites `logits`."""
+    banned = [(row, token) for row, sampling in enumerate(samplings) for token in sampling.banned]
+    if banned:
+        rows, columns = torch.tensor(banned, device=logits.device).T
+        logits[rows, columns] = -torch.inf
+
+    best, tokens = logits.max(dim=-1)
+    chosen = [
+        row
+        for row, sampling in enumerate(samplings)
+        if sampling.temperature >= _MIN_TEMPERATURE and sampling.top_k != 1
+    ]
+    if chosen:
+        index = torch.tensor(chosen, device=logits.device)
+        shifted = logits[index].float() - best[index, None]
+        tokens[index] = _draw(shifted, [samplings[row] for row in chosen], tokens[index])
+    return torch.where(best.isfinite(), tokens, NO_TOKEN).tolist()
+
+
+def rank(logprobs: torch.Tensor, token_ids: Sequence[int], counts: Sequence[int]) -> list[Ranked]:
+    """For each row its sampled token, and then its `count` likeliest."""
+    tokens = torch.tensor(token_ids, device=logprobs.device).clamp(min=0)
+    own = logprobs.gather(1, tokens[:, None])
+    ranks = ((logprobs > own).sum(-1) + 1).tolist()
+    top = logprobs.topk(min(max(counts), logprobs.shape[1]))
+    top_ids, top_values, own_values = top.indices.tolist(), top.values.tolist(), own.tolist()
+    return [
+        [
+            (token_ids[row], own_values[row][0], ranks[row]),
+            *zip(top_ids[row], top_values[row], range(1, count + 1), strict=False),
+        ]
+        for row, count in enumerate(counts)
+    ]
+
+
+def _draw(
+    shifted: torch.Tensor, samplings: Sequence[Sampling], fallback: torch.Tensor
+) -> torch.Tensor:
+    """Invert each row's cumulative distribution at its random number."""
+    settings = [(sampling.temperature, sampling.uniform) for sampling in samplings]
+    temperature, uniform = torch.tensor(settings, device=shifted.device).T[..., None]
+    weights = shifted.div_(temperature.clamp(max=1e30)).exp_()
+
+    cut = [row for row, each in enumerate(samplings) if each.top_k > 0 or each.top_p < 1]
+    if cut:
+        index = torch.tensor(cut, device=weights.device)
+        part = weights[index]
+        least = _least_weight(part, [samplings[row] for row in cut])
+        weights[index] = part.masked_fill_(part < least, 0.0)
+
+    totals = weights.cumsum(-1, dtype=torch.float32 if weights.is_mps else torch.float64)
+    tokens = torch.searchsorted(totals, uniform * totals[:, -1:], right=True)
+    tokens.clamp_(max=weights.shape[1] - 1)
+    # Rounding must never land on a token that the mask has taken out.
+    return torch.where(weights.gather(1, tokens)[:, 0] > 0, tokens[:, 0], fallback)
+
+
+def _least_weight(weights: torch.Tensor, samplings: Sequence[Sampling]) -> torch.Tensor:
+    """The lightest token of each row that passes top-k, and then top-p."""
+    width = weights.shape[1]
+    sizes = [min(each.top_k, width) if each.top_k > 0 else width for each in samplings]
+    top_k = torch.tensor(sizes, device=weights.device)[:, None]
+    top_p = torch.tensor([each.top_p for each in samplings], device=weights.device)[:, None]
+    whole = weights.sum(-1, keepdim=True)
+
+    # Sorting a whole vocabulary is slow and seldom needed, so try its head first.
+    likely = max(size if size < width else min(_LIKELY_NUCLEUS, width) for size in sizes)
+    for count in (likely, width):
+        head = weights.topk(count).values
+        running = head.cumsum(-1)
+        last = top_k.clamp(max=count) - 1
+        wanted = top_p * torch.where(top_k < width, running.gather(1, last), whole)
+        if bool((running[:, -1:] >= wanted).all()):
+            break
+    nucleus = torch.where(top_p < 1, (running < wanted).sum(-1, keepdim=True), last)
+    return head.gather(1, torch.minimum(nucleus, last))
