@@ -41,7 +41,8 @@ _MONTH_AND_DAY = _either(
 DATE = _either(f"{_YEAR}-{_MONTH_AND_DAY}", f"(?:[0-9]{{2}}{_BY_FOUR}|{_BY_FOUR}00)-02-29")
 _WIDE_DATE = _either(DATE, f"0000-(?:{_MONTH_AND_DAY}|02-29)")
 _MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
-LOCAL_TIME = rf"{_MINUTE}:[0-5][0-9](?:\.[0-9]{{1,9}})?"
+WHOLE_SECONDS = f"{_MINUTE}:[0-5][0-9]"
+LOCAL_TIME = rf"{WHOLE_SECONDS}(?:\.[0-9]{{1,9}})?"
 OFFSET = f"(?:[Zz]|[+-]{_MINUTE})"
 _WIDE_TIME = rf"{_MINUTE}:(?:[0-5][0-9]|60)(?:\.[0-9]+)?{OFFSET}{_NEWLINE}"
 
@@ -55,8 +56,8 @@ _DURATION = f"P(?:{_CALENDAR}(?:{_CLOCK})?|{_CLOCK}|{_COUNT}W)"
 
 # Addresses: RFC 2673 and RFC 4291.
 
-_OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
-IPV4 = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
+OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
+IPV4 = rf"{OCTET}(?:\.{OCTET}){{3}}"
 _GROUP = f"{_HEX}{{1,4}}"
 
 
@@ -167,21 +168,21 @@ _WEB_REST = _either(
     f"[Xx](?:[A-MO-Za-mo-z0-9_~-]{_WEB}*|[Nn](?:-|-?[A-Za-z0-9_~]{_WEB}*)?)?",
 )
 _WEB_NAME = rf"(?:(?:{_WEB_REST}|[0-9]{_WEB}*)\.)*(?:{_WEB_REST}|[0-9]+[A-WYZa-wyz_~-]{_WEB}*)\.?"
-WEB_HOST = rf"(?:{_WEB_NAME}|{IPV4}|\[{_HEX_IPV6}\])"
-PORT = "(?::(?:[0-9]{1,4}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?"
-USER = f"(?:{_character(':')}*@)?"
-PATH = _path()
-ENDING = _ending()
+_WEB_HOST = rf"(?:{_WEB_NAME}|{IPV4}|\[{_HEX_IPV6}\])"
+_PORT = "(?::(?:[0-9]{1,4}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?"
+_USER = f"(?:{_character(':')}*@)?"
+_PATH = _path()
+_ENDING = _ending()
 # Schemes that cannot be one of ftp, file, http, https, ws and wss.
 _OTHER_SCHEME = f"(?:[A-EGI-VX-Za-egi-vx-z]|[FHWfhw][A-HJ-RU-Za-hj-ru-z0-9+.-]){_SCHEME_REST}"
 _ROOTLESS = f"{_character(':@')}{_character(':@/')}*"
 _URI = (
     _either(
-        f"(?:{_OTHER_SCHEME}|[FHWfhw][STst]{_SCHEME_REST})://{USER}{WEB_HOST}{PORT}{PATH}",
-        f"{_OTHER_SCHEME}:(?://(?:{USER}{_character('')}+{PORT})?{PATH}|/?(?:{_ROOTLESS})?)",
-        f"file:(?://(?:{_WEB_NAME})?{PATH}|/(?:{_ROOTLESS})?)",
+        f"(?:{_OTHER_SCHEME}|[FHWfhw][STst]{_SCHEME_REST})://{_USER}{_WEB_HOST}{_PORT}{_PATH}",
+        f"{_OTHER_SCHEME}:(?://(?:{_USER}{_character('')}+{_PORT})?{_PATH}|/?(?:{_ROOTLESS})?)",
+        f"file:(?://(?:{_WEB_NAME})?{_PATH}|/(?:{_ROOTLESS})?)",
     )
-    + ENDING
+    + _ENDING
 )
 _URI_REFERENCE = _generic("", _HEX_IPV6)[1]
 _IRI, _IRI_REFERENCE = _generic(_UCS, None)
