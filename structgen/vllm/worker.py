@@ -1,0 +1,68 @@
+"""The patches in a worker: masks arrive as ids, and are applied from the table."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from vllm.config import get_current_vllm_config_or_none
+
+from structgen.grammar.mask import Mask, words_of
+from structgen.masks import MaskLedger, MaskTable, MaskUpdate
+from structgen.vllm import settings
+
+
+def wrap_init(original: Any) -> Any:
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        config = get_current_vllm_config_or_none()
+        self._structgen_cold = (
+            config is not None and settings.is_chosen(config) and self.device.type == "cuda"
+        )
+
+    return __init__
+
+
+def wrap_apply(original: Any) -> Any:
+    def apply_grammar_bitmask(
+        self: Any,
+        logits: torch.Tensor,
+        input_batch: Any,
+        grammar_req_ids: list[str],
+        grammar_bitmask: Any,
+    ) -> None:
+        if isinstance(grammar_bitmask, MaskUpdate):
+            if not hasattr(self, "_structgen"):
+                self._structgen = MaskTable()
+            rows = _rows(input_batch, grammar_req_ids, self.mask_stride)
+            self._structgen.apply(logits, grammar_bitmask, rows)
+            return
+        if getattr(self, "_structgen_cold", False):
+            self._structgen_cold = False
+            _warm_up(logits)
+        original(self, logits, input_batch, grammar_req_ids, grammar_bitmask)
+
+    return apply_grammar_bitmask
+
+
+def _rows(input_batch: Any, request_ids: list[str], stride: int) -> NDArray[np.int32]:
+    """The logits row of each mask, or -1 where its request has fewer rows than `stride`."""
+    batch_ids = input_batch.req_ids
+    bounds: NDArray[np.int32] = input_batch.cu_num_logits_np
+    if batch_ids == request_ids:
+        places = np.arange(len(request_ids))
+    else:
+        place_of = dict(zip(batch_ids, range(len(batch_ids)), strict=True))
+        places = np.fromiter(map(place_of.__getitem__, request_ids), np.intp, len(request_ids))
+    starts: NDArray[np.int32] = bounds[places]
+    if stride == 1:
+        return starts
+    rows = starts[:, None] + np.arange(stride, dtype=np.int32)
+    rows[rows >= bounds[places + 1, None]] = -1
+    return np.ravel(rows)
+
+
+def _warm_up(logits: torch.Tensor) -> None:
+    width = logits.shape[1]
+    update = MaskLedger(width).update([Mask(words_of([0], width), shared=True)])
+    MaskTable().apply(logits[:1].clone(), update, [0])
