@@ -10,8 +10,11 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
+from pydantic import SecretBytes, SecretStr
+
 Core = Mapping[str, Any]
 
+ASCII = r"^[\x00-\x7f]*$"
 _TIGHTER: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(("gt", "ge", "min_length"), max),
     **dict.fromkeys(("lt", "le", "max_length", "max_digits", "decimal_places"), min),
@@ -42,10 +45,25 @@ def with_constraints_inside(schema: Core, definitions: Mapping[str, Core]) -> Co
     ):
         return schema
     metadata = dict(schema.get("metadata", {}))
-    updates = metadata.get("pydantic_js_updates", {})
-    metadata["pydantic_js_updates"] = {k: v for k, v in updates.items() if k not in _ANNOUNCED}
+    announced = metadata.get("pydantic_js_updates", {})
+    updates = {key: value for key, value in announced.items() if key not in _ANNOUNCED}
+    if secret := _secret_type(schema):
+        # Its JSON Schema comes from its own copy of the inner type, which we cannot reach.
+        updates |= {key: announced[key] for key in ("minLength", "maxLength") if key in announced}
+        if issubclass(secret, SecretBytes) and "maxLength" in updates:
+            updates["pattern"] = ASCII
+    metadata["pydantic_js_updates"] = updates
     inner = _pushed(schema["schema"], function.keywords, definitions)
     return {**schema, "schema": inner, "metadata": metadata}
+
+
+def _secret_type(schema: Core) -> type | None:
+    while inner := next((schema[key] for key in _INNER if key in schema), None):
+        function = schema.get("function", {}).get("function")
+        if isinstance(function, type) and issubclass(function, SecretStr | SecretBytes):
+            return function
+        schema = inner
+    return None
 
 
 def _pushed(schema: Core, constraints: Core, definitions: Mapping[str, Core]) -> Core:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic import PydanticInvalidForJsonSchema
+from pydantic import EncodedBytes, PydanticInvalidForJsonSchema
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticOmit, SchemaValidator
 
@@ -57,9 +57,11 @@ class TightJsonSchema(GenerateJsonSchema):
             schema = {key: value for key, value in schema.items() if key != "ref"}
         result = super().generate_inner(schema)
         metadata = schema.get("metadata", {})
-        if "pydantic_js_functions" in metadata or "pydantic_js_annotation_functions" in metadata:
+        functions = metadata.get("pydantic_js_annotation_functions", ())
+        if functions or "pydantic_js_functions" in metadata:
             target = self.resolve_ref_schema(result) if "ref" in schema else result
-            is_text = schema.get("schema", schema)["type"] != "bytes"
+            owners = (getattr(each, "__self__", None) for each in functions)
+            is_text = not any(isinstance(each, EncodedBytes) for each in owners)
             strings.tighten_format(target, is_text, self._role.distinct)
         return result
 
@@ -159,21 +161,25 @@ class TightJsonSchema(GenerateJsonSchema):
     def _listed(self, result: Schema, schema: Any) -> Schema:
         """Keep the values that validate from JSON, which a tuple or a date in an enum does not."""
         validator = SchemaValidator(schema)
-        listed = [result["const"]] if "const" in result else result["enum"]
+        everything = [result["const"]] if "const" in result else result["enum"]
+        listed = [each for each in everything if numbers.is_within(each, schema)]
         if self._role.key:
             listed = [each if isinstance(each, str) else json.dumps(each) for each in listed]
             keys = SchemaValidator({"type": "dict", "keys_schema": schema})
             return {"enum": [each for each in listed if _validates(keys, {each: None})]}
         kept = [each for each in listed if _validates(validator, each)]
         # If none does, a validator in front of this one presumably converts them.
-        return result | {"enum": kept} if 0 < len(kept) < len(listed) else result
+        return result | {"enum": kept} if 0 < len(kept) < len(everything) else result
 
     # Validators
 
     def function_after_schema(self, schema: Any) -> Schema:
         result = super().function_after_schema(schema)
         if getattr(schema["function"]["function"], "__qualname__", "") == "ByteSize._validate":
-            result = {"allOf": [result], "pattern": f"^{strings.BYTE_SIZE}$"}
+            text, number = result["anyOf"]
+            if number != {"type": "integer", "minimum": 0}:
+                return dict(number)  # bounds cannot be put on "1.5 GiB"
+            return {"anyOf": [text | numbers.string_matching(strings.BYTE_SIZE), number]}
         return result
 
     def chain_schema(self, schema: Any) -> Schema:

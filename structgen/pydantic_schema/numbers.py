@@ -1,6 +1,7 @@
 """Schemas for numbers: as JSON numbers, and as the strings that keys and decimals are."""
 
 import math
+import operator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Self
@@ -178,6 +179,13 @@ def decimal_number(schema: Core) -> list[Schema]:
                 {**bounded_number(schema), "multipleOf": _plain(unit), "allOf": [digits]}
             )
     return options
+
+
+def is_within(value: Any, schema: Core) -> bool:
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        return True
+    bounds = _finite_bounds(schema)
+    return all(getattr(operator, name)(exact(value), bound) for name, bound in bounds.items())
 
 
 def _limit(result: Schema, schema: Core, limit: int) -> None:

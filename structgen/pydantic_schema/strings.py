@@ -9,11 +9,10 @@ import zoneinfo
 from functools import cache
 from typing import Any
 
-from structgen.pydantic_schema.constraints import Core
+from structgen.pydantic_schema.constraints import ASCII, Core
 from structgen.pydantic_schema.numbers import NEVER, Schema, string_matching, whole_number
 from structgen.schema import formats
 
-_ASCII = r"^[\x00-\x7f]*$"
 _INLINE_FLAGS = {re.I: "i", re.M: "m", re.S: "s", re.X: "x", re.A: "a"}
 # Far more than anything that a model writes, and the limit of `HttpUrl`.
 _LONG_URL = 2083
@@ -45,7 +44,7 @@ def text_schema(schema: Core, config: Any, distinct: bool) -> Schema:
     if setting("strip_whitespace") and (distinct or pattern or result.get("minLength")):
         also_matching(result, r"^(?:\S(?:[\s\S]*\S)?)?$")
     if schema.get("ascii_only"):
-        also_matching(result, _ASCII)
+        also_matching(result, ASCII)
     if distinct and setting("to_lower"):
         also_matching(result, r"^[\x00-@\[-\x7f]*$")
     elif distinct and setting("to_upper"):
@@ -61,7 +60,7 @@ def bytes_schema(schema: Core, encoding: str) -> Schema:
         return string_matching(f"(?:[0-9a-f]{{2}}){_times(low, high)}")
     result = {"type": "string"} | _lengths(low, high)
     # The bound is on bytes, and only ASCII has one a character.
-    return result if high is None else result | {"pattern": _ASCII}
+    return result if high is None else result | {"pattern": ASCII}
 
 
 def base64_schema(low: int, high: int | None, last_two: str, *, text: bool) -> Schema:
