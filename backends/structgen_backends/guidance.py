@@ -1,6 +1,7 @@
 """llguidance: compiles in a millisecond, and builds its automaton as masks are asked for."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,7 @@ from structgen.vocabulary import Vocabulary
 _OPTIONS = '\n%llguidance {"no_forcing": true}\n'
 _LIMITS = LLParserLimits(
     initial_lexer_fuel=20_000_000,
-    step_lexer_fuel=20_000_000,
+    step_lexer_fuel=2_000_000,
     max_items_in_row=50_000,
     step_max_items=5_000_000,
     precompute_large_lexemes=False,
@@ -63,14 +64,14 @@ class GuidanceBackend(Backend):
             text = lark.write(gbnf.parse(text))
         elif kind == "structural_tag":
             text = tag_as_lark(json.loads(text)["format"])
-        grammar = self._build(text)
+        return self._build(text)
+
+    def dump(self, grammar: Any) -> bytes:
+        # Most of the work is put off until the first mask, and here it can still be stopped.
         try:
             try_out(grammar, self.vocabulary)
         except RuntimeError as error:
             raise ConstraintError(str(error)) from None
-        return grammar
-
-    def dump(self, grammar: Any) -> bytes:
         return str(grammar.source).encode()
 
     def load(self, kind: str, text: str, data: bytes) -> "_Grammar":
@@ -86,7 +87,8 @@ class GuidanceBackend(Backend):
 
 
 def _reason(matcher: LLMatcher) -> str:
-    return matcher.get_error().replace(_OPTIONS.strip(), "").strip()[:600]
+    reason = re.split("<backtrace>|<non-verbose/>", matcher.get_error())[0]
+    return reason.replace(_OPTIONS.strip(), "").strip()[:600]
 
 
 @dataclass

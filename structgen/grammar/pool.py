@@ -12,8 +12,10 @@ from structgen.grammar.mask import Words, num_words, pack
 from structgen.limits import Deadline, Limits
 from structgen.vocabulary import Vocabulary
 
-# Even a backend that limits its own work needs memory in proportion to the text.
-_MAX_TRUSTED_REGEX = 1 << 20
+# Even a backend that limits its own work takes time in proportion to the text,
+# and to the square of a run of optional parts.
+_MAX_TRUSTED_REGEX = 1 << 19
+_MAX_TRUSTED_OPTIONALS = 2000
 
 
 class BackendPool:
@@ -60,9 +62,8 @@ class BackendPool:
     ) -> BackendGrammar:
         """Every failure is a `ConstraintError`, and past the deadline nothing runs on."""
         deadline.check()
-        trusted = kind == "regex" and len(text) <= _MAX_TRUSTED_REGEX
         data = None
-        if not (trusted and registry.load(backend_name).self_limiting):
+        if not (kind == "regex" and _is_modest(text) and registry.load(backend_name).self_limiting):
             data = self.rehearse(backend_name, kind, text, deadline)
         try:
             if backend_name not in self._backends:
@@ -100,3 +101,8 @@ class BackendPool:
         for deadline in list(self._rehearsals):
             deadline.cancel()
         sandbox.stop_idle()
+
+
+def _is_modest(regex: str) -> bool:
+    optionals = sum(map(regex.count, ("?", "*", "{0"))) - regex.count("(?:")
+    return len(regex) <= _MAX_TRUSTED_REGEX and optionals <= _MAX_TRUSTED_OPTIONALS

@@ -57,7 +57,7 @@ class _Writer:
             self._ws = ""
         elif blank.term.plain:
             name = self._define("WS", f"/{portable(render(blank.term, escaped=False))}/")
-            self._ws = name if blank.term.least else f"{name}?"
+            self._ws = name if blank.term.least else self._define("ws", f"{name}?")
         elif rule := self._lexeme(blank.start):
             self._ws = rule
         else:

@@ -1,6 +1,7 @@
 """A compile that hangs, crashes or eats memory takes nothing else with it."""
 
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -86,6 +87,12 @@ def test_memory_is_capped(backend, pattern):
     with pytest.raises(ConstraintError, match="limit of 16 MiB"):
         compile_on(pool, backend, "regex", pattern)
     assert compile_on(pool, "outlines", "regex", "a*").matcher().is_complete()
+
+
+def test_a_regex_that_llguidance_cannot_limit_is_refused_in_time():
+    pattern = "".join(f"{letter}?" for letter in random.Random(0).choices("abcdefgh", k=50_000))
+    with pytest.raises(ConstraintError, match=r"longer than the limit|gave up"):
+        pool_of(small_vocabulary()).compile("guidance", "regex", pattern, Deadline(0.5))
 
 
 def test_starting_a_helper_is_not_charged_to_the_compile():
