@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import ctypes
+import gc
 import json
 import multiprocessing
 import random
@@ -85,6 +87,15 @@ def memory_bytes(field: str = "VmRSS") -> int:
     return int(status[field].split()[0]) << 10
 
 
+def baseline_memory_bytes() -> int:
+    """Resident memory, once the allocator has given back what it could reuse unseen."""
+    gc.collect()
+    with contextlib.suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    return memory_bytes()
+
+
 def run_cases(
     name: str,
     work: Callable[[contenders.Contender, Any], Any],
@@ -92,6 +103,7 @@ def run_cases(
     arguments: argparse.Namespace,
     *,
     fresh: bool = False,
+    timeout: float | None = None,
 ) -> Iterator[tuple[Any, Any]]:
     """Yield each case with `work(contender, case)` or a `Failure`, as they finish.
 
@@ -105,13 +117,13 @@ def run_cases(
         while waiting or workers:
             while waiting and len(workers) < arguments.jobs:
                 workers.append(_Worker(contender, work, cases))
-                workers[-1].send(waiting.pop(), arguments.timeout)
+                workers[-1].send(waiting.pop(), timeout or arguments.timeout)
             first_deadline = min(worker.deadline for worker in workers)
             wait([worker.pipe for worker in workers], first_deadline - time.monotonic())
             for worker in [worker for worker in workers if worker.is_due()]:
                 index, (result, usable) = worker.index, worker.receive()
                 if usable and waiting and not fresh:
-                    worker.send(waiting.pop(), arguments.timeout)
+                    worker.send(waiting.pop(), timeout or arguments.timeout)
                 else:
                     worker.stop()
                     workers.remove(worker)
