@@ -47,10 +47,12 @@ def vocabulary_of(load):
 @pytest.mark.parametrize("load", FAMILIES)
 def test_each_token_has_the_bytes_that_the_tokenizer_decodes(load):
     tokenizer, vocabulary = load(), vocabulary_of(load)
-    anchor = vocabulary.tokens.index(b" the")
+    anchor = vocabulary.tokens.index(b"the")
     text_ids = [i for i, token in enumerate(vocabulary.tokens) if token is not None]
     for token_id in text_ids[:1200] + random.Random(0).sample(text_ids, 2000):
-        decoded = tokenizer.decode([anchor, token_id], clean_up_tokenization_spaces=False)
+        decoded = tokenizer.decode(
+            [anchor, token_id], skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
         ours = vocabulary.decode([anchor, token_id]).decode(errors="replace")
         assert ours.replace("\ufffd", "") == decoded.replace("\ufffd", ""), token_id
 

@@ -13,6 +13,9 @@ from structgen.grammar.backend import Backend, try_out
 from structgen.grammar.mask import Words, num_words
 from structgen.vocabulary import Vocabulary
 
+# A mask lacks the tokens that run past the end of the first rule, even where that rule was
+# called from inside the grammar. So each grammar goes under a first rule that nothing calls.
+_TOP = "structgen_top"
 _LOG_PREFIX = re.compile(r"\[[\d:]+\] \S+:\d+: (Check failed: .*? is false: )?")
 # Masks are cached as they are first needed, so a grammar grows after it has been measured.
 _GROWTH_IN_MASKS = 32
@@ -64,9 +67,13 @@ class XGrammarBackend(Backend):
             if kind == "structural_tag":
                 compiled = self._compiler.compile_structural_tag(source)
             elif kind == "lark":
-                compiled = self._compiler.compile_lark(source)
+                compiled = self._compiler.compile_lark(
+                    "start: @main", named_grammars={"main": source}
+                )
             else:
-                compiled = self._compiler.compile_grammar(source)
+                compiled = self._compiler.compile_grammar(
+                    f"{source}\n{_TOP} ::= root", root_rule_name=_TOP
+                )
         except (RuntimeError, ValueError) as error:
             reason = _LOG_PREFIX.sub("", str(error)).strip()[:600]
             raise ConstraintError(f"xgrammar cannot compile it: {reason}") from None

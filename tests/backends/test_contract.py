@@ -207,8 +207,9 @@ def test_random_outputs_are_valid(backend):
         walks = (random_output(grammar, small_vocabulary(), rng, likes=b'"]})>') for _ in range(12))
         outputs = [output for output in walks if output is not None]
         assert outputs, name
+        errors = "replace" if name == "legacy_tag" else "strict"  # Free text may be any bytes.
         for output in outputs:
-            assert case.judge(output.decode()), (name, output)
+            assert case.judge(output.decode(errors=errors)), (name, output)
 
 
 @cache
