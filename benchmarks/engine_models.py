@@ -11,8 +11,8 @@ import transformers
 from benchmarks import llama3
 
 SHAPES = {
-    # The bodies of SmolLM2-135M and of Llama 3.2 1B.
-    "cpu": (576, 1536, 30, 9, 3),
+    # The body of SmolLM2-135M at a third of its depth, and that of Llama 3.2 1B.
+    "cpu": (576, 1536, 10, 9, 3),
     "cuda": (2048, 8192, 16, 32, 8),
 }
 

@@ -1,6 +1,6 @@
 """The bundled engine beside `transformers.generate` with xgrammar's logits processor.
 
-Both decode the same requests greedily, as one batch, with fixed whitespace. Prompts and outputs
+Both decode the same requests greedily, as one batch, with no whitespace. Prompts and outputs
 have mixed lengths. A first pass, which is not timed, compiles the grammars and warms both up.
 """
 
@@ -20,6 +20,7 @@ from benchmarks.report import print_table
 from structgen import LLM, GuidedDecodingParams, SamplingParams
 
 MAX_TOKENS = 400
+COMPACT = {"any_whitespace": False, "separators": (",", ":")}
 ITEM = {
     "type": "object",
     "properties": {
@@ -54,14 +55,14 @@ def with_transformers(folder, arguments, prompts, schemas):
     info = xgrammar.TokenizerInfo.from_huggingface(tokenizer, vocab_size=model.config.vocab_size)
     compiler = xgrammar.GrammarCompiler(info)
 
-    def run(count):
-        grammars = [compiler.compile_json_schema(each, any_whitespace=False) for each in schemas]
-        inputs = tokenizer(prompts[:count], return_tensors="pt", padding=True).to(model.device)
+    def run(max_tokens):
+        grammars = [compiler.compile_json_schema(each, **COMPACT) for each in schemas]
+        inputs = tokenizer(prompts, return_tensors="pt", padding=True).to(model.device)
         rows = model.generate(
             **inputs,
             do_sample=False,
-            max_new_tokens=MAX_TOKENS,
-            logits_processor=[LogitsProcessor(grammars[:count])],
+            max_new_tokens=max_tokens,
+            logits_processor=[LogitsProcessor(grammars)],
             pad_token_id=tokenizer.eos_token_id,
         )[:, inputs["input_ids"].shape[1] :]
         num_tokens = int((rows != tokenizer.eos_token_id).sum()) + len(rows)
@@ -71,17 +72,17 @@ def with_transformers(folder, arguments, prompts, schemas):
 
 
 def with_structgen(llm, prompts, schemas, jump_forward):
-    def run(count):
+    def run(max_tokens):
         params = [
             SamplingParams(
                 temperature=0,
-                max_tokens=MAX_TOKENS,
+                max_tokens=max_tokens,
                 jump_forward=jump_forward,
                 guided_decoding=GuidedDecodingParams(json=schema, disable_any_whitespace=True),
             )
-            for schema in schemas[:count]
+            for schema in schemas
         ]
-        results = llm.generate(prompts[:count], params, use_tqdm=False)
+        results = llm.generate(prompts, params, use_tqdm=False)
         outputs = [result.outputs[0] for result in results]
         return [each.text for each in outputs], sum(len(each.token_ids) for each in outputs)
 
@@ -101,7 +102,9 @@ def main():
     engine_models.add_arguments(parser)
     parser.add_argument("--requests", type=int, default=64)
     parser.add_argument("--repeats", type=int, default=3, help="the median is reported")
-    parser.add_argument("--warm-up", type=int, help="requests in the first pass; default: all")
+    parser.add_argument(
+        "--warm-up", type=int, default=MAX_TOKENS, help="max_tokens of the first pass"
+    )
     arguments = parser.parse_args()
     prompts, schemas = workload(arguments.requests)
 
@@ -116,10 +119,10 @@ def main():
         }
         seconds = {name: [] for name in runs}
         results = {}
-        for count in [arguments.warm_up or len(prompts), *[len(prompts)] * arguments.repeats]:
+        for max_tokens in [arguments.warm_up, *[MAX_TOKENS] * arguments.repeats]:
             for name, run in runs.items():
                 start = time.perf_counter()
-                results[name] = run(count)
+                results[name] = run(max_tokens)
                 seconds[name].append(time.perf_counter() - start)
 
     medians = {name: statistics.median(times[1:]) for name, times in seconds.items()}

@@ -10,9 +10,18 @@ from typing import Any
 
 from tqdm import tqdm
 
-from structgen.commands.files import InputError, name_of, open_text
+from structgen.commands.files import InputError, open_text
 from structgen.commands.results import Results, failure_of
-from structgen.commands.rows import Defaults, Row, misspelt_keys, params_of, prompt_of, read_rows
+from structgen.commands.rows import (
+    Defaults,
+    Row,
+    holds_a_row,
+    misspelt_keys,
+    params_of,
+    prompt_of,
+    read_piped_rows,
+    read_rows,
+)
 from structgen.engine import LLM, CompletionOutput
 from structgen.engine.prompts import Prompt
 from structgen.sampling_params import SamplingParams
@@ -27,20 +36,19 @@ def run_batch(arguments: argparse.Namespace, defaults: Defaults, start: Callable
     if on_disk and target and os.path.exists(target) and os.path.samefile(source, target):
         raise InputError("--input and --output are the same file")
 
-    with open_text(source) as file:
-        total = None
-        if on_disk and not arguments.no_progress:
-            total = sum(not line.isspace() for line in file)
-            file.seek(0)
-        rows = read_rows(file, name_of(source))
-        if (first := next(rows, None)) is None:
-            raise InputError(f"{name_of(source)} has no rows")
-        with (
-            Results(target, arguments.retry_failed) as results,
-            tqdm(total=total, unit="row", disable=arguments.no_progress) as progress,
-        ):
-            batch = _Batch(defaults, results, progress, os.path.dirname(source))
-            batch.run(itertools.chain([first], rows), start)
+    rows = read_rows(source) if on_disk else read_piped_rows(source)
+    # Before the output is touched, to leave none behind an input that cannot be used.
+    first = next(filter(None, rows))
+    total = None
+    if on_disk and not arguments.no_progress:
+        with open_text(source) as file:
+            total = sum(map(holds_a_row, file))
+    with (
+        Results(target, arguments.retry_failed) as results,
+        tqdm(total=total, unit="row", disable=arguments.no_progress) as progress,
+    ):
+        batch = _Batch(defaults, results, progress, os.path.dirname(source))
+        batch.run(itertools.chain([first], rows), start)
 
     summary = f"{batch.num_rows} rows, {batch.num_failed} failed"
     earlier = f", {batch.num_earlier} done in an earlier run" if batch.num_earlier else ""
@@ -58,18 +66,20 @@ class _Batch:
         self._in_flight: dict[int, tuple[Row, SamplingParams]] = {}
         self._notes: set[str] = set()
 
-    def run(self, rows: Iterable[Row], start: Callable[[], LLM]) -> None:
+    def run(self, rows: Iterable[Row | None], start: Callable[[], LLM]) -> None:
         unfinished = self._unfinished(rows)
-        if (first := next(unfinished, None)) is None:
+        if (first := next(filter(None, unfinished), None)) is None:
             return
         llm = start()
         requests = self._requests(itertools.chain([first], unfinished), llm)
         for position, result in llm.as_completed(requests):
             self._finish(*self._in_flight.pop(position), result.outputs[0])
 
-    def _unfinished(self, rows: Iterable[Row]) -> Iterator[Row]:
+    def _unfinished(self, rows: Iterable[Row | None]) -> Iterator[Row | None]:
         for row in rows:
-            if (failed := self._results.claim(row)) is not None:
+            if row is None:
+                yield None
+            elif (failed := self._results.claim(row)) is not None:
                 self.num_earlier += 1
                 self._count(failed)
             elif row.error:
@@ -77,9 +87,14 @@ class _Batch:
             else:
                 yield row
 
-    def _requests(self, rows: Iterable[Row], llm: LLM) -> Iterator[tuple[Prompt, SamplingParams]]:
+    def _requests(
+        self, rows: Iterable[Row | None], llm: LLM
+    ) -> Iterator[tuple[Prompt, SamplingParams] | None]:
         positions = itertools.count()
         for row in rows:
+            if row is None:
+                yield None
+                continue
             for note in misspelt_keys(row.fields):
                 self._note(note, f"warning: line {row.line}: {note}")
             try:

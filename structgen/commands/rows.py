@@ -5,11 +5,13 @@ import difflib
 import hashlib
 import json
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TextIO
+from queue import Empty, Queue
+from typing import Any
 
-from structgen.commands.files import InputError, checked, parse_json
+from structgen.commands.files import InputError, checked, name_of, open_text, parse_json
 from structgen.commands.schemas import unwrap
 from structgen.engine import LLM
 from structgen.engine.prompts import Prompt, is_conversation
@@ -48,21 +50,56 @@ class Row:
     error: str | None = None
 
 
-def read_rows(file: TextIO, name: str) -> Iterator[Row]:
-    """Raises `InputError` only at the first row, if the file is not JSON Lines at all."""
+def holds_a_row(line: str) -> bool:
+    """Not if it is blank, a comment or a Markdown fence."""
+    # Files that were joined bring their byte order marks along.
+    content = line.strip().strip("\ufeff\x1a\0")
+    return bool(content) and not content.startswith(("#", "//", "```"))
+
+
+def read_rows(path: str) -> Iterator[Row]:
+    """Raises `InputError` only in place of the first row, if the file is not JSON Lines at all."""
     first = True
-    for number, line in enumerate(file, 1):
-        # Files that were joined bring their byte order marks along.
-        if not line.strip().strip("\ufeff\x1a\0"):
+    with open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            if not holds_a_row(line):
+                continue
+            row = _row(line.lstrip("\ufeff").rstrip(), number)
+            if first and row.error and (line.strip() == "{" or line.lstrip().startswith("[")):
+                raise InputError(
+                    f"{name_of(path)}, line {number}: this is one JSON document, and --input "
+                    "takes JSON Lines, one row a line; `jq -c '.[]'` converts a list"
+                )
+            first = False
+            yield row
+    if first:
+        raise InputError(f"{name_of(path)} has no rows")
+
+
+def read_piped_rows(path: str) -> Iterator[Row | None]:
+    """`read_rows` that does not wait for a slow writer: None says that no row has come yet."""
+    queue: Queue[Row | Exception] = Queue(maxsize=256)
+
+    def read() -> None:
+        try:
+            for row in read_rows(path):
+                queue.put(row)
+            queue.put(EOFError())
+        except Exception as error:
+            queue.put(error)
+
+    threading.Thread(target=read, name="structgen-input", daemon=True).start()
+    while True:
+        try:
+            item = queue.get(timeout=0.01)
+        except Empty:
+            yield None
             continue
-        row = _row(line.lstrip("\ufeff").rstrip(), number)
-        if first and row.error and (line.strip() == "{" or line.lstrip().startswith("[")):
-            raise InputError(
-                f"{name}, line {number}: this is one JSON document, and --input takes JSON Lines, "
-                "one row a line; `jq -c '.[]'` converts a list"
-            )
-        first = False
-        yield row
+        if isinstance(item, EOFError):
+            return
+        if isinstance(item, Exception):
+            raise item
+        yield item
 
 
 def params_of(fields: Mapping[str, Any], defaults: Defaults) -> SamplingParams:

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from structgen.engine.config import EngineConfig, num_blocks
+from structgen.engine.config import EngineConfig, ModelInfo, num_blocks
 from structgen.engine.messages import Row
 from structgen.engine.sequence import Sequence
 
@@ -13,12 +13,13 @@ class Batcher:
     It keeps its tokens and its matcher, and its cache is computed again when there is room.
     """
 
-    def __init__(self, config: EngineConfig, cache_blocks: int) -> None:
+    def __init__(self, config: EngineConfig, model: ModelInfo) -> None:
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
         self.preemptions = 0
         self._config = config
-        self._free_blocks = cache_blocks
+        self._free_blocks = model.cache_blocks
+        self._lockstep = model.lockstep
         self._released: list[int] = []
 
     def schedule(self) -> tuple[list[tuple[Sequence, Row]], list[int]]:
@@ -26,10 +27,14 @@ class Batcher:
         self._make_room()
         tokens_left = self._config.max_num_batched_tokens
         rows: list[tuple[Sequence, Row]] = []
-        while len(rows) < len(self.running) or (tokens_left > 0 and self._admit()):
+        admits = not self._lockstep or self._has_room_for_a_cohort()
+        while len(rows) < len(self.running) or (admits and tokens_left > 0 and self._admit()):
             sequence = self.running[len(rows)]
             # Every running sequence moves, however long a prompt ahead of it is.
-            row = _next_row(sequence, max(1, tokens_left))
+            size = max(1, tokens_left)
+            if self._lockstep:
+                size = 1 if sequence.num_computed else len(sequence.token_ids)
+            row = _next_row(sequence, size)
             rows.append((sequence, row))
             tokens_left -= len(row.token_ids)
         released, self._released = self._released, []
@@ -51,6 +56,10 @@ class Batcher:
                 self._evict(newest)
                 self.waiting.appendleft(newest)
                 self.preemptions += 1
+
+    def _has_room_for_a_cohort(self) -> bool:
+        slots = self._config.max_num_seqs
+        return slots - len(self.running) >= min(len(self.waiting), slots // 4)
 
     def _admit(self) -> bool:
         if not self.waiting or len(self.running) >= self._config.max_num_seqs:

@@ -1,5 +1,6 @@
 """What an engine is started with, and what it learns from the model."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +32,8 @@ class EngineConfig:
     enforce_eager: bool = False
 
     def __post_init__(self) -> None:
+        if self.model.startswith(("/", ".")) and not os.path.isdir(self.model):
+            raise FileNotFoundError(f"there is no model folder at {self.model}")
         sizes = ("max_model_len", "max_num_seqs", "max_num_batched_tokens", "kv_cache_memory_bytes")
         for name in sizes:
             value = getattr(self, name)
@@ -52,7 +55,11 @@ class EngineConfig:
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """What the worker reports once the model is loaded."""
+    """What the worker reports once the model is loaded.
+
+    In `lockstep`, the model reads a prompt whole and then one token a step, and only sequences
+    that start together share forward passes.
+    """
 
     logits_width: int
     num_embeddings: int
@@ -60,3 +67,4 @@ class ModelInfo:
     max_model_len: int
     cache_blocks: int
     takes_images: bool
+    lockstep: bool

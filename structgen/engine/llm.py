@@ -24,9 +24,11 @@ from structgen.vocabulary import Vocabulary, encoder_of
 
 T = TypeVar("T")
 Conversation = Sequence[Mapping[str, Any]]
+Requests = Iterable[tuple[Prompt, SamplingParams] | None]
 
 # How long prompts are prepared before they are sent and finished outputs are looked at.
 _SUBMIT_SECONDS = 0.1
+_STARVED_SECONDS = 0.02
 
 
 class LLM:
@@ -150,12 +152,11 @@ class LLM:
         session.submit([(0, prompt, sampling_params or SamplingParams())], stream=True)
         return stream
 
-    def as_completed(
-        self, requests: Iterable[tuple[Prompt, SamplingParams]]
-    ) -> Generator[tuple[int, RequestOutput], None, None]:
+    def as_completed(self, requests: Requests) -> Generator[tuple[int, RequestOutput], None, None]:
         """Each request's position and result, as it finishes. Refusals are "error" outputs.
 
         Only a bounded number of requests is read ahead, so there may be any number of them.
+        A slow source yields None while it has no request, to let results through meanwhile.
         """
         with closing(self._run(requests)) as updates:
             for update in updates:
@@ -221,29 +222,34 @@ class LLM:
     def _session(self) -> Session:
         return Session(self._client, self._encoder, self._model.logits_width)
 
-    def _run(
-        self, requests: Iterable[tuple[Prompt, SamplingParams]]
-    ) -> Generator[Update, None, None]:
+    def _run(self, requests: Requests) -> Generator[Update, None, None]:
         """An update for each request that has finished."""
-        unread = enumerate(requests)
-        exhausted = False
+        unread = iter(requests)
+        positions = itertools.count()
+        exhausted = starved = False
 
         def read_some(room: int) -> Iterator[tuple[int, Prompt, SamplingParams]]:
-            nonlocal exhausted
+            nonlocal exhausted, starved
             deadline = time.monotonic() + _SUBMIT_SECONDS
-            for position, (prompt, params) in itertools.islice(unread, room):
-                yield position, prompt, params
-                room -= 1
-                if time.monotonic() > deadline:
+            for request in unread:
+                if request is None:
+                    starved = True
                     return
-            exhausted = room > 0
+                yield next(positions), *request
+                room -= 1
+                if not room or time.monotonic() > deadline:
+                    return
+            exhausted = True
 
         with closing(self._session()) as session:
             while len(session) or not exhausted:
                 room = self._max_in_flight - len(session)
-                if room and not exhausted and not (len(session) and session.has_news()):
+                if room and not (exhausted or starved or session.has_news()):
                     session.submit(read_some(room))
-                elif (update := session.receive()) and update.result:
+                    continue
+                update = session.receive(_STARVED_SECONDS if starved else None)
+                starved = False
+                if update and update.result:
                     yield update
 
 

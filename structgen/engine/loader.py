@@ -30,8 +30,9 @@ def load(config: EngineConfig) -> tuple[Runner, ModelInfo]:
     runner = packed = PackedRunner(model)
     cache_blocks = config.max_num_seqs * num_blocks(max_model_len)
     if obstacle := packed.obstacle(max_model_len):
-        logger.warning("%s runs one sequence a forward pass: %s", type(model).__name__, obstacle)
-        runner = PlainRunner(model)
+        runner = plain = PlainRunner(model)
+        how = "in padded batches" if plain.pads else "one sequence at a time"
+        logger.warning("%s runs %s, which is slower: %s", type(model).__name__, how, obstacle)
     else:
         block_bytes = packed.cache.block_bytes
         cache_blocks = min(cache_blocks, _cache_bytes(model.device, config) // block_bytes)
@@ -49,6 +50,7 @@ def load(config: EngineConfig) -> tuple[Runner, ModelInfo]:
         max_model_len=max_model_len,
         cache_blocks=cache_blocks,
         takes_images=takes_images,
+        lockstep=runner is not packed,
     )
 
 

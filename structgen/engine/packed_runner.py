@@ -1,6 +1,7 @@
 """The usual runner: a step's tokens, of all sequences, in one forward pass with no padding."""
 
 import inspect
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,9 @@ from structgen.engine.graphs import DecodeGraphs
 from structgen.engine.kv_cache import KVCache
 from structgen.engine.messages import Row
 from structgen.engine.packing import Batch, grouped, pack
-from structgen.engine.runner import read_images
+from structgen.engine.runner import TRIAL_PROMPTS, agrees_with_model, read_images, short_rope_length
+
+logger = logging.getLogger(__name__)
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
@@ -34,15 +37,13 @@ class PackedRunner:
             return "it has layers other than plain attention"
         if getattr(config, "cross_attention_layers", None):
             return "it has cross-attention layers"
-        rope = getattr(config, "rope_parameters", None) or {}
-        if rope.get("rope_type") == "longrope":
-            short = rope.get("original_max_position_embeddings", 0)
-            if max_model_len > short:
-                return f"its rotary embedding changes past {short} tokens; lower max_model_len"
+        if (short := short_rope_length(self.model)) is not None and max_model_len > short:
+            return f"its rotary embedding changes past {short} tokens, and max_model_len is more"
         try:
             return None if self._passes_trial() else "its layers mix tokens outside attention"
-        except Exception as error:
-            return f"it does not fit transformers' attention interface ({error})"
+        except Exception:
+            logger.debug("The trial run failed", exc_info=True)
+            return "it does not use transformers' attention interface as it is"
 
     def use_graphs(self) -> None:
         self.graphs = DecodeGraphs(self._run, self.cache, self._device)
@@ -99,17 +100,9 @@ class PackedRunner:
 
     def _passes_trial(self) -> bool:
         """Whether two sequences, packed and read in two steps, get the logits they get alone."""
-        first, second = [11, 7, 13, 5, 17], [19, 3, 23, 29]
-        expected = []
-        for token_ids in (first, second):
-            input_ids = torch.tensor([token_ids], device=self._device)
-            expected.append(self.model(input_ids=input_ids, use_cache=False).logits[0, -1])
+        first, second = TRIAL_PROMPTS
         self.forward([Row(-1, 0, first[:3]), Row(-2, 0, second[:3])])
-        actual = self.forward([Row(-1, 3, first[3:]), Row(-2, 3, second[3:])]).float()
+        logits = self.forward([Row(-1, 3, first[3:]), Row(-2, 3, second[3:])])
         self.release(-1)
         self.release(-2)
-
-        wanted = torch.stack(expected).float()
-        actual, wanted = (logits.nan_to_num(0.0, 0.0, 0.0) for logits in (actual, wanted))
-        tolerance = 1e-4 if self.model.dtype == torch.float32 else 0.1
-        return bool(torch.dist(actual, wanted) <= tolerance * wanted.square().sum().sqrt())
+        return agrees_with_model(self.model, logits)

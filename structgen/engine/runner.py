@@ -1,4 +1,4 @@
-"""What the worker asks of a model runner, and what both runners need for images."""
+"""What the worker asks of a model runner, and what both runners need."""
 
 import pickle
 from collections.abc import Sequence
@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import torch
 
 from structgen.engine.messages import Row
+
+TRIAL_PROMPTS = ([11, 7, 13, 5, 17, 31], [19, 3, 23, 29])
 
 
 class Runner(Protocol):
@@ -27,6 +29,25 @@ class Runner(Protocol):
 
     def overflowed(self) -> None:
         """A sequence's logits were not numbers."""
+
+
+def agrees_with_model(model: Any, logits: torch.Tensor) -> bool:
+    """Whether these are the logits that follow each of `TRIAL_PROMPTS` when it runs alone."""
+    alone = [
+        model(input_ids=torch.tensor([prompt], device=model.device), use_cache=False).logits[0, -1]
+        for prompt in TRIAL_PROMPTS
+    ]
+    actual, wanted = (each.float().nan_to_num(0, 0, 0) for each in (logits, torch.stack(alone)))
+    tolerance = 1e-4 if model.dtype == torch.float32 else 0.1
+    return bool(torch.dist(actual, wanted) <= tolerance * wanted.square().sum().sqrt())
+
+
+def short_rope_length(model: Any) -> int | None:
+    """For LongRoPE, the length past which one sequence changes the embedding of its whole batch."""
+    rope = getattr(model.config.get_text_config(decoder=True), "rope_parameters", None) or {}
+    if rope.get("rope_type") != "longrope":
+        return None
+    return int(rope.get("original_max_position_embeddings", 0))
 
 
 def read_images(model: Any, row: Row, **arguments: Any) -> tuple[Any, int]:

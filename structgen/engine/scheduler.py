@@ -70,7 +70,7 @@ class Scheduler:
             vocabulary, names, setup.encode, self._manager, setup.model.max_model_len
         )
         self._marker = lru_cache(16)(partial(Marker, vocabulary=vocabulary, encode=setup.encode))
-        self._batcher = Batcher(setup.config, setup.model.cache_blocks)
+        self._batcher = Batcher(setup.config, setup.model)
         self._ledger = MaskLedger(vocabulary.logits_width)
         self._planner = ThreadPoolExecutor(thread_name_prefix="structgen-plan")
         self._seeds = random.Random(setup.config.seed)

@@ -5,6 +5,7 @@ import inspect
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from queue import Empty
 from typing import NamedTuple
 
 from structgen.constraint import Constraint
@@ -88,9 +89,12 @@ class Session:
     def has_news(self) -> bool:
         return not self._mailbox.queue.empty()
 
-    def receive(self) -> Update | None:
-        """Wait for one event. None if it was only a warning."""
-        event = self._mailbox.get()
+    def receive(self, timeout: float | None = None) -> Update | None:
+        """Wait for one event. None if it was only a warning, or none came in time."""
+        try:
+            event = self._mailbox.get(timeout)
+        except Empty:
+            return None
         pending = self._pending[event.id]
         if isinstance(event, Warned):
             self._warn(event.warnings)

@@ -52,6 +52,16 @@ class Worker:
     @torch.no_grad()
     def sample(self, step: Sample) -> Sampled:
         """Mask the logits of the last `forward`, and pick a token from each row."""
+        try:
+            return self._sample(step)
+        except Exception as error:
+            self._masks.plain_rows(step.masks)  # The table must see every update.
+            message = f"sampling failed: {type(error).__name__}: {error}"
+            count = len(self._wanted_ids)
+            errors = dict.fromkeys(self._wanted_ids, message) | self._errors
+            return Sampled([NO_TOKEN] * count, [None] * count, errors)
+
+    def _sample(self, step: Sample) -> Sampled:
         wanted, errors = self._wanted_ids, self._errors
         logits = self._take_logits()
         asking = [row for row, each in enumerate(step.samplings) if each.logprobs is not None]
@@ -86,6 +96,10 @@ class Worker:
     def _forward(self, rows: Sequence[Row], copy: bool = False) -> None:
         try:
             logits = self.model_runner.forward(rows)
+            if logits.shape[-1] < self.info.logits_width:
+                raise ValueError(f"the logits were {self.info.logits_width} wide, and have shrunk")
+            # `apply_model` may have padded the output layer since. Those ids are no tokens.
+            logits = logits[:, : self.info.logits_width]
         except Exception as error:
             if len(rows) == 1:
                 message = f"the forward pass failed: {type(error).__name__}: {error}"

@@ -1,8 +1,10 @@
 import json
+import os
 import re
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import pytest
@@ -37,6 +39,7 @@ def test_rows_as_people_save_them(generate, tmp_path, encoding, newline):
         '"Only a prompt"',
         {"id": 7, "prompt": "Bob", "schema": TAGS},
         "  ",
+        "# a comment",
     ]
     write_rows(tmp_path, rows, encoding, newline)
     status, _, err = generate(*DIGITS, *FILES)
@@ -140,3 +143,19 @@ def test_results_go_to_standard_output_by_default(generate, tmp_path):
     status, out, _ = generate(*DIGITS, "--input", "in.jsonl")
     assert status == 0
     assert {json.loads(line)["id"] for line in out.splitlines()} == {"row-0", "row-1"}
+
+
+def test_a_result_is_written_while_the_input_is_still_open(generate, tmp_path):
+    os.mkfifo(tmp_path / "in.jsonl")
+    output = tmp_path / "out.jsonl"
+
+    def feed():
+        with (tmp_path / "in.jsonl").open("w") as pipe:
+            for count, row in enumerate(numbered(3), 1):
+                print(json.dumps(row), file=pipe, flush=True)
+                wait_until(lambda n=count: output.exists() and output.read_text().count("\n") == n)
+
+    with ThreadPoolExecutor() as pool:
+        feeding = pool.submit(feed)
+        assert generate(*DIGITS, *FILES)[0] == 0
+    feeding.result()

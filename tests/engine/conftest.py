@@ -15,7 +15,6 @@ def llm(tiny_model):
     """The tiny model behind real processes, which know the faulty backends."""
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(FAULT_BACKENDS)
-        patch.setenv("STRUCTGEN_COMPILE_SECONDS", "6")
         engine = LLM(tiny_model, device="cpu", max_num_seqs=24, max_num_batched_tokens=128)
     with engine:
         yield engine

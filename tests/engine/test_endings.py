@@ -52,9 +52,11 @@ def test_each_kind_closes(llm, constraint, jump_forward):
 
 
 def test_the_context_that_is_left_is_the_budget(llm):
-    answer = output(llm, [5] * 480, guided(400, json=STORY, close_on_limit=True))
-    assert answer.finish_reason == "length" and len(answer.token_ids) <= 32
-    assert set(answer.parsed) == {"story", "done"}
+    params = guided(400, 50.0, {"seed": 0}, regex="[ -z]+~", close_on_limit=True)
+    answer = output(llm, [5] * 500, params)
+    assert (answer.finish_reason, len(answer.token_ids), answer.parsed[-1]) == ("length", 12, "~")
+    with pytest.raises(ConstraintError, match="budget is 12"):
+        output(llm, [5] * 500, guided(400, regex="q{20}", close_on_limit=True))
     assert len(output(llm, [5] * 500, greedy(None, ignore_eos=True)).token_ids) == 12
 
 

@@ -3,15 +3,14 @@
 import pytest
 
 from structgen.engine import LLM
-from structgen.errors import ConstraintError
 from tests.engine.support import (
+    FAULT_BACKENDS,
     Person,
     greedy,
     guided,
     is_idle,
     output,
     outputs,
-    wait_until,
 )
 
 PROMPTS = ["Ada is", "The quick brown fox", "total amount"]
@@ -41,18 +40,19 @@ def test_a_faulty_backend_ends_its_request_alone(llm, expected, backend, cause, 
     assert others == expected
 
 
-def test_others_keep_stepping_while_a_compile_hangs(llm, expected):
+def test_a_compile_that_hangs_runs_out_of_time(tiny_model, expected, monkeypatch):
+    monkeypatch.syspath_prepend(FAULT_BACKENDS)
+    monkeypatch.setenv("STRUCTGEN_COMPILE_SECONDS", "2")
+    with LLM(tiny_model, device="cpu", in_process=True) as llm:
+        bad, good = outputs(llm, ["Ada", PROMPTS[0]], [faulty("hangs"), PARAMS[0]])
+    assert bad.finish_reason == "error" and "limit of 2 s" in bad.error
+    assert good == expected[0]
+
+
+def test_others_keep_stepping_beside_a_compile_until_it_is_aborted(llm, expected):
     hanging = llm.stream("Ada", faulty("hangs"))
     assert outputs(llm, PROMPTS, PARAMS) == expected
     assert llm.stats().num_compiling == 1
-    with pytest.raises(ConstraintError, match="limit of 6 s"):
-        next(hanging)
-    assert is_idle(llm)
-
-
-def test_an_abort_in_mid_compile(llm, expected):
-    hanging = llm.stream("Ada", faulty("hangs"))
-    wait_until(lambda: llm.stats().num_compiling)
     hanging.abort()
     assert [delta.output.finish_reason for delta in hanging] == ["abort"]
     assert is_idle(llm)

@@ -9,7 +9,8 @@ import pytest
 import torch
 import transformers
 
-from tests.engine.support import greedy, output
+from structgen.engine import LLM
+from tests.engine.support import Person, greedy, guided, output
 
 
 def test_a_closure_reads_the_model(llm):
@@ -47,6 +48,15 @@ def test_a_change_to_the_weights_takes_effect(llm):
     flipped = output(llm, "Ada", greedy())
     llm.apply_model(flip)
     assert flipped != before == output(llm, "Ada", greedy())
+
+
+def test_an_output_layer_that_changes_its_width(tiny_model):
+    with LLM(tiny_model, device="cpu", in_process=True) as llm:
+        before = output(llm, "Ada", guided(json=Person))
+        llm.apply_model(lambda model: model.resize_token_embeddings(999, mean_resizing=False))
+        assert output(llm, "Ada", guided(json=Person)) == before
+        llm.apply_model(lambda model: model.resize_token_embeddings(420))
+        assert "shrunk" in output(llm, "Ada", greedy()).error
 
 
 def test_collective_rpc(llm):

@@ -8,7 +8,7 @@ from structgen.engine import LLM
 from structgen.params import GuidedDecodingParams
 from tests.engine.models import GPT2, SMOLLM2, save_tiny
 from tests.engine.parity import Case, check_parity, close_until_they_part
-from tests.engine.support import Person
+from tests.engine.support import Person, greedy, guided, output, outputs
 
 LONG = "The quick brown fox jumps over the lazy dog, and xqzzy then it rests by the river. " * 2
 CASES = [
@@ -29,6 +29,7 @@ ARCHITECTURES = {
     "bloom": ("PlainRunner", {"head_dim": ...}),
     "lfm2": ("PlainRunner", {"layer_types": ["conv", "full_attention"]}),
     "mamba": ("PlainRunner", {}),
+    "rwkv": ("PlainRunner", {}),
 }
 
 
@@ -66,6 +67,22 @@ def test_tiny_architectures_with_prompts_read_in_chunks(model_type, tmp_path):
     with LLM(folder, device="cpu", in_process=True, max_num_batched_tokens=16) as llm:
         assert llm.collective_rpc(lambda worker: type(worker.model_runner).__name__) == [runner]
         check_parity(llm, reference(folder, attn_implementation="eager"), CASES)
+
+
+def test_a_hybrid_model_runs_in_cohorts(tmp_path):
+    folder = save_tiny(tmp_path, "lfm2", **ARCHITECTURES["lfm2"][1])
+    prompts = [LONG[: 3 + 7 * index] for index in range(12)]
+    params = [greedy(9 + index) if index % 2 else guided(json=Person) for index in range(12)]
+    with LLM(folder, device="cpu", in_process=True, max_num_seqs=8) as llm:
+        alone = [output(llm, *request) for request in zip(prompts, params, strict=True)]
+        sizes = []
+        llm.apply_model(
+            lambda model: model.register_forward_hook(
+                lambda _, __, out: sizes.append(len(out.logits))
+            )
+        )
+        assert outputs(llm, prompts, params) == alone
+    assert sum(sizes) > 2 * len(sizes)
 
 
 def test_bfloat16_with_a_looser_comparator(tiny_model):

@@ -105,6 +105,8 @@ def test_the_last_reference_closes_the_engine(tiny_model):
 def test_a_model_that_does_not_load_raises_its_own_error(tiny_model):
     with pytest.raises(ValueError, match="max_model_len is 9999, and the model has 512"):
         LLM(tiny_model, device="cpu", max_model_len=9999)
+    with pytest.raises(FileNotFoundError, match="no model folder"):
+        LLM(tiny_model + "-missing")
     with pytest.raises(ValueError, match="dtype must be one of"):
         LLM(tiny_model, dtype="int3")
 
