@@ -1,6 +1,8 @@
 """Bounds on what one constraint may cost. docs/limits.md explains each."""
 
+import math
 import os
+import threading
 import time
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
@@ -15,7 +17,7 @@ class Limits:
     nesting: int = 128
     compile_seconds: float = 20.0
     compile_memory_bytes: int = 4 << 30
-    mask_seconds: float = 5.0
+    mask_seconds: float = 2.0
     grammar_cache_bytes: int = 128 << 20
     mask_cache_bytes: int = 256 << 20
 
@@ -37,19 +39,17 @@ class Limits:
 
 
 class Deadline:
-    """The time left to one piece of work. Long loops call `check`; any thread may `cancel`.
+    """The time left to one compile. Long loops call `check`; any thread may `cancel`.
 
     Inside `with deadline:`, `tick` checks it too.
     """
 
     _TURN_SECONDS = 0.0005
 
-    def __init__(self, seconds: float, work: str = "compile") -> None:
+    def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self.work = work
         self.cancelled = False
-        self._last_turn = time.monotonic()
-        self._end = self._last_turn + seconds
+        self.restart()
 
     def __enter__(self) -> Self:
         self._outer = _deadline.get()
@@ -65,26 +65,50 @@ class Deadline:
 
     def restart(self) -> None:
         """Start the clock now, for work that has waited in a queue."""
-        self._end = time.monotonic() + self.seconds
+        self._last_turn = time.monotonic()
+        self._end = self._last_turn + self.seconds
 
     def cancel(self) -> None:
         self.cancelled = True
 
     def check(self) -> None:
         """Raise `ConstraintError` once the time is up or the compile is cancelled."""
-        now = time.monotonic()
-        if now - self._last_turn < self._TURN_SECONDS and not self.cancelled:
-            return
         if self.cancelled:
             raise ConstraintError("the compile was cancelled")
+        now = time.monotonic()
         if now > self._end:
             raise ConstraintError(
-                f"the {self.work} took longer than the limit of {self.seconds:g} s",
-                hint=f"simplify the constraint, or raise STRUCTGEN_{self.work.upper()}_SECONDS",
+                f"the compile took longer than the limit of {self.seconds:g} s",
+                hint="simplify the constraint, or raise STRUCTGEN_COMPILE_SECONDS",
             )
-        # Hand over the GIL: unasked, the step loop would wait 5 ms each time it wants it back.
-        time.sleep(0)
-        self._last_turn = time.monotonic()
+        if now - self._last_turn > self._TURN_SECONDS:
+            if threading.current_thread() is not threading.main_thread():
+                # Hand over the GIL: unasked, the step loop would wait 5 ms each time for it.
+                time.sleep(0)
+            self._last_turn = time.monotonic()
+
+
+class StepDeadline(Deadline):
+    """For one mask. A busy machine or a long garbage collection must fail no request, so it
+    counts processor time, and only so much between two checks.
+    """
+
+    _SAMPLE_SECONDS = 0.01
+    _used = 0.0
+    _clock = math.inf
+
+    def check(self) -> None:
+        now = time.monotonic()
+        if now - self._last_turn < self._SAMPLE_SECONDS:
+            return
+        clock = time.thread_time()
+        self._used += min(max(clock - self._clock, 0), 10 * self._SAMPLE_SECONDS)
+        self._last_turn, self._clock = now, clock
+        if self._used > self.seconds:
+            raise TimeoutError(
+                f"one mask took longer than the limit of {self.seconds:g} s; "
+                "simplify the constraint, or raise STRUCTGEN_MASK_SECONDS"
+            )
 
 
 _deadline: ContextVar[Deadline | None] = ContextVar("deadline", default=None)

@@ -74,9 +74,9 @@ class GuidedDecodingParams:
         kind: Kind = "json" if name == "json_object" else name  # type: ignore[assignment]
         value = {"type": "object"} if name == "json_object" else getattr(self, name)
         if self._is_type():
-            from structgen.pydantic_schema import schema_of
+            from structgen.pydantic_schema import schema_text_of
 
-            value = schema_of(value)
+            value = schema_text_of(value)
         return Constraint(
             kind,
             value if isinstance(value, str) else _as_json(name, value),

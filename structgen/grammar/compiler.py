@@ -1,7 +1,7 @@
 """Constraints to grammars, for one vocabulary."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from structgen.constraint import Constraint
@@ -28,6 +28,7 @@ class Grammar:
     """A compiled constraint, shared by requests and threads.
 
     `backend` is the name of the backend that serves it, and `warnings` what is not enforced.
+    `special_tokens` has the text of those that a tag or grammar names, and so an output may hold.
     """
 
     def __init__(self, constraint: Constraint, compiled: Compiled, compiler: "Compiler") -> None:
@@ -35,6 +36,7 @@ class Grammar:
         self.backend = compiled.backend
         self.warnings = tuple(compiled.warnings)
         self.size_bytes = compiled.size_bytes
+        self.special_tokens: Mapping[int, bytes] = getattr(compiled, "special_tokens", {})
         self.compiled = compiled
         self._compiler = compiler
         self._shortest: dict[frozenset[int], Plan] = {}

@@ -19,7 +19,7 @@ class JumpForward:
     def tokens(
         self, track: Track, forced: bytes, before: Sequence[int], encode: Callable[[str], list[int]]
     ) -> list[int]:
-        """Leaves out the last tokens where a longer one, reaching past the forced text, is allowed."""
+        """Leaves out the last tokens if one that reaches past the forced text is allowed."""
         store, recent = self._store, tuple(i for i in before[-_CONTEXT:] if i >= 0)
         key = (encode, recent, forced)
         token_ids: list[int] | None = store.others.get(key)

@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -92,41 +92,34 @@ class GrammarManager:
         masks: list[Mask] = []
         misses: list[int] = []
         for matcher in matchers:
-            mask = self._guarded(matcher, Matcher._ready_mask)
+            try:
+                mask = matcher._ready_mask() if matcher.error is None else _failed(matcher)
+            except BaseException as error:
+                mask = _failed(matcher, error)
             if mask is None:
                 misses.append(len(masks))
-            masks.append(mask or self.stop_mask)
+                masks.append(self.stop_mask)
+            else:
+                masks.append(_failed(matcher) if mask.empty else mask)
         if misses:
             run = self._filling.map if len(misses) >= _PARALLEL_FROM else map
-            filled = run(lambda row: self._guarded(matchers[row], Matcher.mask), misses)
-            for row, mask in zip(misses, filled, strict=True):
-                masks[row] = mask or self.stop_mask
+            for row, mask in zip(misses, run(_fill, [matchers[i] for i in misses]), strict=True):
+                masks[row] = mask
         return masks
-
-    def _guarded(self, matcher: Matcher, compute: Callable[[Matcher], Mask | None]) -> Mask | None:
-        if matcher.error is None:
-            try:
-                mask = compute(matcher)
-                if mask is None or not mask.is_empty():
-                    return mask
-                matcher.error = DEAD_END
-            except BaseException as error:
-                _fail(matcher, error)
-        alone = matcher._ends.alone
-        # With no end id at all, any token will do: it is rejected, and the request ends.
-        return Mask(~alone.words) if alone.is_empty() else alone
 
     def accept(self, matcher: Matcher, token_ids: Sequence[int]) -> bool:
         """All or nothing. False too for a matcher that has failed, or fails now."""
         if matcher.error is not None:
             return False
         try:
+            if len(token_ids) == 1:
+                return matcher.accept_token(token_ids[0])
             for count, token_id in enumerate(token_ids):
                 if not matcher.accept_token(token_id):
                     matcher.rollback(count)
                     return False
         except BaseException as error:
-            _fail(matcher, error)
+            _failed(matcher, error)
             return False
         return True
 
@@ -140,9 +133,22 @@ class GrammarManager:
         self.compiler.pool.close()
 
 
-def _fail(matcher: Matcher, error: BaseException) -> None:
-    """A Rust panic is no `Exception`, so callers catch everything and pass it here."""
+def _fill(matcher: Matcher) -> Mask:
+    try:
+        mask = matcher.mask()
+    except BaseException as error:
+        return _failed(matcher, error)
+    return _failed(matcher) if mask.empty else mask
+
+
+def _failed(matcher: Matcher, error: BaseException | None = None) -> Mask:
+    """Note why the request ends. A Rust panic is no `Exception`, so callers catch everything."""
     if isinstance(error, KeyboardInterrupt | SystemExit):
         raise error
-    logger.warning("A matcher failed, and its request ends", exc_info=error)
-    matcher.error = f"the matcher failed: {type(error).__name__}: {error}"
+    if error is not None:
+        logger.warning("A matcher failed, and its request ends", exc_info=error)
+        matcher.error = f"the matcher failed: {type(error).__name__}: {error}"
+    matcher.error = matcher.error or DEAD_END
+    alone = matcher._ends.alone
+    # With no end id at all, any token will do: it is rejected, and the request ends.
+    return Mask(~alone.words) if alone.empty else alone

@@ -18,22 +18,20 @@ class Mask:
     comes from a cache and is likely to be seen again.
     """
 
-    __slots__ = ("__weakref__", "_empty", "id", "shared", "words")
+    __slots__ = ("__weakref__", "empty", "id", "shared", "words")
 
     def __init__(self, words: Words, *, shared: bool = False) -> None:
         words.flags.writeable = False
         self.words = words
         self.shared = shared
         self.id = next(_ids)
-        self._empty: bool | None = None
+        self.empty = not np.count_nonzero(words)
 
     def __contains__(self, token_id: int) -> bool:
         return bool(self.words.item(token_id >> 5) >> (token_id & 31) & 1)
 
     def is_empty(self) -> bool:
-        if self._empty is None:
-            self._empty = not self.words.any()
-        return self._empty
+        return self.empty
 
 
 def num_words(width: int) -> int:

@@ -8,22 +8,25 @@ from numpy.typing import NDArray
 from structgen.grammar.jump import JumpForward
 from structgen.grammar.mask import Mask
 from structgen.grammar.positions.closing import ClosingTrack
+from structgen.grammar.positions.compiled import CursorTrack
 from structgen.grammar.positions.splits import Group
 from structgen.grammar.positions.store import MaskStore
 from structgen.grammar.track import Track
+
+_WORD_TYPES = (np.dtype(np.int32), np.dtype(np.uint32))
 
 
 class Ends:
     """A request's end-of-sequence ids: allowed exactly where the constraint is complete."""
 
     def __init__(self, store: MaskStore, token_ids: frozenset[int]) -> None:
-        self._store = store
+        self.store = store
         self.token_ids = token_ids
         self.text_ids = frozenset(i for i in token_ids if store.index.texts[i])
         self.alone = Mask(store.words([Group(list(token_ids))]), shared=True)
 
     def applied(self, mask: Mask, complete: bool) -> Mask:
-        store = self._store
+        store = self.store
         key = (mask.id, self, complete)
         result = store.masks.get(key)
         if result is None:
@@ -45,12 +48,21 @@ class Matcher:
         self._jump = jump
         self._steps: list[int] = []  # the accepted text tokens, with -1 for bare bytes
         self._num_ends = 0
+        # The step loop's usual case, a shared position, is served without a further call.
+        self._plain = track if type(track) is CursorTrack and not ends.text_ids else None
+        self._masks = ends.store.masks
 
     def mask(self) -> Mask:
         """The tokens that may follow. Empty at a dead end."""
+        track = self._plain
+        if track and not track.state.complete and (mask := self._masks.get(track.state.key)):
+            return mask
         return self._ends.alone if self._num_ends else self._with_ends(self._track.mask())
 
     def _ready_mask(self) -> Mask | None:
+        track = self._plain
+        if track and not track.state.complete and (mask := self._masks.get(track.state.key)):
+            return mask
         if self._num_ends:
             return self._ends.alone
         mask = self._track.ready_mask()
@@ -63,9 +75,9 @@ class Matcher:
     def fill_bitmask(self, bitmask: NDArray[np.int32], row: int) -> None:
         """Overwrite the row: bit t % 32 of word t // 32 is set if token t may follow."""
         words = self.mask().words
-        if not isinstance(bitmask, np.ndarray):
+        if type(bitmask) is not np.ndarray:
             bitmask = np.asarray(bitmask)  # a view, for a tensor on the CPU
-        if bitmask.shape[1:] != words.shape or bitmask.itemsize != 4 or bitmask.dtype.kind == "f":
+        if bitmask.shape[1:] != words.shape or bitmask.dtype not in _WORD_TYPES:
             raise ValueError(
                 f"the bitmask must be int32 of shape [rows, {len(words)}], "
                 f"not {bitmask.dtype} of shape {list(bitmask.shape)}"
@@ -123,7 +135,7 @@ class Matcher:
 
     @property
     def steered(self) -> bool:
-        """Whether `close_on_limit` took tokens out of a mask, so that the answer may be cut short."""
+        """Whether `close_on_limit` narrowed a mask, so that the answer may be cut short."""
         track = self._track
         return isinstance(track, ClosingTrack) and (
             track.steered or (self._num_ends > 0 and track.is_narrowed())

@@ -116,11 +116,16 @@ def term_of(shape: StringShape) -> Term:
     return terms.both((*parts, terms.negate(terms.words(shape.excluded))))
 
 
+def longest(shape: StringShape) -> float:
+    bounds = (pattern.max_length for pattern, positive in shape.patterns if positive)
+    return min((shape.max_length, *bounds))
+
+
 def has_string(shape: StringShape, text: str) -> bool:
     if shape.words is not None:
         return text in shape.words
     return (
-        shape.min_length <= len(text) <= shape.max_length
+        shape.min_length <= len(text) <= longest(shape)
         and text not in shape.excluded
         and all(_matches(pattern, positive, text) for pattern, positive in shape.patterns)
     )

@@ -3,11 +3,11 @@
 import heapq
 import itertools
 from collections.abc import Iterable
-from functools import cached_property
 from math import inf
 
 from structgen.limits import tick
 from structgen.schema.forms import Form, Node, NodeOf, Option, ScalarForm, subsets
+from structgen.schema.lazy import lazy
 from structgen.schema.notes import Notes
 from structgen.schema.rewrite import MAX_OBLIGATIONS
 from structgen.schema.shapes import ArrayShape, Atom
@@ -60,7 +60,7 @@ class ArrayForm(Form):
                 return inf
         return 2 + self.way_out(0, (0,) * len(self.contains))[0]
 
-    @cached_property
+    @lazy
     def endless(self) -> bool:
         """Whether its items are free strings, which no number of taken ones can use up."""
         forms = (form for node in self.children() for form in node.forms)

@@ -1,12 +1,13 @@
 """The rewritten tree as the cursor reads it: a node is a union of forms."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
 from structgen.schema import algebra
+from structgen.schema.lazy import lazy
 from structgen.schema.lexemes import terms
 from structgen.schema.lexemes.lexeme import Lexeme
 from structgen.schema.lexemes.numbers import number_of
@@ -19,7 +20,7 @@ from structgen.schema.trie import Trie
 _LONG_REPEAT = 32
 
 
-class Form(ABC):
+class Form:
     """`cost` is about the bytes of the shortest value, and infinite if there is none."""
 
     cost: float = inf
@@ -42,12 +43,13 @@ class Form(ABC):
 class Node:
     """Once the tree is built, `forms` holds only those with a value, the cheapest first."""
 
-    def __init__(self, shapes: Sequence[Shape]) -> None:
+    def __init__(self, shapes: Sequence[Shape], pointer: str) -> None:
+        self.pointer = pointer
         self.shapes = shapes
         self.forms: list[Form] = []
         self.cost = inf
 
-    @cached_property
+    @lazy
     def starting(self) -> dict[int, list[Form]]:
         """The forms by their first byte."""
         found: dict[int, list[Form]] = {}
@@ -89,11 +91,11 @@ class WordsForm(Form):
     def measure(self) -> float:
         return min(map(len, self.texts))
 
-    @cached_property
+    @lazy
     def trie(self) -> Trie:
         return Trie.of((text, index) for index, text in enumerate(self.texts))
 
-    @cached_property
+    @lazy
     def index(self) -> dict[bytes, int]:
         return {text: index for index, text in enumerate(self.texts)}
 
@@ -117,7 +119,7 @@ class ScalarForm(Form):
         length = self.lexeme.start.least(self.low)
         return length + 2 * self.quoted if length <= self.high else inf
 
-    @cached_property
+    @lazy
     def distinct(self) -> "ScalarForm":
         """The form for values that are compared as text: one spelling a value."""
         assert isinstance(self.lexeme, Text)
@@ -138,7 +140,7 @@ class NumberForm(ScalarForm):
     def measure(self) -> float:
         return self._length
 
-    @cached_property
+    @lazy
     def distinct(self) -> ScalarForm:
         return NumberForm(self.shape, distinct=True)
 
@@ -148,7 +150,7 @@ number_form = lru_cache(maxsize=1024)(NumberForm)
 
 @lru_cache(maxsize=1024)
 def string_form(shape: StringShape) -> ScalarForm:
-    term, low, high = algebra.term_of(shape), shape.min_length, shape.max_length
+    term, low, high = algebra.term_of(shape), shape.min_length, algebra.longest(shape)
     return text_form(term, Spelling.ANY_ESCAPE, low, high)
 
 

@@ -59,7 +59,10 @@ _JSON_NAMES = {str: "a string", list: "an array", dict: "an object", bool: "true
 
 @cache
 def _format(name: str) -> Pattern:
-    return Pattern(FORMATS[name].narrow, search=False, wide_source=FORMATS[name].wide)
+    narrow, wide, max_length = FORMATS[name]
+    pattern = Pattern(narrow, search=False, wide_source=wide)
+    pattern.max_length = max_length or inf
+    return pattern
 
 
 class Keywords:
@@ -171,7 +174,6 @@ class Keywords:
             patterns.append(self.pattern(self.get("pattern", str), self.pointer("pattern")))
         if (name := self.get("format", str)) in FORMATS:
             patterns.append(_format(name))
-            high = min(high, FORMATS[name].max_length or inf)
         if not patterns and not low and high == inf:
             return ANY_VALUE[Kind.STRING]
         matched = frozenset((pattern, True) for pattern in patterns)

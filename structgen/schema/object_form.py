@@ -5,7 +5,6 @@ order. `owed` holds the shape's needs that no member has met yet.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from structgen.schema import algebra
 from structgen.schema.evaluate import satisfies
 from structgen.schema.forms import Form, Node, NodeOf, Option, ScalarForm, string_form, subsets
 from structgen.schema.key_regions import regions
+from structgen.schema.lazy import lazy
 from structgen.schema.lexemes.strings import spell
 from structgen.schema.rewrite import MAX_OBLIGATIONS
 from structgen.schema.shapes import (
@@ -144,12 +144,12 @@ class ObjectForm(Form):
         yield from (option.node for options in self.members for option in options)
         yield from (extra.option.node for extra in self.extras)
 
-    @cached_property
+    @lazy
     def texts(self) -> list[bytes]:
         """Each name as it is written after the opening quote."""
         return [spell(name) + b'"' for name in self.names]
 
-    @cached_property
+    @lazy
     def trie(self) -> Trie:
         return Trie.of((text, index) for index, text in enumerate(self.texts))
 
@@ -225,7 +225,7 @@ class ObjectForm(Form):
         for option in named.values():
             owed &= ~option.meets
         while owed:
-            choice = self._meeting(owed & -owed, available, named, count + len(extras))
+            choice = self._meeting(owed, available, named, count + len(extras))
             if choice is None:
                 return inf, None
             if choice[0] is None:
@@ -249,9 +249,10 @@ class ObjectForm(Form):
         return filler_cost + sum(map(self._cost, choices)), choices[0] if choices else None
 
     def _meeting(
-        self, need: int, available: int, named: dict[int, Option], others: int
+        self, owed: int, available: int, named: dict[int, Option], others: int
     ) -> Choice | None:
-        """The cheapest member that meets the need: a new one, or one already chosen."""
+        """A member that meets the first need: a new one, or one already chosen."""
+        need, tight = owed & -owed, self.high < inf
         room = others + len(named) < self.high
         choices: list[Choice] = [
             (index, option)
@@ -261,8 +262,12 @@ class ObjectForm(Form):
         ]
         if room:
             choices += ((None, extra) for extra in self.usable_extras if extra.option.meets & need)
-        best = min(choices, key=self._cost, default=None)
-        return best if best and self._cost(best) < inf else None
+
+        def rank(choice: Choice) -> tuple[int, float]:
+            option = choice[1].option if choice[0] is None else choice[1]
+            return -(option.meets & owed).bit_count() * tight, self._cost(choice)
+
+        return min((c for c in choices if self._cost(c) < inf), key=rank, default=None)
 
     def _cost(self, choice: Choice) -> float:
         if choice[0] is None:

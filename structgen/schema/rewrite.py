@@ -7,15 +7,18 @@ object keeps the formula as a check for the guard instead.
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from math import inf
 
 from structgen.errors import ConstraintError
 from structgen.limits import tick
 from structgen.schema import algebra
+from structgen.schema.forms import string_form
 from structgen.schema.notes import Notes
 from structgen.schema.shapes import (
     ALWAYS,
     ANY_VALUE,
     AllOf,
+    AnyOf,
     ArrayShape,
     Atom,
     Conjunction,
@@ -35,7 +38,10 @@ MAX_PRODUCT = 256  # shapes that two unions may multiply into
 MAX_SCALARS = 4096
 MAX_OBLIGATIONS = 3  # `contains` and the like on one shape: each doubles the ways to a member
 _LOOK_DOWN = 6  # levels to look below a shape for proof that it is empty
-_SPLITTING_BUDGET = 30_000  # intersections; after so many, all that would split is guarded
+# In steps of rewriting. Past them, negations go to the guard untried; past the last, unions too.
+_NODE_BUDGET = 2_000
+_SCHEMA_BUDGET = 40_000
+_UNION_BUDGET = 100_000
 
 Shapes = Sequence[Shape]
 
@@ -59,10 +65,12 @@ class Rewriter:
         self._notes = notes
         self._extra_keys = extra_keys
         self._known: dict[Hashable, Shapes] = {}
+        self._looking = 0
         self._open: set[Hashable] = set()
-        self._work = 0
+        self._work = [0, 0]  # in all, and when the outermost node was begun
         # That no value is left proves nothing once shapes were left out: ask one that keeps all.
         self._exact = self if extra_keys else Rewriter(Notes(), extra_keys=True)
+        self._exact._work = self._work
 
     def shapes(self, conjunction: Conjunction) -> Shapes:
         key = key_of(conjunction)
@@ -71,6 +79,8 @@ class Rewriter:
             if isinstance(key, Atom):
                 shapes = [shape for shape in key.shapes if shape is not None]
             else:
+                if not self._open and not self._looking:
+                    self._work[1] = self._work[0]
                 self._open.add(key)
                 try:
                     shapes = self._all(ANY_VALUE, conjunction)
@@ -95,6 +105,7 @@ class Rewriter:
 
     def _within_budget(self, shapes: Shapes, formula: Formula) -> Shapes:
         tick()
+        self._work[0] += 1
         if isinstance(formula, Atom):
             return self._common(shapes, formula.shapes)
         scalars = [shape for shape in shapes if shape.kind < Kind.ARRAY]
@@ -107,6 +118,8 @@ class Rewriter:
         found: list[Shape] = []
         for index, shape in enumerate(containers):
             try:
+                if self._is_spent(formula):
+                    raise _OverBudgetError
                 ways = _simplify(self._narrow([shape], formula))
                 if index and len(ways) > 1 and len(found) + len(ways) > MAX_PRODUCT:
                     raise _OverBudgetError
@@ -114,6 +127,12 @@ class Rewriter:
             except _OverBudgetError:
                 found.append(self._guard(shape, formula))
         return result + _simplify(found)
+
+    def _is_spent(self, formula: Formula) -> bool:
+        total, on_node = self._work[0], self._work[0] - self._work[1]
+        if not isinstance(formula, Not):
+            return on_node > _UNION_BUDGET
+        return on_node > (_NODE_BUDGET if total < _SCHEMA_BUDGET else _NODE_BUDGET // 10)
 
     def _guard(self, shape: ArrayShape | ObjectShape, formula: Formula) -> Shape:
         what = "must not match" if isinstance(formula, Not) else "must match"
@@ -125,14 +144,14 @@ class Rewriter:
             return [way for shape in shapes for way in self._without(shape, formula.negated)]
         assert isinstance(formula, Junction)
         if isinstance(formula, OneOf):
-            return self._exclusive(shapes, formula.parts)
+            return self._exclusive(shapes, formula)
         return [shape for part in formula.parts for shape in self._all(shapes, (part,))]
 
     def _common(self, shapes: Shapes, by_kind: Sequence[Shape | None]) -> list[Shape]:
         found = []
         for shape in shapes:
             if (other := by_kind[shape.kind]) is not None:
-                self._work += 1
+                self._work[0] += 1
                 common = algebra.intersect(shape, other)
                 if common is not None and (common is other or not self._is_empty(common)):
                     found.append(common)
@@ -144,6 +163,8 @@ class Rewriter:
             children = [shape.properties[name] for name in shape.required]
         elif isinstance(shape, ArrayShape):
             children = [shape.item(i) for i in range(min(shape.min_items, len(shape.prefix) + 1))]
+        elif isinstance(shape, StringShape) and len(shape.patterns) > 1:
+            return string_form(shape).measure() == inf
         else:
             return False
         return any(self._look_down(child) == [] for child in children)
@@ -151,7 +172,11 @@ class Rewriter:
     def _look_down(self, conjunction: Conjunction) -> Shapes | None:
         key, exact = key_of(conjunction), self._exact
         if key in exact._known or (key not in exact._open and len(exact._open) <= _LOOK_DOWN):
-            return exact.shapes(conjunction)
+            exact._looking += 1
+            try:
+                return exact.shapes(conjunction)
+            finally:
+                exact._looking -= 1
         return None
 
     def _without(self, shape: Shape, formula: Formula) -> Shapes:
@@ -174,9 +199,8 @@ class Rewriter:
                     if passing := self._all((shape,), (part,)):
                         ways += (w for other in parts[:index] for w in self._all(passing, (other,)))
         ways = _simplify(ways)
-        if shape.kind >= Kind.ARRAY and len(ways) > 1:
-            if len(ways) > MAX_WAYS or self._work > _SPLITTING_BUDGET:
-                raise _OverBudgetError
+        if shape.kind >= Kind.ARRAY and len(ways) > MAX_WAYS:
+            raise _OverBudgetError
         return ways
 
     def _without_shape(self, shape: Shape, other: Shape | None) -> Shapes:
@@ -192,8 +216,9 @@ class Rewriter:
     def _with(self, shapes: Shapes, other: Shape) -> Shapes:
         return self._common(shapes, [other] * len(Kind))
 
-    def _exclusive(self, shapes: Shapes, parts: Conjunction) -> list[Shape]:
+    def _exclusive(self, shapes: Shapes, formula: OneOf) -> list[Shape]:
         """Each branch less the others, skipping those that a constant keeps apart from it."""
+        parts = formula.parts
         whole = branches = [self._exact._all(shapes, (part,)) for part in parts]
         if self._exact is not self:
             branches = [self._all(shapes, (part,)) for part in parts]
@@ -222,16 +247,17 @@ class Rewriter:
                 if values(shape):
                     sharing = (tagged.get((shape.kind, value), ()) for value in values(shape))
                     rivals = untagged[shape.kind].union(*sharing)
-                result += self._less(shape, [parts[rival] for rival in sorted(rivals - {index})])
+                result += self._less(shape, formula.pointer, [parts[rival] for rival in sorted(rivals - {index})])
         return result
 
-    def _less(self, shape: Shape, others: list[Formula]) -> Shapes:
+    def _less(self, shape: Shape, pointer: str, others: list[Formula]) -> Shapes:
         ways: Shapes = (shape,)
-        for other in others:
-            fewer = self._all(ways, (other.negated,))
-            if len(fewer) > MAX_WAYS and isinstance(shape, ArrayShape | ObjectShape):
-                containers = (way for way in ways if isinstance(way, ArrayShape | ObjectShape))
-                fewer = [self._guard(way, other.negated) for way in containers]
+        for index, other in enumerate(others):
+            spent = shape.kind >= Kind.ARRAY and self._is_spent(other.negated)
+            fewer = ways if spent else self._all(ways, (other.negated,))
+            if spent or (shape.kind >= Kind.ARRAY and len(fewer) > MAX_WAYS):
+                rest = AnyOf(pointer, others[index:]).negated
+                return [self._guard(w, rest) for w in ways if isinstance(w, ArrayShape | ObjectShape)]
             ways = fewer
         return ways
 

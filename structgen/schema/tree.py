@@ -93,7 +93,8 @@ class _Builder:
         key = key_of(conjunction)
         node = self._nodes.get(key)
         if node is None:
-            node = self._nodes[key] = Node(self._rewriter.shapes(conjunction))
+            pointer = conjunction[0].pointer if conjunction else ""
+            node = self._nodes[key] = Node(self._rewriter.shapes(conjunction), pointer)
             self._order.append(node)
             self.size_bytes += _BYTES_A_NODE
         return node
@@ -117,7 +118,7 @@ class _Builder:
                 case StringShape():
                     words += (b'"%s"' % spell(word) for word in sorted(shape.words or ()))
                 case NumberShape():
-                    forms.append(number_form(shape))
+                    forms.append(number_form(self._spelled(shape)))
                 case ArrayShape():
                     forms.append(ArrayForm(shape, self._node, self._notes))
                 case ObjectShape():
@@ -126,6 +127,13 @@ class _Builder:
                     self.size_bytes += _BYTES_A_NODE + _BYTES_A_MEMBER * len(shape.properties)
         self.size_bytes += 200 * len(words)
         return [*forms, WordsForm(list(dict.fromkeys(words)))] if words else forms
+
+    def _spelled(self, shape: NumberShape) -> NumberShape:
+        """By default, an enum of whole numbers is written as one, and parses as one."""
+        if self._constraint.extra_keys or shape.multiple_of:
+            return shape
+        whole = all(low == high and isinstance(low[0], int) for low, high in shape.intervals)
+        return shape._replace(integer=True) if whole else shape
 
     def _wanted(self, node: Node) -> list[Shape]:
         if self._constraint.extra_keys or len(node.shapes) < 2:

@@ -1,9 +1,10 @@
 """A trie over byte strings whose nodes are made when first visited."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence, Set
 from operator import itemgetter
+
+from structgen.schema.lazy import lazy
 
 _Run = tuple[Sequence[tuple[bytes, int]], int, int, int]  # sorted entries, start, end, depth
 _word = itemgetter(0)
@@ -11,6 +12,8 @@ _word = itemgetter(0)
 
 class Trie:
     """`values` are those of the words that end here."""
+
+    _among: tuple[Set[bytes], frozenset[bytes]] | None = None
 
     def __init__(self, runs: list[_Run]) -> None:
         self._runs = runs
@@ -29,7 +32,7 @@ class Trie:
     def merged(cls, tries: Sequence["Trie"]) -> "Trie":
         return tries[0] if len(tries) == 1 else cls([run for trie in tries for run in trie._runs])
 
-    @cached_property
+    @lazy
     def children(self) -> dict[int, "Trie"]:
         runs: dict[int, list[_Run]] = {}
         for entries, start, end, depth in self._runs:
@@ -58,11 +61,17 @@ class Trie:
             node = node.children.get(byte) if node else None
         return node
 
-    @cached_property
+    def among(self, texts: Set[bytes]) -> frozenset[bytes]:
+        """Which of the texts are the rest of a word, less its last byte."""
+        if self._among is None or self._among[0] is not texts:
+            self._among = texts, frozenset(rest[:-1] for rest, _ in self if rest[:-1] in texts)
+        return self._among[1]
+
+    @lazy
     def bits(self) -> int:
         """Bit v is set for each value v from here on."""
         return sum(1 << value for _, value in self)
 
-    @cached_property
+    @lazy
     def shortest(self) -> tuple[bytes, int]:
         return min(self, key=lambda entry: len(entry[0]))

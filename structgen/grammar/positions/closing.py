@@ -11,9 +11,10 @@ from structgen.grammar.positions.compiled import CursorGrammar, CursorTrack
 from structgen.grammar.positions.prices import Pricer
 from structgen.grammar.positions.splits import Group
 from structgen.grammar.positions.store import ENTRY_BYTES, Part
-from structgen.grammar.positions.walk import Successors
-from structgen.limits import Deadline
+from structgen.grammar.positions.successors import Successors
+from structgen.limits import StepDeadline
 from structgen.schema.cursor.state import State
+from structgen.schema.cursor.watch import limited_search
 
 # Tokens held back where a way was found without spelling out a value that must not repeat.
 _UNSPELLED_MARGIN = 2
@@ -59,13 +60,14 @@ class ClosingTrack(CursorTrack):
         mask, narrowed = self._steer()
         if not (0 <= token_id < len(self._texts) and token_id in mask):
             return False
-        left, _, steered = self._steps[-1]
-        plan = self._plan() if narrowed else ()
+        before, (left, promise, steered) = self.state, self._steps[-1]
         if not super().advance(token_id):
             return False
-        promise = None
-        if plan and plan[0] == token_id and self._pricer.cost(self.state.way(), left - 1) >= left:
-            promise = plan[1:]
+        if self._pricer.cost(self.state.way(), left - 1) < left:
+            promise = None
+        else:
+            plan = self._plan(before, promise)
+            promise = plan[1:] if plan[:1] == (token_id,) else None
         self._push(_Step(left - 1, promise, steered or narrowed))
         return True
 
@@ -87,14 +89,15 @@ class ClosingTrack(CursorTrack):
         del self._steps[len(self._steps) - num_steps :]
         self._current = None
 
-    def _plan(self) -> Plan:
-        promise, way = self._steps[-1].promise, self.state.way()
-        return promise if promise is not None else tuple(self._pricer.tokens(way)) if way else ()
+    def _plan(self, state: State, promise: Plan | None) -> Plan:
+        if promise is None and (way := state.way()):
+            return tuple(self._pricer.tokens(way))
+        return promise or ()
 
     def _steer(self) -> tuple[Mask, bool]:
         if self._current is None:
             whole = mask = super().mask()
-            with Deadline(self._grammar.store.limits.mask_seconds, "mask"):
+            with StepDeadline(self._grammar.store.limits.mask_seconds):
                 if not self._is_far():
                     mask = self._within_budget(whole)
             self._current = mask, mask is not whole
@@ -106,38 +109,42 @@ class ClosingTrack(CursorTrack):
         growth = self._grammar.store.others.get(state.key)
         if growth is None or (way := state.way()) is None:
             return False
-        return bool(way.length + growth + (0 if state.exact else _KEY_MARGIN) < left)
+        return bool(way.length + growth + (0 if state.detail == () else _KEY_MARGIN) < left)
 
     def _within_budget(self, whole: Mask) -> Mask:
         store, state = self._grammar.store, self.state
         left, promise, _ = self._steps[-1]
-        key = (state.key, left, self._pricer.banned)
+        key = (state, left, self._pricer.banned)
+        shared = state.jumps is not None and promise is None
         if left <= 0:
             return whole if whole.is_empty() else store.empty
-        if state.exact and promise is None and (known := store.masks.get(key)):
+        if shared and (known := store.masks.get(key)):
             return whole if np.array_equal(known.words, whole.words) else known
         words, longest = store.empty.words.copy(), 0.0
-        for thread in state.threads():
-            prices = _Options(Successors(store, self._grammar.wide, thread), self._pricer, left - 1)
-            words |= prices.words()
-            longest = max(longest, prices.longest)
-        if way := state.way():
+        way = state.way()
+        with limited_search():
+            for strand in state.strands():
+                walk = Successors(store, self._grammar.wide, strand)
+                options = _Options(walk, self._pricer, left - 1)
+                words |= options.words()
+                longest = max(longest, options.longest)
+        if way:
             store.others[state.key] = longest - way.length
             store.charge(ENTRY_BYTES)
         words &= whole.words
         if np.array_equal(words, whole.words):
             return whole
-        if 0 < len(plan := self._plan()) <= left:
+        if 0 < len(plan := self._plan(state, promise)) <= left:
             words |= store.words([Group([plan[0]])])
         if np.array_equal(words, whole.words):
             return whole
-        if state.exact and promise is None:
+        if shared:
             return store.keep(key, store.mask_of(words))
         return Mask(words)
 
 
 class _Options:
-    """One thread's tokens, by whether what they lead to can end within `room` tokens."""
+    """One strand's tokens, by whether what they lead to can end within `room` tokens."""
 
     def __init__(self, walk: Successors, pricer: Pricer, room: int) -> None:
         self._walk = walk
@@ -161,7 +168,7 @@ class _Options:
             part for part, state in zip(walk.parts, walk.states, strict=True) if self._fits(state)
         ]
         verdicts = {
-            token_id: self._fits(walk.thread.feed(store.index.texts[token_id] or b""), spelled=True)
+            token_id: self._fits(walk.strand.feed(store.index.texts[token_id] or b""), spelled=True)
             for token_id in walk.suspects
         }
         parts.append(Group([token_id for token_id, fits in verdicts.items() if fits]))
@@ -185,9 +192,9 @@ def shortest_plan(grammar: CursorGrammar, pricer: Pricer) -> Plan | None:
     while beam and len(beam[0][0]) + 1 < len(best):
         found: dict[int, tuple[float, Plan, State]] = {}
         for plan, state in beam:
-            for token_id, after in _next_states(grammar, state, pricer.banned):
-                if way := after.way():
-                    cost = pricer.cost(way, inf, exact=True)
+            with limited_search():
+                for token_id, after in _next_states(grammar, state, pricer.banned):
+                    cost = pricer.cost(after.way(), len(best), exact=True)
                     found.setdefault(cursor.key(after), (cost, (*plan, token_id), after))
         ranked = sorted(found.values(), key=lambda entry: entry[0])[:width]
         beam = [(plan, state) for _, plan, state in ranked]
@@ -200,8 +207,8 @@ def _next_states(
     grammar: CursorGrammar, state: State, banned: frozenset[int]
 ) -> Iterator[tuple[int, State]]:
     """One token for each group that leads somewhere else."""
-    for thread in state.threads():
-        walk = Successors(grammar.store, grammar.wide, thread)
+    for strand in state.strands():
+        walk = Successors(grammar.store, grammar.wide, strand)
         samples = [
             part.values[0] for part in walk.parts if not isinstance(part, Mask) and part.values
         ]

@@ -1,18 +1,19 @@
-"""A JSON Schema, a regex or a choice compiled for one vocabulary, and an output's way through it."""
+"""A JSON Schema, regex or choice compiled for one vocabulary, and an output's way through it."""
 
 from structgen.grammar.mask import Mask
-from structgen.grammar.positions.store import ENTRY_BYTES, STATE_BYTES, MaskStore
+from structgen.grammar.positions.store import ENTRY_BYTES, STATE_BYTES, MaskStore, Part
 from structgen.grammar.positions.walk import Walk
 from structgen.grammar.positions.wide import WideMasks
-from structgen.limits import Deadline
+from structgen.limits import Deadline, StepDeadline
 from structgen.schema.cursor.scalars import Scalar
 from structgen.schema.cursor.spacing import BLANKS
 from structgen.schema.cursor.state import Cursor, State
-from structgen.schema.cursor.watch import core
+from structgen.schema.cursor.watch import Watched, blind, core, watches
 from structgen.schema.lexemes.strings import Text
 from structgen.schema.program import Program
 
 _MAX_FORCED = 1024
+_BY_LENGTH = 1 << 29  # above every token id
 
 
 class CursorGrammar:
@@ -34,7 +35,8 @@ class CursorGrammar:
     def origin(self) -> tuple[Cursor, State]:
         origin = self._origin
         if origin is None:
-            cursor = Cursor(self.store.index.horizon, self.store.index.quoted)
+            index = self.store.index
+            cursor = Cursor(index.horizon, index.most_items, index.quoted)
             origin = self._origin = cursor, cursor.settle(self.program.start())
             self.store.users.add(self)
         return origin
@@ -44,16 +46,37 @@ class CursorGrammar:
 
     def mask_at(self, cursor: Cursor, state: State) -> Mask:
         """Compute the mask of a position that is not in the store, and keep it there."""
+        store, size = self.store, cursor.size
+        with StepDeadline(store.limits.mask_seconds):
+            masks = [self._strand_mask(cursor, strand) for strand in state.strands()]
+        store.charge((cursor.size - size) * STATE_BYTES)
+        return store.keep(state.key, store.combine(masks) if len(masks) > 1 else masks[0])
+
+    def _strand_mask(self, cursor: Cursor, strand: State) -> Mask:
         store = self.store
-        masks = []
-        with Deadline(store.limits.mask_seconds, "mask"):
-            for thread in state.threads():
-                key = cursor.key(thread)
-                mask = store.masks.get(key) or store.keep(
-                    key, Walk(store, self.wide, thread).mask()
-                )
-                masks.append(mask)
-        return store.keep(state.key, store.combine(masks)) if len(masks) > 1 else masks[0]
+        if type(strand) is not Watched:
+            key = cursor.key(strand)
+            if mask := store.masks.get(key):
+                return mask
+            walk = Walk(store, self.wide, strand, cursor)
+            return store.keep(key, self._guarded(strand, walk.parts, walk.suspects))
+        if any(watched.rivals for watched in watches(strand)):
+            walk = Walk(store, self.wide, strand)
+            return self._guarded(strand, walk.parts, walk.suspects)
+        # The walk is the same whatever was written; only the tokens that close the value differ.
+        unwatched = blind(strand)
+        key = (Watched, cursor.key(unwatched))
+        known = store.others.get(key)
+        if known is None:
+            walk = Walk(store, self.wide, unwatched)
+            known = store.others[key] = [store.combine(walk.parts)], walk.suspects
+            store.charge(3 * ENTRY_BYTES + 60 * len(walk.suspects))
+        return self._guarded(strand, *known)
+
+    def _guarded(self, strand: State, parts: list[Part], suspects: set[int]) -> Mask:
+        texts = self.store.index.texts
+        banned = frozenset(i for i in suspects if strand.feed(texts[i] or b"") is None)
+        return self.store.combine(parts, banned)
 
 
 class CursorTrack:
@@ -78,35 +101,42 @@ class CursorTrack:
             isinstance(inner, Scalar)
             and isinstance(inner.form.lexeme, Text)
             and not self._grammar.wide.is_known(inner.lex)
-            for inner in map(core, self.state.threads())
+            for inner in map(core, self.state.strands())
         )
 
     def advance(self, token_id: int) -> bool:
         state = self.state
-        jumps = state.jumps
-        following = jumps.get(token_id) if jumps else None
+        following = (state.jumps and state.jumps.get(token_id)) or self._jump(state, token_id)
         if following is None:
-            text = self._texts[token_id] if 0 <= token_id < len(self._texts) else None
-            following = text and self._after(text)  # type: ignore[assignment]
-            if not following:
-                return False
-            if state.exact and following.exact:
-                if jumps is None:
-                    jumps = state.jumps = {}
-                jumps[token_id] = following
-                self._grammar.store.charge(ENTRY_BYTES // 2)
+            return False
         self._history.append(state)
         self.state = following
         return True
+
+    def _jump(self, state: State, token_id: int) -> State | None:
+        text = self._texts[token_id] if 0 <= token_id < len(self._texts) else None
+        if not text or state.jumps is None:
+            return self._after(text) if text else None
+        if type(state) is Scalar and state.in_free_text():
+            # Plain tokens of one length all lead to one state, and share an entry.
+            length = self._grammar.store.index.plain_lengths[token_id]
+            if length and (following := state.jumps.get(_BY_LENGTH + length)):
+                return following
+            token_id = _BY_LENGTH + length if length else token_id
+        following = self._after(text)
+        if following and following.jumps is not None:
+            state.jumps[token_id] = following
+            self._grammar.store.charge(ENTRY_BYTES // 2)
+        return following
 
     def _after(self, data: bytes) -> State | None:
         cursor = self._cursor
         state = self.state.feed(data)
         if state is not None:
-            known = len(cursor)
+            size = cursor.size
             state = cursor.settle(state)
-            if len(cursor) > known:
-                self._grammar.store.charge((len(cursor) - known) * STATE_BYTES)
+            if cursor.size > size:
+                self._grammar.store.charge((cursor.size - size) * STATE_BYTES)
         return state
 
     def advance_bytes(self, data: bytes) -> bool:

@@ -3,11 +3,15 @@
 A split depends on no schema, so one serves every request that has the lexeme.
 """
 
+from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
 from structgen.grammar.mask import Mask, words_of
+from structgen.limits import tick
 from structgen.schema.cursor.scalars import QUOTE
+from structgen.schema.cursor.spacing import BLANKS
+from structgen.schema.lazy import lazy
 from structgen.schema.lexemes.lexeme import Lex
 from structgen.schema.trie import Trie
 
@@ -37,52 +41,73 @@ def fits(lex: Lex, chars: int, low: int, high: float) -> bool:
 
 
 class Split:
-    def __init__(self, trie: Trie, start: Lex, width: int, *, quoted: bool) -> None:
+    """`merge` gives one trie for several, and the same one for the same several."""
+
+    def __init__(
+        self, trie: Trie, start: Lex, width: int, merge: Callable[[list[Trie]], Trie], quoted: bool
+    ) -> None:
+        self._merge = merge
         self._width = width
         self.groups: dict[tuple[Lex, int], list[int]] = {}
         self.exits: list[Exit] = []
         self._inside: dict[tuple[int, float], Group] = {}
         self._rests: dict[tuple[int, float, bool], Trie | None] = {}
-        self._longest = 0
         pending = [(trie, start, 0)]
         for node, lex, chars in pending:
-            children, leaves = node.children, False
-            for byte, child in children.items():
-                following = lex.step(byte)
-                if following is None:
-                    leaves = True
-                    continue
-                if child.values:
-                    self.groups.setdefault((following, chars + lex.counts), []).extend(child.values)
-                pending.append((child, following, chars + lex.counts))
-            if lex.accepting and leaves and (rest := children.get(QUOTE) if quoted else node):
-                self.exits.append(Exit(chars, node is not trie, lex, rest))
-                self._longest = max(self._longest, chars)
-        self.all_accepting = all(lex.accepting for lex, _ in self.groups)
-        self.size_bytes = 500 + 200 * len(self.exits) + 16 * len(pending)
+            children, staying = node.children, 0
+            narrow = not quoted and len(children) > 16
+            for byte in children.keys() & lex.first if narrow else children:
+                if (following := lex.step(byte)) is not None:
+                    child, count = children[byte], chars + lex.counts
+                    staying += 1
+                    if child.values:
+                        self.groups.setdefault((following, count), []).extend(child.values)
+                    if child.children:
+                        tick()
+                        pending.append((child, following, count))
+            if lex.accepting and staying < len(children):
+                # Whitespace that is too long for its lexeme leads nowhere.
+                too_long = not quoted and lex.counts and BLANKS.issuperset(children)
+                if not too_long and (rest := children.get(QUOTE) if quoted else node):
+                    self.exits.append(Exit(chars, node is not trie, lex, rest))
+        self._longest = max((way.chars for way in self.exits), default=0)
+        size = sum(map(len, self.groups.values()))
+        self.size_bytes = 1000 + 200 * (len(self.exits) + len(self.groups)) + 30 * size
+        self.size_bytes += width // 8 * (size >= _WIDE)
 
-    def inside(self, low: int = 0, high: float = inf) -> Group:
-        group = self._inside.get((low, high))
-        if group is None:
-            values = [
-                token_id
-                for (lex, chars), token_ids in self.groups.items()
-                if (low, high) == (0, inf) or fits(lex, chars, low, high)
-                for token_id in token_ids
-            ]
-            if (low, high) != (0, inf) and len(values) == len(self.inside().values):
-                group = self.inside()
-            group = self._inside[low, high] = group or Group(values, self._width)
-        return group
+    @lazy
+    def whole(self) -> Group:
+        return Group([i for token_ids in self.groups.values() for i in token_ids], self._width)
 
-    def rests(self, low: int = 0, high: float = inf, *, spelled_only: bool = False) -> Trie | None:
+    def inside(self, low: int, high: float) -> Group:
+        """The tokens that leave room to end after `low` to `high` characters."""
+        if (low, high) == (0, inf):
+            return self.whole
+        if (low, high) not in self._inside:
+            groups = (ids for after, ids in self.groups.items() if fits(*after, low, high))
+            values = [token_id for token_ids in groups for token_id in token_ids]
+            self._inside[low, high] = self.whole if values == self.whole.values else Group(values)
+        return self._inside[low, high]
+
+    @lazy
+    def by_ending(self) -> list[tuple[Lex, Group]]:
+        """The tokens that stay inside, grouped by what must follow them, with one such state."""
+        found: dict[bytes, tuple[Lex, list[int]]] = {}
+        for (lex, _), token_ids in self.groups.items():
+            found.setdefault(lex.shortest, (lex, []))[1].extend(token_ids)
+        if len(found) == 1:
+            return [(lex, self.whole) for lex, _ in found.values()]
+        return [(lex, Group(token_ids)) for lex, token_ids in found.values()]
+
+    @lazy
+    def all_rests(self) -> Trie:
+        return self._merge([way.rest for way in self.exits])
+
+    def rests(self, low: int, high: float, *, spelled: bool = False) -> Trie | None:
         """What follows the lexeme in the tokens that end it after so many characters."""
-        key = (min(low, self._longest + 1), min(high, self._longest), spelled_only)
+        key = (min(low, self._longest + 1), min(high, self._longest), spelled)
         if key not in self._rests:
-            tries = [
-                way.rest
-                for way in self.exits
-                if low <= way.chars <= high and (way.spelled or not spelled_only)
-            ]
-            self._rests[key] = Trie.merged(tries) if tries else None
+            ways = (way for way in self.exits if way.spelled or not spelled)
+            tries = [way.rest for way in ways if low <= way.chars <= high]
+            self._rests[key] = self._merge(tries) if tries else None
         return self._rests[key]

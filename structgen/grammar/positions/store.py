@@ -79,9 +79,17 @@ class MaskStore:
     def split(self, trie: Trie, lex: Lex, quoted: bool = False) -> Split:
         split: Split | None = self.others.get((trie, lex))
         if split is None:
-            split = self.others[trie, lex] = Split(trie, lex, self.index.width, quoted=quoted)
-            self.charge(4 * split.size_bytes)  # the tries that it merges grow as they are walked
+            split = self.others[trie, lex] = Split(trie, lex, self.index.width, self._merge, quoted)
+            self.charge(split.size_bytes)
         return split
+
+    def _merge(self, tries: list[Trie]) -> Trie:
+        key = frozenset(tries)
+        merged: Trie | None = self.others.get(key)
+        if merged is None:
+            merged = self.others[key] = Trie.merged(tries)
+            self.charge(STATE_BYTES * len(tries))  # it grows as it is walked
+        return merged
 
     def combine(self, parts: Iterable[Part], banned: frozenset[int] = frozenset()) -> Mask:
         key = (frozenset(parts), banned)

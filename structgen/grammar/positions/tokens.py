@@ -1,6 +1,8 @@
 """The vocabulary, arranged for walking."""
 
+import re
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,21 +23,30 @@ class TokenIndex:
         self.horizon = max((len(text) for text, _ in entries), default=0)
         with_quotes = [entry for entry in entries if b'"' in entry[0]]
         self.quote_trie = Trie.of(with_quotes)
-        self.brackets = frozenset(i for text, i in entries if b"}" in text or b"]" in text)
+        # The items that one token can begin.
+        commas = (text for text, _ in entries if b"," in text)
+        self.most_items = 1 + max((len(re.findall(b",+", text)) for text in commas), default=0)
         # All text that stands before a quote in a token, and the starts of what stands between two.
         self.quoted: set[bytes] = set()
-        # By a string's text so far, the tokens that end it and then hold the same string again.
-        self.echoes: dict[bytes, list[int]] = {}
+        # By a string's text so far and the mark after it, the tokens that repeat the string.
+        self.echoes: dict[tuple[bytes, bytes], list[int]] = {}
         for text, token_id in with_quotes:
             quotes = [index for index, byte in enumerate(text) if byte == ord('"')]
-            heads = [text[:quote] for quote in quotes]
-            self.quoted.update(heads)
-            for number, start in enumerate(quotes):
-                for between in (text[start + 1 : end] for end in quotes[number + 1 :]):
-                    self.quoted.update(between[:cut] for cut in range(len(between) + 1))
-                    for head in heads[:number]:
-                        if between.endswith(head):
-                            self.echoes.setdefault(between.removesuffix(head), []).append(token_id)
+            self.quoted.update(text[:quote] for quote in quotes)
+            for start, end in combinations(quotes, 2):
+                between = text[start + 1 : end]
+                self.quoted.update(between[:cut] for cut in range(len(between) + 1))
+                for quote in quotes[: quotes.index(start)]:
+                    if between.endswith(text[:quote]) and text[:start].rstrip().endswith(b","):
+                        key = between.removesuffix(text[:quote]), text[quote + 1 :].lstrip()[:1]
+                        self.echoes.setdefault(key, []).append(token_id)
+
+    @cached_property
+    def plain_lengths(self) -> list[int]:
+        """By token, its characters if they are whole and need no escape in JSON, or else 0."""
+        texts = ((text or b"").decode(errors="surrogateescape") for text in self.texts)
+        special = re.compile(r'["\\\x00-\x1f\udc80-\udcff]').search
+        return [0 if special(text) else len(text) for text in texts]
 
     @cached_property
     def arrays(self) -> tuple[NDArray[np.uint8], NDArray[np.intp], NDArray[np.intp]]:

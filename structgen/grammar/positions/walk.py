@@ -1,23 +1,23 @@
-"""Finds the tokens that may follow one thread of a position.
+"""Finds the tokens that may follow one strand of a position.
 
 The walk steps the cursor along the token trie only across JSON's structure. Inside a lexeme it
 takes whole groups of tokens, without spelling them out. Where the spelling can matter, as for a
-key that must not repeat, the few tokens concerned become suspects, and are tried one by one.
+key that must not repeat, the few tokens concerned become suspects, to be tried one by one.
 """
 
 from collections.abc import Iterable
 from math import inf
 
 from structgen.grammar.mask import Mask
-from structgen.grammar.positions.guard import Outcomes
-from structgen.grammar.positions.splits import Group, Split
-from structgen.grammar.positions.store import MaskStore, Part
+from structgen.grammar.positions.splits import Split
+from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore, Part
 from structgen.grammar.positions.wide import WideMasks
 from structgen.limits import tick
+from structgen.schema.cursor.places import Items
 from structgen.schema.cursor.scalars import QUOTE, UNSPELLED, Recorder, Scalar
 from structgen.schema.cursor.spacing import Place, Spaced
-from structgen.schema.cursor.state import State
-from structgen.schema.cursor.watch import Watched, core, if_open, rewrap
+from structgen.schema.cursor.state import Cursor, State
+from structgen.schema.cursor.watch import Watched, core, if_open, rewrap, watches
 from structgen.schema.lexemes.lexeme import Lex
 from structgen.schema.lexemes.strings import Text
 from structgen.schema.trie import Trie
@@ -27,115 +27,148 @@ _FEW_EXITS = 16
 
 
 class Walk:
-    def __init__(self, store: MaskStore, wide: WideMasks, thread: State) -> None:
+    """Given the cursor, it reuses what an earlier walk found past the strand's own lexeme."""
+
+    def __init__(
+        self, store: MaskStore, wide: WideMasks, strand: State, cursor: Cursor | None = None
+    ) -> None:
         self.store = store
         self.wide = wide
-        self.thread = thread
+        self.strand = strand
         self.parts: list[Part] = []
         self.suspects: set[int] = set()
         self.records = False  # whether it passed over text that a later position depends on
-        self._visit(thread, store.index.trie)
-
-    def mask(self) -> Mask:
-        texts, feed = self.store.index.texts, self.thread.feed
-        banned = frozenset(i for i in self.suspects if feed(texts[i] or b"") is None)
-        return self.store.combine(self.parts, banned)
+        self._cursor = cursor
+        self._visit(strand, store.index.trie)
 
     def _found(self, node: Trie, state: State) -> None:
         self.parts.append(node)
 
-    def _found_blanks(self, split: Split, thread: State, place: Place) -> None:
-        self.parts.append(split.inside())
+    def _found_blanks(self, split: Split, strand: State, place: Place) -> None:
+        self.parts.append(split.whole)
 
-    def _found_inside(self, split: Split, thread: State, scalar: Scalar, *bounds: float) -> None:
-        self.parts.append(split.inside(int(bounds[0]), bounds[1]))
+    def _found_inside(
+        self, split: Split, strand: State, scalar: Scalar, low: int, high: float
+    ) -> None:
+        self.parts.append(split.inside(low, high))
 
-    def _found_wide(self, thread: State, scalar: Scalar, *bounds: float) -> None:
-        self.parts.append(self.wide.inside(scalar.lex, int(bounds[0]), bounds[1]))
+    def _found_wide(self, strand: State, scalar: Scalar, low: int, high: float) -> None:
+        self.parts.append(self.wide.inside(scalar.lex, low, high))
 
     def _visit(self, state: State, node: Trie) -> None:
         """Walk the tokens below the node, but not the node's own."""
-        if not node.children:
-            return
-        for thread in state.threads():
-            inner = core(thread) if type(thread) is Watched else thread
+        for strand in state.strands():
+            inner = core(strand) if type(strand) is Watched else strand
             if type(inner) is Scalar:
-                self._scalar(thread, inner, node)
+                self._scalar(strand, inner, node)
             elif type(inner) is Spaced:
-                self._blanks(thread, inner.place, inner.lex, node)
+                self._blanks(strand, inner.place, inner.lex, node)
             elif isinstance(inner, Place) and inner.spaced:
-                self._blanks(thread, inner, inner.space, node)
+                self._blanks(strand, inner, inner.space, node)
             else:
-                self._bytes(thread, node)
+                self._bytes(strand, node)
 
-    def _bytes(self, thread: State, node: Trie) -> None:
+    def _bytes(self, strand: State, node: Trie) -> None:
         children = node.children
-        for byte in thread.first:
-            if byte in children and (state := thread.step(byte)) is not None:
+        for byte in strand.first:
+            if byte in children and (state := strand.step(byte)) is not None:
+                before = len(self.parts)
                 self._arrive(state, children[byte])
+                if byte in b"]}" and type(strand) is Watched and _closes(strand, state):
+                    self._suspect_since(before)
 
     def _arrive(self, state: State, node: Trie) -> None:
         if node.values:
             self._found(node, state)
-        self._visit(state, node)
+        if node.children:
+            self._visit(state, node)
 
-    def _blanks(self, thread: State, place: Place, lex: Lex, node: Trie) -> None:
-        tick()
+    def _suspect_since(self, before: int) -> None:
+        for part in self.parts[before:]:
+            assert not isinstance(part, Mask)  # only a walk's first part can be
+            self.suspects.update(part.values)
+
+    def _leave(self, state: State, rests: Trie, how: str) -> None:
+        """Walk on past the strand's own lexeme, which many positions do alike."""
+        cursor, self._cursor = self._cursor, None
+        walk = getattr(self, how)
+        if cursor is None:
+            walk(state, rests)
+            return
+        key = (cursor.key(state), rests, how)
+        known = self.store.others.get(key)
+        if known is None:
+            before = len(self.parts)
+            walk(state, rests)
+            known = self.store.others[key] = self.parts[before:], tuple(self.suspects)
+            self.store.charge(3 * ENTRY_BYTES + 8 * len(known[0]))
+        else:
+            self.parts += known[0]
+            self.suspects.update(known[1])
+
+    def _blanks(self, strand: State, place: Place, lex: Lex, node: Trie) -> None:
         split = self.store.split(node, lex)
         if split.groups:
-            self._found_blanks(split, thread, place)
-        if rests := split.rests():
-            if not lex.accepting:
-                thread = rewrap(thread, Spaced(place, split.exits[0].lex))
-            self._bytes(thread, rests)
+            self._found_blanks(split, strand, place)
+        if split.exits:
+            tick()
+            if type(strand) is not Watched and place.space.accepting:
+                strand = place
+            elif not lex.accepting:
+                strand = rewrap(strand, Spaced(place, split.exits[0].lex))
+            if self._cursor is None:
+                self._bytes(strand, split.all_rests)
+            else:
+                self._leave(strand, split.all_rests, "_bytes")
 
-    def _scalar(self, thread: State, scalar: Scalar, node: Trie) -> None:
+    def _scalar(self, strand: State, scalar: Scalar, node: Trie) -> None:
         index, form = self.store.index, scalar.form
         low, high = scalar.bounds(index.horizon) if form.counted else (0, inf)
-        self.records |= scalar.text is not None or thread is not scalar
-        if scalar.rivals and not form.endless:
-            self._suspect_rivals(scalar, node, on_the_way=True)
+        plain = scalar.text is None and strand is scalar
+        if not plain:
+            self.records, self._cursor = True, None
+            if not form.endless:
+                self._suspect_rivals(scalar, node, on_the_way=True)
+                self._suspect_watched_rivals(strand, node)
         if node is index.trie and isinstance(form.lexeme, Text):
-            self._found_wide(thread, scalar, low, high)
+            self._found_wide(strand, scalar, low, high)
             if not form.quoted:
                 return
             node = index.quote_trie
             split = self.store.split(node, scalar.lex, True)
         else:
             split = self.store.split(node, scalar.lex, form.quoted)
-            self._found_inside(split, thread, scalar, low, high)
-        if not split.exits:
-            return
-        leave = self._arrive if form.quoted else self._visit
-        if scalar.text is None and thread is scalar:
-            if rests := split.rests(low, high):
-                leave(scalar.next, rests)
-            return
-        if not split.exits[0].spelled and (closed := scalar.close()):
-            if state := if_open(rewrap(thread, closed, b'"' * form.quoted)):
-                leave(state, split.exits[0].rest)
-        if rests := split.rests(low, high, spelled_only=True):
-            self._leave_unspelled(thread, scalar, rests, few=len(split.exits) <= _FEW_EXITS)
-            if form.endless:
-                self._suspect_rivals(scalar, node, on_the_way=False)
-            if scalar.text is not None:
-                self.suspects.update(index.echoes.get(scalar.text, ()))
+            if split.groups:
+                self._found_inside(split, strand, scalar, low, high)
+        if split.exits and not plain:
+            self._leave_recorded(strand, scalar, node, split, split.rests(low, high, spelled=True))
+        elif split.exits and (rests := split.rests(low, high) if form.counted else split.all_rests):
+            self._leave(scalar.next, rests, "_arrive" if form.quoted else "_visit")
 
-    def _leave_unspelled(self, thread: State, scalar: Scalar, rests: Trie, *, few: bool) -> None:
-        form, before = scalar.form, len(self.parts)
-        closed: State | None = scalar.next
+    def _leave_recorded(
+        self, strand: State, scalar: Scalar, node: Trie, split: Split, rests: Trie | None
+    ) -> None:
+        """Leave a lexeme whose text matters: as it stands, and after any further text."""
+        form, quote = scalar.form, b'"' * scalar.form.quoted
+        leave = self._arrive if form.quoted else self._visit
+        closed = None if split.exits[0].spelled else scalar.close()
+        if closed and (state := if_open(rewrap(strand, closed, quote))):
+            leave(state, split.exits[0].rest)
+        if scalar.text is not None:
+            mark = b"," if isinstance(scalar.next, Items) else b":"
+            self.suspects.update(self.store.index.echoes.get((scalar.text, mark), ()))
+        if rests is None:
+            return
+        closed, before = scalar.next, len(self.parts)
         if scalar.text is not None and isinstance(closed, Recorder):
             closed = closed.record(scalar.text + UNSPELLED, form)
         assert closed
-        state = rewrap(thread, closed, UNSPELLED + b'"' * form.quoted)
-        (self._arrive if form.quoted else self._visit)(state, rests)
-        found = (
-            i for part in self.parts[before:] if not isinstance(part, Mask) for i in part.values
-        )
-        if _has_rivals(thread) or (few and scalar.text is not None and not form.endless):
-            self.suspects.update(found)
-        elif thread is not scalar:
-            self.suspects.update(self.store.index.brackets.intersection(found))
+        leave(rewrap(strand, closed, UNSPELLED + quote), rests)
+        if form.endless:
+            self._suspect_rivals(scalar, node, on_the_way=False)
+        few = scalar.text is not None and not form.endless and len(split.exits) <= _FEW_EXITS
+        if few or (strand is not scalar and any(watch.rivals for watch in watches(strand))):
+            self._suspect_since(before)
 
     def _suspect_rivals(self, scalar: Scalar, start: Trie, *, on_the_way: bool) -> None:
         """The tokens that finish a rival, and perhaps those that only go towards one."""
@@ -150,6 +183,17 @@ class Walk:
                     if on_the_way:
                         self.suspects.update(child.values)
 
+    def _suspect_watched_rivals(self, strand: State, start: Trie) -> None:
+        """The tokens that go towards an item that a watched value must not repeat."""
+        for watched in watches(strand):
+            for rival in watched.rivals:
+                node = start
+                for byte in rival[len(watched.text) :]:
+                    if byte not in node.children:
+                        break
+                    node = node.children[byte]
+                    self.suspects.update(node.values)
+
 
 def _leaving(node: Trie, quoted: bool) -> Iterable[int]:
     for byte, child in node.children.items():
@@ -157,65 +201,11 @@ def _leaving(node: Trie, quoted: bool) -> Iterable[int]:
             yield from (token_id for _, token_id in child)
 
 
-def _has_rivals(thread: State) -> bool:
-    while isinstance(thread, Watched):
-        if thread.rivals:
-            return True
-        thread = thread.inner
-    return False
-
-
-class Successors(Walk):
-    """The same walk, noting where each group of tokens leads."""
-
-    def __init__(self, store: MaskStore, wide: WideMasks, thread: State) -> None:
-        self.states: list[State] = []  # one for each part
-        self.outcomes: Outcomes | None = None
-        self.wide_states: list[State | None] = []  # one for each of the outcomes' groups
-        super().__init__(store, wide, thread)
-
-    def _found(self, node: Trie, state: State) -> None:
-        self.parts.append(node)
-        self.states.append(state)
-
-    def _add(self, groups: Iterable[tuple[State | None, list[int]]]) -> None:
-        merged: dict[State, list[int]] = {}
-        for state, token_ids in groups:
-            if state is not None:
-                merged.setdefault(state, []).extend(token_ids)
-        self.parts += (Group(values) for values in merged.values())
-        self.states += merged
-
-    def _found_blanks(self, split: Split, thread: State, place: Place) -> None:
-        if place.space.accepting and split.all_accepting:
-            self.parts.append(split.inside())
-            self.states.append(rewrap(thread, place))
-        else:
-            states = {lex: rewrap(thread, Spaced(place, lex)) for lex, _ in split.groups}
-            self._add((states[lex], values) for (lex, _), values in split.groups.items())
-
-    def _found_inside(self, split: Split, thread: State, scalar: Scalar, *bounds: float) -> None:
-        self._add(zip(_skipped(thread, scalar, split.groups), split.groups.values(), strict=True))
-
-    def _found_wide(self, thread: State, scalar: Scalar, *bounds: float) -> None:
-        self.outcomes = self.wide.outcomes(scalar.lex)
-        self.wide_states = _skipped(thread, scalar, self.outcomes.groups)
-
-
-def _skipped(
-    thread: State, scalar: Scalar, groups: Iterable[tuple[Lex, int]]
-) -> list[State | None]:
-    """The state after each group. Groups that end alike get one state, to be priced once."""
-    alike: dict[object, State] = {}
-    states: list[State | None] = []
-    for lex, chars in groups:
-        after = scalar.skip(lex, chars)
-        if after is None:
-            states.append(None)
-            continue
-        missing = max(after.form.low - after.count, 0)
-        key = lex.ending(missing) if not missing else (lex, missing)
-        if key not in alike:
-            alike[key] = rewrap(thread, after, UNSPELLED)
-        states.append(alike[key])
-    return states
+def _closes(strand: State, after: State) -> bool:
+    """Whether a watched value ended with the step."""
+    depth = len(list(watches(strand)))
+    return any(len(list(watches(other))) < depth for other in after.strands()) or any(
+        new.watch is not old.watch
+        for other in after.strands()
+        for new, old in zip(watches(other), watches(strand), strict=False)
+    )

@@ -1,14 +1,14 @@
 """Positions between JSON's tokens: before a value, a key, a comma, a colon or a bracket."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from math import inf
 
 from structgen.limits import tick
 from structgen.schema.array_form import ArrayForm, Hits
 from structgen.schema.cursor.scalars import QUOTE, DistinctWord, Recorder, Scalar, Word
 from structgen.schema.cursor.spacing import Mark, Place
-from structgen.schema.cursor.state import END, Cursor, Hop, Mergeable, Signature, State, union
-from structgen.schema.cursor.watch import Watched
+from structgen.schema.cursor.state import Cursor, Hop, Signature, State, union, with_count
+from structgen.schema.cursor.watch import Verdict, Watch, Watched
 from structgen.schema.forms import Form, Node, Option, ScalarForm, WordsForm
 from structgen.schema.lexemes import numbers
 from structgen.schema.lexemes.lexeme import Lex
@@ -21,7 +21,7 @@ COMMA, COLON = b",:"
 OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
 
 
-class Value(Place, Mergeable):
+class Value(Place):
     """Before a value. With `distinct`, the value must differ from those that `next` has taken."""
 
     def __init__(
@@ -41,33 +41,43 @@ class Value(Place, Mergeable):
 
     def signature(self, cursor: Cursor) -> Signature:
         key = cursor.key(self.next)
-        return (self.node, key, self.distinct, self.spaced), self.next.exact
+        return (self.node, key, self.distinct, self.spaced), self.next.detail
 
     @property
     def first(self) -> Iterable[int]:
         return self.node.starting
 
     def take(self, byte: int) -> State | None:
-        return union([self._enter(form, byte) for form in self.node.starting.get(byte, ())])
+        forms = self.node.starting.get(byte, ())
+        if byte in b"[{":
+            return self._open(byte, forms)
+        if len(forms) == 1:
+            return self._enter(forms[0], byte)
+        return union([self._enter(form, byte) for form in forms])
 
     def _enter(self, form: Form, byte: int) -> State | None:
-        if isinstance(form, ScalarForm):
-            scalar = self._scalar(form)
-            if form.quoted:
-                return scalar if scalar.has_ending() else None
-            return scalar.step(byte)
         if isinstance(form, WordsForm):
             return self._word(form).step(byte)
-        watched = bool(form.checks) or self.distinct
-        following = END if watched else self.next
+        assert isinstance(form, ScalarForm)
+        scalar = self._scalar(form)
+        if form.quoted:
+            return scalar if scalar.has_ending() else None
+        return scalar.step(byte)
+
+    def _open(self, bracket: int, forms: Sequence[Form]) -> State | None:
+        """One watch serves all the forms, so that their readings can still merge inside it."""
+        if not (self.distinct or any(form.checks for form in forms)):
+            return union([self._inside(form, self.next) for form in forms])
+        inner = union([self._inside(form, Verdict(form.checks)) for form in forms])
+        taken = self._taken()
+        watch = Watch(self.next, taken)
+        return inner and Watched(watch, inner, bytes((bracket,)), taken or ()).if_open()
+
+    def _inside(self, form: Form, following: State) -> State | None:
         if isinstance(form, ArrayForm):
-            inner = Items(self.space, form, 0, (0,) * len(form.contains), (), following).opened()
-        else:
-            assert isinstance(form, ObjectForm)
-            inner = Members(self.space, form, 0, 0, form.all_owed, (), following, b'"}')
-        if inner is None or not watched:
-            return inner
-        return Watched.start(inner, bytes((byte,)), form.checks, self.next, self._taken())
+            return Items(self.space, form, 0, (0,) * len(form.contains), (), following).opened()
+        assert isinstance(form, ObjectForm)
+        return Members(self.space, form, 0, 0, form.all_owed, (), following, b'"}')
 
     def _taken(self) -> tuple[bytes, ...] | None:
         return self.next.taken if self.distinct and isinstance(self.next, Recorder) else None
@@ -100,7 +110,7 @@ class Value(Place, Mergeable):
                 hop = hop and (b'"' * form.quoted + hop[0], hop[1])
             else:
                 bracket = OPEN_ARRAY if isinstance(form, ArrayForm) else OPEN_OBJECT
-                state = self._enter(form, bracket)
+                state = self._open(bracket, (form,))
                 sure = state is not None and not (form.checks or self.distinct)
                 hop = (bytes((bracket,)), state) if state and (sure or state.way()) else None
             if hop:
@@ -116,7 +126,7 @@ class Value(Place, Mergeable):
         return any(self.take(byte) for byte in self.first)
 
 
-class Items(Place, Recorder, Mergeable):
+class Items(Place, Recorder):
     """After an item of an array. `taken` holds the items so far, if they must all differ."""
 
     first = (COMMA, CLOSE_ARRAY)
@@ -195,15 +205,19 @@ class Items(Place, Recorder, Mergeable):
 
     def signature(self, cursor: Cursor) -> Signature:
         form, key = self.form, cursor.key(self.next)
-        count, taken, exact = self.count, frozenset(self.taken), self.next.exact
-        if max(form.low, len(form.slots)) <= count < form.high - cursor.horizon - form.owing:
-            count, exact = -1, exact and form.high == inf
+        count, taken, detail = self.count, frozenset(self.taken), self.next.detail
+        reach = count + cursor.most_items
+        if count >= len(form.slots) - 1:
+            if count >= form.low and reach + form.owing < form.high:
+                count, detail = -1, detail if form.high == inf else with_count(count, detail)
+            elif reach < form.low and not form.contains:
+                count, detail = -2, with_count(count, detail)
         if taken and form.endless:
-            taken, exact = frozenset(text for text in taken if text[1:-1] in cursor.quoted), False
-        return (form, count, self.hits, taken, key), exact
+            taken, detail = frozenset(text for text in taken if text[1:-1] in cursor.quoted), None
+        return (form, count, self.hits, taken, key), detail
 
 
-class Members(Place, Mergeable):
+class Members(Place):
     """In an object, before one of the bytes in `first`: by default, after a member."""
 
     def __init__(
@@ -288,10 +302,10 @@ class Members(Place, Mergeable):
         return key and (b'"', key)
 
     def signature(self, cursor: Cursor) -> Signature:
-        key, taken, exact = cursor.key(self.next), frozenset(self.taken), self.next.exact
+        key, taken, detail = cursor.key(self.next), frozenset(self.taken), self.next.detail
         if taken and all(extra.key.endless for extra in self.form.usable_extras):
-            taken, exact = taken & cursor.quoted, False
-        return (self.form, self.progress, self._first, taken, key), exact
+            taken, detail = taken & cursor.quoted, None
+        return (self.form, self.progress, self._first, taken, key), detail
 
 
 class Name(Word):
@@ -332,7 +346,7 @@ class _FreeKey(Recorder):
         return Mark(members.space, COLON, value)
 
     def signature(self, cursor: Cursor) -> Signature:
-        return (self.extra, cursor.key(self.members)), self.members.exact
+        return (self.extra, cursor.key(self.members)), self.members.detail
 
     def step(self, byte: int) -> None:
         return None

@@ -6,7 +6,7 @@ from math import inf
 from typing import Protocol
 
 from structgen.limits import tick
-from structgen.schema.cursor.state import Cursor, Hop, Signature, State
+from structgen.schema.cursor.state import Cursor, Hop, Signature, State, with_count
 from structgen.schema.forms import ScalarForm
 from structgen.schema.lexemes.lexeme import Lex
 from structgen.schema.lexemes.strings import Text
@@ -57,7 +57,7 @@ class Word(State):
         return self.next
 
     def signature(self, cursor: Cursor) -> Signature:
-        return (type(self), self.trie, self.allowed, cursor.key(self.next)), self.next.exact
+        return (type(self), self.trie, self.allowed, cursor.key(self.next)), self.next.detail
 
     def hop(self) -> Hop | None:
         rest, index = self.trie.shortest
@@ -140,6 +140,11 @@ class Scalar(State):
         text = None if self.text is None else self.text + data
         return Scalar(form, lex, count, self.next, text)
 
+    def in_free_text(self) -> bool:
+        """Whether only the number of plain characters that follow matters, not which they are."""
+        lexeme = self.form.lexeme
+        return self.lex.accepting and self.text is None and isinstance(lexeme, Text) and lexeme.free
+
     def _add(self, byte: int, lex: Lex) -> "Scalar | None":
         state = self.skip(lex, self.lex.counts, bytes((byte,)))
         if state and self.rivals:
@@ -166,7 +171,8 @@ class Scalar(State):
         queue = [(b"", self)]
         for path, state in queue:
             tick()
-            ending = state.lex.ending(state.form.low - state.count)
+            missing = state.form.low - state.count
+            ending = state.lex.ending(missing) if missing > 0 else state.lex.shortest
             if not state._is_rival(ending):
                 return path + ending
             for byte in state.lex.first:
@@ -195,17 +201,17 @@ class Scalar(State):
 
     def signature(self, cursor: Cursor) -> Signature:
         key, form = cursor.key(self.next), self.form
-        exact = self.next.exact
+        detail = self.next.detail
         bounds: Hashable = None
         if form.counted:
-            bounds = low, high = self.bounds(cursor.horizon)
-            exact &= low == max(form.low - self.count, 0) and high == form.high - self.count
+            bounds = self.bounds(cursor.horizon)
+            if bounds != (max(form.low - self.count, 0), form.high - self.count):
+                detail = with_count(self.count, detail)
         if self.text is None:
-            return (form, self.lex, bounds, key), exact
+            return (form, self.lex, bounds, key), detail
         if not form.endless:
-            return (form, self.lex, bounds, key, self.text), exact
+            return (form, self.lex, bounds, key, self.text), None
         # Only a rival that one token can spell out, quote and all, changes the mask.
-        rests = (rest[:-1] for rival in self.rivals for rest, _ in rival)
-        near = frozenset(rest for rest in rests if rest in cursor.quoted)
+        near = frozenset[bytes]().union(*[rival.among(cursor.quoted) for rival in self.rivals])
         text = self.text if self.text in cursor.quoted else None
-        return (form, self.lex, bounds, key, text, near), False
+        return (form, self.lex, bounds, key, text, near), None

@@ -84,7 +84,7 @@ class Spaced(State):
         return self.place.take(byte) if self.lex.accepting else None
 
     def signature(self, cursor: Cursor) -> Signature:
-        return (self.lex, cursor.key(self.place)), self.place.exact
+        return (self.lex, cursor.key(self.place)), self.place.detail
 
     def hop(self) -> Hop | None:
         if self.lex.accepting and self.place.space.accepting:
@@ -112,4 +112,4 @@ class Mark(Place):
         return bytes((self.byte,)), self.next
 
     def signature(self, cursor: Cursor) -> Signature:
-        return (Mark, self.byte, cursor.key(self.next)), self.next.exact
+        return (Mark, self.byte, cursor.key(self.next)), self.next.detail

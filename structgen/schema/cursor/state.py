@@ -1,13 +1,16 @@
 """What every position can do, and the table that tells equal positions."""
 
 import itertools
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Set
 from typing import Any
 
 MAX_THREADS = 4096
+_MAX_SHARED_COUNT = 512
 
-Signature = tuple[tuple[Hashable, ...], bool]
+# What a key leaves out of a state. None where that is one output's own, such as its text.
+Detail = tuple[int, ...] | None
+Signature = tuple[tuple[Hashable, ...], Detail]
 Hop = tuple[bytes, "State"]
 
 _keys = itertools.count()
@@ -32,7 +35,7 @@ class Way:
         return b"".join(chunks)
 
 
-class State(ABC):
+class State:
     """An immutable position. But for the guard's rare dead ends, each has a way to the end.
 
     The attributes from `key` on are filled in when they are first needed.
@@ -40,8 +43,8 @@ class State(ABC):
 
     complete = False  # the document may end here
     key: int | None = None  # equal keys have equal masks
-    exact = False  # equal keys also have equal futures
-    jumps: dict[int, "State"] | None = None
+    detail: Detail = None
+    jumps: dict[int, "State"] | None = None  # by token, for a state that outputs share
     forced: bytes | None = None
     _way: Way | None = None
     _planned = False
@@ -56,7 +59,7 @@ class State(ABC):
 
     @abstractmethod
     def signature(self, cursor: "Cursor") -> Signature:
-        """What decides the mask here, and whether that is all there is to the state."""
+        """What decides the mask here, and what else there is to the state."""
 
     @abstractmethod
     def hop(self) -> Hop | None:
@@ -74,6 +77,14 @@ class State(ABC):
         """The readings of the text so far that are still open."""
         return (self,)
 
+    def strands(self) -> Iterable["State"]:
+        """The threads, with those inside a watched value apart too."""
+        return (self,)
+
+    def local(self) -> Hashable:
+        """Readings that are equal in this can share a state, with a union as its `next`."""
+        return self
+
     def way(self) -> Way | None:
         hops: list[tuple[State, bytes]] = []
         state: State | None = self
@@ -88,9 +99,8 @@ class State(ABC):
         return way
 
 
-class _End(State):
-    complete = exact = _planned = True
-    key = next(_keys)
+class End(State):
+    complete = _planned = True
     first = b""
 
     def __init__(self) -> None:
@@ -100,19 +110,21 @@ class _End(State):
         return None
 
     def signature(self, cursor: "Cursor") -> Signature:
-        return (), True
+        return (End,), ()
 
     def hop(self) -> None:
         return None
 
 
-END = _End()
+END = End()
 
 
 class Union(State):
     def __init__(self, parts: tuple[State, ...]) -> None:
         self.parts = parts
-        self.complete = any(part.complete for part in parts)
+        for part in parts:
+            if part.complete:
+                self.complete = True
 
     def step(self, byte: int) -> State | None:
         return union([part.step(byte) for part in self.parts])
@@ -124,73 +136,78 @@ class Union(State):
     def threads(self) -> tuple[State, ...]:
         return self.parts
 
+    def strands(self) -> Iterable[State]:
+        return [strand for part in self.parts for strand in part.strands()]
+
     def signature(self, cursor: "Cursor") -> Signature:
-        keys = tuple(cursor.key(part) for part in self.parts)
-        return (Union, *keys), all(part.exact for part in self.parts)
+        keys = [cursor.key(part) for part in self.parts]
+        detail: Detail = ()
+        for part in self.parts:
+            detail = None if detail is None or part.detail is None else detail + part.detail
+        return (Union, *keys), detail
 
     def hop(self) -> Hop | None:
         ways = [(way.length, i) for i, part in enumerate(self.parts) if (way := part.way())]
         return (b"", self.parts[min(ways)[1]]) if ways else None
 
 
-class Mergeable(State):
-    """A state that readings can share when they differ only in what comes after it."""
-
-    next: State
-
-    @abstractmethod
-    def local(self) -> Hashable: ...
-
-    @abstractmethod
-    def followed_by(self, following: State) -> State: ...
-
-
 def union(states: Iterable[State | None]) -> State | None:
     alive = [state for state in states if state is not None]
     if len(alive) < 2:
         return alive[0] if alive else None
-    groups: dict[Hashable, list[State]] = {}
-    for thread in dict.fromkeys(thread for state in alive for thread in state.threads()):
-        groups.setdefault(thread.local() if isinstance(thread, Mergeable) else thread, []).append(
-            thread
-        )
-    if len(groups) > MAX_THREADS:
+    found: dict[Hashable, Any] = {}
+    followers: dict[Hashable, list[State]] = {}
+    for state in alive:
+        for thread in state.threads():
+            local = thread.local()
+            if (twin := found.setdefault(local, thread)) is not thread:
+                followers.setdefault(local, [twin.next]).append(thread.next)  # type: ignore[attr-defined]
+    for local, following in followers.items():
+        found[local] = found[local].followed_by(union(following))
+    if len(found) > MAX_THREADS:
         raise OverflowError(f"the output fits over {MAX_THREADS} branches of the schema at once")
-    parts = tuple(group[0] if len(group) == 1 else _merge(group) for group in groups.values())
+    parts: tuple[State, ...] = tuple(found.values())
     return parts[0] if len(parts) == 1 else Union(parts)
-
-
-def _merge(group: list[Any]) -> Any:
-    following = union(state.next for state in group)
-    assert following
-    if following is group[0].next:
-        return group[0]
-    return group[0].followed_by(following)
 
 
 class Cursor:
     """One grammar's positions.
 
     Keys leave out what no single token can reach. For that the cursor is told the longest
-    token's length, and `quoted`: all text that stands just before a quote in some token.
+    token's length, the most items that one can begin, and all text that one has before a quote.
     """
 
-    def __init__(self, horizon: int, quoted: Set[bytes]) -> None:
+    def __init__(self, horizon: int, most_items: int, quoted: Set[bytes]) -> None:
         self.horizon = horizon
+        self.most_items = most_items
         self.quoted = quoted
+        self.size = 0  # keys and shared states
         self._keys: dict[Hashable, int] = {}
-        self._twins: dict[int, State] = {}
-
-    def __len__(self) -> int:
-        return len(self._keys)
+        self._shared: dict[Hashable, State] = {}
 
     def key(self, state: State) -> int:
-        if state.key is None:
-            signature, state.exact = state.signature(self)
-            state.key = self._keys.setdefault((signature, state.exact), next(_keys))
-        return state.key
+        key = state.key
+        if key is None:
+            signature, state.detail = state.signature(self)
+            key = self._keys.get(signature)
+            if key is None:
+                key = self._keys[signature] = next(_keys)
+                self.size += 1
+            state.key = key
+        return key
 
     def settle(self, state: State) -> State:
         """The state, or an earlier one just like it, which remembers where tokens lead."""
         key = self.key(state)
-        return self._twins.setdefault(key, state) if state.exact else state
+        if state.detail is None:
+            return state
+        shared = self._shared.setdefault((key, state.detail), state)
+        if shared.jumps is None:
+            shared.jumps = {}
+            self.size += 1
+        return shared
+
+
+def with_count(count: int, detail: Detail) -> Detail:
+    """Outputs share the states of short runs, and seldom meet far into a long one."""
+    return None if detail is None or count > _MAX_SHARED_COUNT else (count, *detail)

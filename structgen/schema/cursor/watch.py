@@ -3,81 +3,111 @@
 import heapq
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TypeGuard
 
 from structgen.limits import tick
 from structgen.schema.cursor.scalars import UNSPELLED, Recorder, Scalar
 from structgen.schema.cursor.spacing import BLANKS, Spaced
-from structgen.schema.cursor.state import END, Cursor, Hop, Signature, State, union
+from structgen.schema.cursor.state import Cursor, End, Hop, Signature, State, union
 from structgen.schema.evaluate import satisfies
 from structgen.schema.shapes import Conjunction
 from structgen.schema.values import canonical
 
-_MAX_TRIES = 200  # endings that a search looks at before it gives up
-_SAMPLES = 3  # bytes that it tries where a string or number offers many
+_SEARCH_STEPS = 1500  # positions that searches look at before they give up
+_SAMPLES = 3  # bytes that they try where a string or number offers many
+_CHUNK = 512  # a long text is kept in pieces, which the positions along it share
+
+_steps_left: ContextVar[Iterator[int] | None] = ContextVar("steps_left", default=None)
 
 
-class _Watch(NamedTuple):
-    checks: Conjunction
-    next: State
-    taken: tuple[bytes, ...] | None  # the items that the value must differ from, if it must
+@contextmanager
+def limited_search() -> Iterator[Iterator[int]]:
+    """All searches for a way inside it share one budget, so that many cannot add up to a stall."""
+    steps = _steps_left.get() or iter(range(_SEARCH_STEPS))
+    token = _steps_left.set(steps)
+    try:
+        yield steps
+    finally:
+        _steps_left.reset(token)
+
+
+class Verdict(End):
+    """The end of a watched value, which counts only if the value passes the checks."""
+
+    def __init__(self, checks: Conjunction) -> None:
+        super().__init__()
+        self.checks = checks
+
+    def signature(self, cursor: Cursor) -> Signature:
+        return (Verdict, self.checks), ()
+
+
+class Watch:
+    """`taken` are the items that the value must differ from, if it must."""
+
+    def __init__(self, following: State, taken: tuple[bytes, ...] | None) -> None:
+        self.next = following
+        self.taken = taken
 
 
 class Watched(State):
-    """`inner` follows the value alone; `text` is the value so far, without whitespace.
+    """`inner` follows the value alone, up to a `Verdict`.
 
-    `rivals` are the taken items that start with the same text.
+    `earlier` and `text` are the value so far, without whitespace. `rivals` are the taken items
+    that start the same way.
     """
 
-    def __init__(self, watch: _Watch, inner: State, text: bytes, rivals: tuple[bytes, ...]) -> None:
-        self.watch = watch
-        self.inner = inner
-        self.text = text
-        self.rivals = tuple(rival for rival in rivals if rival.startswith(text))
-
-    @classmethod
-    def start(
-        cls,
+    def __init__(
+        self,
+        watch: Watch,
         inner: State,
         text: bytes,
-        checks: Conjunction,
-        following: State,
-        taken: tuple[bytes, ...] | None,
-    ) -> State | None:
-        return cls(_Watch(checks, following, taken), inner, text, taken or ())._if_open()
+        rivals: tuple[bytes, ...] = (),
+        earlier: tuple[bytes, ...] = (),
+    ) -> None:
+        self.watch = watch
+        self.inner = inner
+        self.rivals = rivals and tuple(rival for rival in rivals if rival.startswith(text))
+        if len(text) > _CHUNK and not self.rivals:
+            earlier, text = (*earlier, text), b""
+        self.earlier = earlier
+        self.text = text
 
     @property
     def first(self) -> Iterable[int]:
         return self.inner.first
 
-    def threads(self) -> tuple[State, ...]:
-        parts = self.inner.threads()
-        return (self,) if len(parts) == 1 else tuple(self.around(part) for part in parts)
+    def strands(self) -> Iterable[State]:
+        return map(self.around, self.inner.strands())
 
     def around(self, inner: State, added: bytes = b"") -> "Watched":
-        return Watched(self.watch, inner, self.text + added, self.rivals)
+        return Watched(self.watch, inner, self.text + added, self.rivals, self.earlier)
 
     def step(self, byte: int) -> State | None:
         state = self._step(byte)
-        if isinstance(state, Watched) and state.watch is self.watch and state.rivals:
-            return union([state.around(thread)._if_open() for thread in state.inner.threads()])
-        return state
+        return state.if_open() if self._is_inside(state) else state
+
+    def _is_inside(self, state: State | None) -> TypeGuard["Watched"]:
+        return type(state) is Watched and state.watch is self.watch
 
     def _step(self, byte: int) -> State | None:
         inner = self.inner.step(byte)
-        if inner is END:
-            return self._close(self.text + bytes((byte,)))
         if inner is None:
             return None
-        blank = byte in BLANKS and isinstance(core(inner.threads()[0]), Spaced)
+        if inner.complete:
+            return self._close(inner, b"".join((*self.earlier, self.text, bytes((byte,)))))
+        blank = byte in BLANKS and type(core(inner)) is Spaced
         return self.around(inner, b"" if blank else bytes((byte,)))
 
-    def _close(self, text: bytes) -> State | None:
-        checks, following, taken = self.watch
+    def _close(self, ends: State, text: bytes) -> State | None:
+        following, taken = self.watch.next, self.watch.taken
         if UNSPELLED not in text:
-            if checks and not _passes(checks, text):
+            verdicts = (end for end in ends.threads() if isinstance(end, Verdict))
+            if not any(not end.checks or _passes(end.checks, text) for end in verdicts):
                 return None
             if taken and _canonical(text) in taken:
                 return None
@@ -90,108 +120,127 @@ class Watched(State):
         assert isinstance(recorded, Recorder)
         return recorded.record(_canonical(text), None)
 
-    def _if_open(self) -> "Watched | None":
-        """None if all that can follow repeats an earlier item."""
-        if not self.rivals or isinstance(core(self.inner), Scalar):
+    def if_open(self) -> "Watched | None":
+        """Without the readings under which all that can follow repeats an earlier item."""
+        if not self.rivals:
             return self
+        inner = union([part for part in self.inner.threads() if self.around(part)._can_differ()])
+        return inner and self.around(inner)
+
+    def _can_differ(self) -> bool:
         pending = [self]
         for state in pending:
             tick()
+            if isinstance(inner := core(state), Scalar) and inner.form.endless:
+                return True
             for byte in state._choices():
                 following = state._step(byte)
-                if isinstance(following, Watched) and following.watch is self.watch:
-                    if not following.rivals:
-                        return self
+                if self._is_inside(following) and following.rivals:
                     pending.append(following)
                 elif following:
-                    return self
-        return None
+                    return True
+        return False
 
     def _choices(self) -> list[int]:
         """Bytes to try in a search: no needless whitespace, and few of a scalar's many."""
         found: dict[int, None] = {}
-        for thread in self.inner.threads():
-            inner = core(thread)
+        for inner in map(core, self.strands()):
             if isinstance(inner, Scalar):
                 ends = list(inner.first)[len(inner.lex.first) :]
                 fresh = (byte for byte in inner.lex.first if inner.step(byte))
                 count = _SAMPLES + len(self.rivals)
                 found.update(dict.fromkeys((*ends, *itertools.islice(fresh, count))))
             else:
-                found.update(dict.fromkeys(thread.first))
+                found.update(dict.fromkeys(inner.first))
             hop = inner.hop()
             found.update(dict.fromkeys(hop[0][:1] if hop else b""))
         return list(found)
 
     def signature(self, cursor: Cursor) -> Signature:
-        watch = self.watch
-        return (watch.checks, self.text, cursor.key(self.inner), cursor.key(watch.next)), False
+        if self.text != UNSPELLED or self.earlier:
+            return (object(),), None
+        distinct = self.watch.taken is not None
+        return (Watched, distinct, cursor.key(self.inner), cursor.key(self.watch.next)), None
 
     def hop(self) -> Hop | None:
-        """Try the value's own shortest ending, then those after ever longer detours."""
-        if UNSPELLED in self.text:
-            return Watched(self.watch, self.inner, self.text.replace(UNSPELLED, b"1"), ()).hop()
-        order = itertools.count(1)
+        """Try the value's own shortest endings, then those after ever longer detours."""
+        if UNSPELLED in (text := b"".join((*self.earlier, self.text))):
+            return Watched(self.watch, self.inner, text.replace(UNSPELLED, b"1")).hop()
+        ways = (part.way() for part in self.inner.threads())
+        endings = sorted(dict.fromkeys(way.text() for way in ways if way), key=len)
+        for ending in endings:
+            if following := self._finish(ending):
+                return ending, following
+        with limited_search() as steps:
+            return self._search(steps, set(endings))
+
+    def _search(self, steps: Iterator[int], tried: set[bytes]) -> Hop | None:
         queue: list[tuple[int, int, bytes, Watched]] = [(0, 0, b"", self)]
-        tried: set[bytes] = set()
-        while queue and len(tried) < _MAX_TRIES:
+        while queue and next(steps, None) is not None:
             tick()
             _, _, path, state = heapq.heappop(queue)
-            way = state.inner.way()
-            if way is None:
-                continue
-            if (ending := path + way.text()) not in tried:
-                tried.add(ending)
-                if following := self._finish(ending):
-                    return ending, following
-            for byte in state._choices():
+            here = state.inner.way()
+            in_scalar = isinstance(core(state), Scalar)
+            for byte, order in zip(state._choices(), steps, strict=False):
                 longer = state._step(byte)
-                if isinstance(longer, Watched) and longer.watch is self.watch:
-                    rest = longer.inner.way()
-                    # A filler in a scalar seldom changes a verdict that one before it did not.
-                    detour = 8 * isinstance(core(state.inner.threads()[0]), Scalar)
-                    if rest:
-                        cost = len(path) + rest.length + detour * (rest.length >= way.length)
-                        heapq.heappush(queue, (cost, next(order), path + bytes((byte,)), longer))
+                if here and self._is_inside(longer) and (rest := longer.inner.way()):
+                    ending = path + bytes((byte,)) + rest.text()
+                    if ending not in tried and (following := self._finish(ending)):
+                        return ending, following
+                    tried.add(ending)
+                    # More filler in a scalar seldom changes a verdict that the first did not.
+                    cost = len(ending) + 16 * (in_scalar and rest.length >= here.length)
+                    heapq.heappush(queue, (cost, order, path + bytes((byte,)), longer))
         return None
 
     def _finish(self, ending: bytes) -> State | None:
         state: State | None = self
         for byte in ending:
-            state = state._step(byte) if isinstance(state, Watched) else None
+            state = state._step(byte) if self._is_inside(state) else None
         return state
 
 
 def core(state: State) -> State:
-    """The innermost state of one thread."""
-    while isinstance(state, Watched):
+    """The innermost state of the first strand."""
+    state = state.threads()[0]
+    while type(state) is Watched:
         state = state.inner.threads()[0]
     return state
 
 
-def rewrap(state: State, inner: State, added: bytes = b"") -> State:
-    """The thread with another core."""
-    if isinstance(state, Watched):
-        return state.around(rewrap(state.inner, inner, added), added)
+def watches(strand: State) -> Iterator[Watched]:
+    while type(strand) is Watched:
+        yield strand
+        strand = strand.inner
+
+
+def rewrap(strand: State, inner: State, added: bytes = b"") -> State:
+    """The strand with another core."""
+    if type(strand) is Watched:
+        return strand.around(rewrap(strand.inner, inner, added), added)
     return inner
 
 
-def if_open(state: State) -> State | None:
-    """The check that `step` makes, for a thread that was moved by `rewrap`."""
-    if not isinstance(state, Watched):
-        return state
-    inner = if_open(state.inner)
-    return inner and union([state.around(thread)._if_open() for thread in inner.threads()])
+def blind(strand: State) -> State:
+    """The strand with its watched text forgotten: every value that it can close passes."""
+    if type(strand) is Watched:
+        return Watched(strand.watch, blind(strand.inner), UNSPELLED)
+    return strand
 
 
-# Text that is no JSON had a stand-in put in the middle of a character, for a way's estimate.
+def if_open(strand: State) -> State | None:
+    """The check that `step` makes, for a strand that was moved by `rewrap`."""
+    if type(strand) is not Watched:
+        return strand
+    inner = if_open(strand.inner)
+    return inner and strand.around(inner).if_open()
 
 
 @lru_cache(maxsize=64)
 def _canonical(text: bytes) -> bytes:
     try:
         return canonical(text)
-    except ValueError:
+    except ValueError:  # see `_passes`
         return text
 
 
@@ -199,6 +248,6 @@ def _canonical(text: bytes) -> bytes:
 def _passes(checks: Conjunction, text: bytes) -> bool:
     try:
         value = json.loads(text)
-    except ValueError:
+    except ValueError:  # `hop` put its stand-in in the middle of a character
         return True
     return satisfies(checks, value)

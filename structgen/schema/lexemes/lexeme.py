@@ -1,6 +1,6 @@
 """What the automata of strings, numbers and whitespace have in common."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable
 from contextlib import suppress
 from math import inf
@@ -8,10 +8,10 @@ from typing import ClassVar
 from weakref import WeakSet
 
 
-class Lex(ABC):
+class Lex:
     """A state inside one lexeme. Every state has a way to the lexeme's end."""
 
-    __slots__ = ("_first", "accepting", "language", "moves", "source")
+    __slots__ = ("_first", "_shortest", "accepting", "language", "moves", "source")
     created: ClassVar[int] = 0
     counts: ClassVar[int] = 0  # 1 if the next byte starts a character, for length limits
 
@@ -22,6 +22,7 @@ class Lex(ABC):
         self.moves: dict[int, Lex | None] = {}
         self.source: tuple[Lex, int] | None = None
         self._first: bytes | None = None
+        self._shortest: bytes | None = None
 
     def step(self, byte: int) -> "Lex | None":
         try:
@@ -42,6 +43,13 @@ class Lex(ABC):
         if self._first is None:
             self._first = bytes(byte for byte in self.language.alphabet if self.step(byte))
         return self._first
+
+    @property
+    def shortest(self) -> bytes:
+        """`ending`, with no least length."""
+        if self._shortest is None:
+            self._shortest = self.ending()
+        return self._shortest
 
     def path(self) -> bytes:
         """Some bytes that lead here from the start."""
@@ -73,7 +81,7 @@ class Language:
         self.states: dict[Hashable, Lex] = {}
 
 
-class Lexeme(ABC):
+class Lexeme:
     """A lexeme as a schema holds it: its states can be dropped, and grow again when walked."""
 
     _all: ClassVar[WeakSet["Lexeme"]] = WeakSet()

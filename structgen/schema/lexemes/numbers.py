@@ -35,7 +35,9 @@ class Number(Lexeme):
         self.whole = max(WHOLE_DIGITS, *(len(str(abs(int(value)))) + 1 for value in (0, *stated)))
         self.places = max(FRACTION_DIGITS, places + 1)
         self.unit: int = 10**self.places
-        self._integer = shape.integer
+        # Past the digits that the values have, only zeros could come, and models run on in them.
+        fixed = shape.multiple_of or all(low == high for low, high in shape.intervals)
+        self._max_places = 0 if shape.integer else max(places, 1) if fixed else self.places
         self._float_digits = max(FLOAT_DIGITS, places + 2) if distinct or steps[1:] else math.inf
         self._step = int((shape.multiple_of or 0) * self.unit) or 1
         self._avoided = [int(step * self.unit) for step in shape.not_multiple_of]
@@ -70,9 +72,9 @@ class Number(Lexeme):
         return (math.ceil if inwards > 0 else math.floor)(bound * self.unit)
 
     def places_after(self, whole_digits: int) -> int:
-        if self._integer or whole_digits > _WHOLE_DIGITS_WITH_FRACTION:
+        if whole_digits > _WHOLE_DIGITS_WITH_FRACTION:
             return 0
-        return int(max(0, min(self.places, self._float_digits - whole_digits)))
+        return int(max(0, min(self._max_places, self._float_digits - whole_digits)))
 
     def find(self, negative: bool, low: int, size: int, places: int) -> int | None:
         """The least magnitude in `[low, low + size)` that has only so many fraction digits."""

@@ -46,6 +46,8 @@ class PatternError(ValueError):
 class Pattern:
     """With `search`, a match anywhere counts, as in JSON Schema; else the whole text must."""
 
+    max_length = inf  # bounds `narrow` alone
+
     def __init__(self, source: str, *, search: bool, wide_source: str | None = None) -> None:
         self.source = source
         self._search = search

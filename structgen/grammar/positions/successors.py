@@ -1,0 +1,73 @@
+"""The walk again, noting where each group of tokens leads, so that closing can price it."""
+
+from collections.abc import Iterable
+
+from structgen.grammar.positions.guard import Outcomes
+from structgen.grammar.positions.splits import Group, Split
+from structgen.grammar.positions.store import MaskStore
+from structgen.grammar.positions.walk import Walk
+from structgen.grammar.positions.wide import WideMasks
+from structgen.schema.cursor.scalars import UNSPELLED, Scalar
+from structgen.schema.cursor.spacing import Place, Spaced
+from structgen.schema.cursor.state import State
+from structgen.schema.cursor.watch import rewrap
+from structgen.schema.lexemes.lexeme import Lex
+from structgen.schema.trie import Trie
+
+
+class Successors(Walk):
+    def __init__(self, store: MaskStore, wide: WideMasks, strand: State) -> None:
+        self.states: list[State] = []  # one for each part
+        self.outcomes: Outcomes | None = None
+        self.wide_states: list[State | None] = []  # one for each of the outcomes' groups
+        super().__init__(store, wide, strand)
+
+    def _found(self, node: Trie, state: State) -> None:
+        self.parts.append(node)
+        self.states.append(state)
+
+    def _add(self, groups: Iterable[tuple[State | None, list[int]]]) -> None:
+        merged: dict[State, list[int]] = {}
+        for state, token_ids in groups:
+            if state is not None:
+                merged.setdefault(state, []).extend(token_ids)
+        self.parts += (Group(values) for values in merged.values())
+        self.states += merged
+
+    def _found_blanks(self, split: Split, strand: State, place: Place) -> None:
+        for lex, group in split.by_ending:
+            self.parts.append(group)
+            self.states.append(rewrap(strand, Spaced(place, lex)))
+
+    def _found_inside(
+        self, split: Split, strand: State, scalar: Scalar, low: int, high: float
+    ) -> None:
+        if not scalar.form.counted:
+            for lex, group in split.by_ending:
+                if after := scalar.skip(lex, 0):
+                    self.parts.append(group)
+                    self.states.append(rewrap(strand, after, UNSPELLED))
+            return
+        self._add(zip(_skipped(strand, scalar, split.groups), split.groups.values(), strict=True))
+
+    def _found_wide(self, strand: State, scalar: Scalar, low: int, high: float) -> None:
+        self.outcomes = self.wide.outcomes(scalar.lex)
+        self.wide_states = _skipped(strand, scalar, self.outcomes.groups)
+
+
+def _skipped(strand: State, scalar: Scalar, groups: Iterable[tuple[Lex, int]]) -> list[State | None]:
+    """The state after each group. Groups that end alike get one state, to be priced once."""
+    form = scalar.form
+    alike: dict[object, State | None] = {}
+    states: list[State | None] = []
+    for lex, chars in groups:
+        count = scalar.count + chars
+        key = (lex, count) if count < form.low else lex.shortest
+        if form.counted and count + lex.least(0) > form.high:
+            states.append(None)
+            continue
+        if key not in alike:
+            after = scalar.skip(lex, chars)
+            alike[key] = after and rewrap(strand, after, UNSPELLED)
+        states.append(alike[key])
+    return states
