@@ -1,0 +1,73 @@
+"""A trie over tokens, whose nodes are made when first visited."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
+
+_Run = tuple[Sequence[tuple[bytes, int]], int, int, int]  # sorted entries, start, end, depth
+_text = itemgetter(0)
+_NO_CHILDREN: dict[int, "Trie"] = {}
+
+
+class Trie:
+    """`values` are the ids of the tokens that end here.
+
+    Nodes are many and live long, so they hold as little as they can for the garbage collector.
+    """
+
+    __slots__ = ("_runs", "children", "values")
+    children: dict[int, "Trie"]
+
+    def __init__(self, runs: tuple[_Run, ...]) -> None:
+        self._runs = runs
+        values, leaf = [], True
+        for entries, start, end, depth in runs:
+            while start < end and len(entries[start][0]) == depth:
+                values.append(entries[start][1])
+                start += 1
+            leaf &= start == end
+        self.values = tuple(values)
+        if leaf:
+            self.children = _NO_CHILDREN
+
+    @classmethod
+    def of(cls, entries: Iterable[tuple[bytes, int]]) -> "Trie":
+        ordered = tuple(sorted(entries))
+        return cls(((ordered, 0, len(ordered), 0),))
+
+    @classmethod
+    def merged(cls, tries: Sequence["Trie"]) -> "Trie":
+        return tries[0] if len(tries) == 1 else cls(tuple(r for trie in tries for r in trie._runs))
+
+    def __getattr__(self, name: str) -> dict[int, "Trie"]:
+        if name != "children":
+            raise AttributeError(name)
+        runs: dict[int, list[_Run]] = {}
+        for entries, start, end, depth in self._runs:
+            while start < end:
+                text, stop = entries[start][0], start + 1
+                if len(text) > depth:
+                    byte = text[depth]
+                    if byte == 0xFF:
+                        stop = end
+                    elif stop < end:
+                        following = text[:depth] + bytes((byte + 1,))
+                        stop = bisect_left(entries, following, stop, end, key=_text)
+                    runs.setdefault(byte, []).append((entries, start, stop, depth + 1))
+                start = stop
+        self.children = {byte: Trie(tuple(child)) for byte, child in runs.items()}
+        return self.children
+
+    def token_ids(self) -> Iterator[int]:
+        """Those that end here or below."""
+        return (entry[1] for entries, start, end, _ in self._runs for entry in entries[start:end])
+
+    def along(self, path: bytes) -> list["Trie"]:
+        """The nodes on the path, as far as it leads."""
+        nodes, node = [], self
+        for byte in path:
+            if byte not in node.children:
+                break
+            node = node.children[byte]
+            nodes.append(node)
+        return nodes
