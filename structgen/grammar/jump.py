@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
+from structgen.grammar.positions.trie import Trie
 from structgen.grammar.track import Track
-from structgen.schema.trie import Trie
 
 _CONTEXT = 2  # earlier tokens to encode along, since a tokenizer splits words by what precedes
 _UNSETTLED = 2  # last tokens that the text after the forced part could still change
@@ -28,7 +28,9 @@ class JumpForward:
             store.charge(2 * ENTRY_BYTES + 10 * len(forced))
         starts = [0, *accumulate(len(store.index.texts[i] or b"") for i in token_ids)]
         for count in range(max(len(token_ids) - _UNSETTLED, 0), len(token_ids)):
-            if self._reaches_past(track, forced, store.index.trie.find(forced[starts[count] :])):
+            tail = forced[starts[count] :]
+            nodes = store.index.trie.along(tail)
+            if len(nodes) == len(tail) and self._reaches_past(track, forced, nodes[-1]):
                 return token_ids[:count]
         return token_ids
 
@@ -49,9 +51,9 @@ class JumpForward:
                 return token_ids if forced.startswith(decode(token_ids)) else []
         return []
 
-    def _reaches_past(self, track: Track, text: bytes, node: Trie | None) -> bool:
+    def _reaches_past(self, track: Track, text: bytes, node: Trie) -> bool:
         """Whether a token below the node can follow the text."""
-        if node is None or not node.children or not track.advance_bytes(text):
+        if not node.children or not track.advance_bytes(text):
             return False
         try:
             return any(

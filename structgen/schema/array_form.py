@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from math import inf
 
 from structgen.limits import tick
-from structgen.schema.forms import Form, Node, NodeOf, Option, ScalarForm, subsets
+from structgen.schema.forms import Form, Node, NodeOf, NumberForm, Option, ScalarForm, subsets
 from structgen.schema.lazy import lazy
 from structgen.schema.notes import Notes
 from structgen.schema.rewrite import MAX_OBLIGATIONS
@@ -65,6 +65,12 @@ class ArrayForm(Form):
         """Whether its items are free strings, which no number of taken ones can use up."""
         forms = (form for node in self.children() for form in node.forms)
         return all(isinstance(form, ScalarForm) and form.endless for form in forms)
+
+    @lazy
+    def fractions(self) -> bool:
+        """Whether an item can be a number with a point."""
+        forms = (form for node in self.children() for form in node.forms)
+        return any(isinstance(form, NumberForm) and not form.shape.integer for form in forms)
 
     def next_count(self, count: int) -> int:
         """Past the last count that matters, the count stands still."""

@@ -15,7 +15,7 @@ from structgen.schema.lexemes.render import render
 from structgen.schema.lexemes.strings import Text
 from structgen.schema.lexemes.terms import EMPTY
 from structgen.schema.object_form import ObjectForm
-from structgen.schema.shapes import ANY_VALUE, Exact
+from structgen.schema.shapes import Exact
 from structgen.schema.tree import Tree
 
 Schema = dict[str, Any]
@@ -80,7 +80,7 @@ class _Exporter:
 
     def body(self, node: Node) -> Schema:
         tick()
-        if tuple(node.shapes) == ANY_VALUE:
+        if node.anything:
             return {}
         options = []
         for form in node.forms:
@@ -91,7 +91,7 @@ class _Exporter:
     def _use(self, node: Node) -> Schema:
         """Scalars stay in place, since a style writes a string differently from other values."""
         nested = any(isinstance(form, ArrayForm | ObjectForm) for form in node.forms)
-        if not nested or self._uses[node] == 1 or tuple(node.shapes) == ANY_VALUE:
+        if not nested or self._uses[node] == 1 or node.anything:
             return self.body(node)
         if node not in self.names:
             self.names[node] = f"n{len(self.names)}"

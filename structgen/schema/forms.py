@@ -13,11 +13,12 @@ from structgen.schema.lexemes.lexeme import Lexeme
 from structgen.schema.lexemes.numbers import number_of
 from structgen.schema.lexemes.strings import Spelling, Text, text_of
 from structgen.schema.lexemes.terms import ANYTHING, Op, Term
-from structgen.schema.shapes import Conjunction, NumberShape, Shape, StringShape
-from structgen.schema.trie import Trie
+from structgen.schema.shapes import Conjunction, NumberShape, StringShape
 
 # A longer counted repeat is followed with a counter, so that its states share their masks.
 _LONG_REPEAT = 32
+
+Entries = Sequence[tuple[bytes, int]]  # words in sorted order, each with an index
 
 
 class Form:
@@ -43,9 +44,9 @@ class Form:
 class Node:
     """Once the tree is built, `forms` holds only those with a value, the cheapest first."""
 
-    def __init__(self, shapes: Sequence[Shape], pointer: str) -> None:
+    def __init__(self, pointer: str, anything: bool) -> None:
         self.pointer = pointer
-        self.shapes = shapes
+        self.anything = anything  # the schema says nothing of the value
         self.forms: list[Form] = []
         self.cost = inf
 
@@ -77,6 +78,10 @@ def subsets(bits: int) -> list[int]:
     return found
 
 
+def entries_of(texts: Iterable[bytes]) -> Entries:
+    return tuple((text, index) for index, text in enumerate(sorted(texts)))
+
+
 class WordsForm(Form):
     """Values that are written one way only: null, the booleans, and the strings of an enum."""
 
@@ -86,18 +91,14 @@ class WordsForm(Form):
 
     @property
     def first(self) -> Iterable[int]:
-        return self.trie.children
+        return {text[0] for text in self.texts}
 
     def measure(self) -> float:
         return min(map(len, self.texts))
 
     @lazy
-    def trie(self) -> Trie:
-        return Trie.of((text, index) for index, text in enumerate(self.texts))
-
-    @lazy
-    def index(self) -> dict[bytes, int]:
-        return {text: index for index, text in enumerate(self.texts)}
+    def entries(self) -> Entries:
+        return entries_of(self.texts)
 
 
 class ScalarForm(Form):

@@ -12,7 +12,16 @@ from structgen.constraint import Constraint
 from structgen.limits import tick
 from structgen.schema import algebra
 from structgen.schema.evaluate import satisfies
-from structgen.schema.forms import Form, Node, NodeOf, Option, ScalarForm, string_form, subsets
+from structgen.schema.forms import (
+    Entries,
+    Form,
+    Node,
+    NodeOf,
+    Option,
+    ScalarForm,
+    string_form,
+    subsets,
+)
 from structgen.schema.key_regions import regions
 from structgen.schema.lazy import lazy
 from structgen.schema.lexemes.strings import spell
@@ -27,7 +36,6 @@ from structgen.schema.shapes import (
     Shape,
     StringShape,
 )
-from structgen.schema.trie import Trie
 
 _MAX_NEEDS = 64
 _ANY_STRING = Atom.only("", StringShape())
@@ -83,6 +91,7 @@ class ObjectForm(Form):
         self.members = [self._options(shape, name, node_of) for name in self.names]
         self.extras = [] if closed else list(self._extras(shape, keys, node_of))
         self._usable = 0
+        self._last_entries: tuple[tuple[int, ...], Entries] = ((), ())
 
     def _tracked_needs(self, shape: ObjectShape) -> list[Need]:
         """Needs that any value meets are cheap to track; each other one doubles the options."""
@@ -145,13 +154,18 @@ class ObjectForm(Form):
         yield from (extra.option.node for extra in self.extras)
 
     @lazy
-    def texts(self) -> list[bytes]:
+    def texts(self) -> tuple[bytes, ...]:
         """Each name as it is written after the opening quote."""
-        return [spell(name) + b'"' for name in self.names]
+        return tuple(spell(name) + b'"' for name in self.names)
 
-    @lazy
-    def trie(self) -> Trie:
-        return Trie.of((text, index) for index, text in enumerate(self.texts))
+    def next_entries(self, gone: int, count: int, owed: int) -> Entries:
+        """The names that may come next. Several walks in a row ask for the same ones."""
+        progress, entries = self._last_entries
+        if progress != (gone, count, owed):
+            allowed = bits_of(self.next_names(gone, count, owed))
+            entries = tuple(sorted([(self.texts[index], index) for index in allowed]))
+            self._last_entries = (gone, count, owed), entries
+        return entries
 
     def measure(self) -> float:
         self._usable = sum(

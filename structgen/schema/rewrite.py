@@ -247,7 +247,9 @@ class Rewriter:
                 if values(shape):
                     sharing = (tagged.get((shape.kind, value), ()) for value in values(shape))
                     rivals = untagged[shape.kind].union(*sharing)
-                result += self._less(shape, formula.pointer, [parts[rival] for rival in sorted(rivals - {index})])
+                result += self._less(
+                    shape, formula.pointer, [parts[rival] for rival in sorted(rivals - {index})]
+                )
         return result
 
     def _less(self, shape: Shape, pointer: str, others: list[Formula]) -> Shapes:
@@ -257,7 +259,9 @@ class Rewriter:
             fewer = ways if spent else self._all(ways, (other.negated,))
             if spent or (shape.kind >= Kind.ARRAY and len(fewer) > MAX_WAYS):
                 rest = AnyOf(pointer, others[index:]).negated
-                return [self._guard(w, rest) for w in ways if isinstance(w, ArrayShape | ObjectShape)]
+                return [
+                    self._guard(w, rest) for w in ways if isinstance(w, ArrayShape | ObjectShape)
+                ]
             ways = fewer
         return ways
 

@@ -1,7 +1,7 @@
 """Builds the tree of a schema: every node that an output can reach, and what each costs."""
 
 import json
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 from typing import Any, NoReturn
@@ -17,6 +17,7 @@ from structgen.schema.notes import Notes
 from structgen.schema.object_form import ObjectForm, is_stray
 from structgen.schema.rewrite import Rewriter, key_of
 from structgen.schema.shapes import (
+    ANY_VALUE,
     ArrayShape,
     Conjunction,
     Constant,
@@ -68,6 +69,7 @@ class _Builder:
         self._limits = limits
         self._rewriter = Rewriter(notes, extra_keys=constraint.extra_keys)
         self._nodes: dict[Hashable, Node] = {}
+        self._shapes: dict[Node, Sequence[Shape]] = {}
         self._order: list[Node] = []
         self.texts: dict[Text, None] = {}
         self.size_bytes = 0
@@ -94,7 +96,9 @@ class _Builder:
         node = self._nodes.get(key)
         if node is None:
             pointer = conjunction[0].pointer if conjunction else ""
-            node = self._nodes[key] = Node(self._rewriter.shapes(conjunction), pointer)
+            shapes = self._rewriter.shapes(conjunction)
+            node = self._nodes[key] = Node(pointer, tuple(shapes) == ANY_VALUE)
+            self._shapes[node] = shapes
             self._order.append(node)
             self.size_bytes += _BYTES_A_NODE
         return node
@@ -109,7 +113,7 @@ class _Builder:
     def _forms(self, node: Node) -> list[Form]:
         forms: list[Form] = []
         words: list[bytes] = []
-        for shape in self._wanted(node):
+        for shape in self._wanted(self._shapes[node]):
             match shape:
                 case Constant():
                     words.append(shape.text)
@@ -135,11 +139,11 @@ class _Builder:
         whole = all(low == high and isinstance(low[0], int) for low, high in shape.intervals)
         return shape._replace(integer=True) if whole else shape
 
-    def _wanted(self, node: Node) -> list[Shape]:
-        if self._constraint.extra_keys or len(node.shapes) < 2:
-            return list(node.shapes)
-        kept = [s for s in node.shapes if not (isinstance(s, ObjectShape) and is_stray(s))]
-        return kept if any(isinstance(s, ObjectShape) for s in kept) else list(node.shapes)
+    def _wanted(self, shapes: Sequence[Shape]) -> Sequence[Shape]:
+        if self._constraint.extra_keys or len(shapes) < 2:
+            return shapes
+        kept = [s for s in shapes if not (isinstance(s, ObjectShape) and is_stray(s))]
+        return kept if any(isinstance(s, ObjectShape) for s in kept) else shapes
 
     def _measure(self, parents: dict[Node, dict[Node, None]]) -> None:
         """Costs start infinite and only fall, so a cycle with no way out stays infinite."""
@@ -172,7 +176,7 @@ class _Builder:
         seen: set[Node] = set()
         while (node := self._node(conjunction)) not in seen:
             seen.add(node)
-            children = (child for shape in node.shapes for child in _unavoidable(shape))
+            children = (child for shape in self._shapes[node] for child in _unavoidable(shape))
             nodes = self._nodes
             empty = next(
                 (c for c in children if c and nodes.get(key_of(c), node).cost == inf), None

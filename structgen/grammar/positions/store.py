@@ -10,8 +10,8 @@ from structgen.grammar.mask import Mask, Words, num_words
 from structgen.grammar.pool import BackendPool
 from structgen.grammar.positions.splits import Group, Split
 from structgen.grammar.positions.tokens import TokenIndex
+from structgen.grammar.positions.trie import Trie
 from structgen.schema.lexemes.lexeme import Lex, Lexeme
-from structgen.schema.trie import Trie
 
 Part = Mask | Group | Trie
 

@@ -5,14 +5,15 @@ from collections.abc import Iterable
 from structgen.grammar.positions.guard import Outcomes
 from structgen.grammar.positions.splits import Group, Split
 from structgen.grammar.positions.store import MaskStore
+from structgen.grammar.positions.trie import Trie
 from structgen.grammar.positions.walk import Walk
 from structgen.grammar.positions.wide import WideMasks
 from structgen.schema.cursor.scalars import UNSPELLED, Scalar
 from structgen.schema.cursor.spacing import Place, Spaced
 from structgen.schema.cursor.state import State
 from structgen.schema.cursor.watch import rewrap
+from structgen.schema.cursor.words import Word
 from structgen.schema.lexemes.lexeme import Lex
-from structgen.schema.trie import Trie
 
 
 class Successors(Walk):
@@ -25,6 +26,9 @@ class Successors(Walk):
     def _found(self, node: Trie, state: State) -> None:
         self.parts.append(node)
         self.states.append(state)
+
+    def _word(self, word: Word, rest: bytes, index: int, start: Trie) -> None:
+        self._bytes(word, start)
 
     def _add(self, groups: Iterable[tuple[State | None, list[int]]]) -> None:
         merged: dict[State, list[int]] = {}
@@ -55,7 +59,9 @@ class Successors(Walk):
         self.wide_states = _skipped(strand, scalar, self.outcomes.groups)
 
 
-def _skipped(strand: State, scalar: Scalar, groups: Iterable[tuple[Lex, int]]) -> list[State | None]:
+def _skipped(
+    strand: State, scalar: Scalar, groups: Iterable[tuple[Lex, int]]
+) -> list[State | None]:
     """The state after each group. Groups that end alike get one state, to be priced once."""
     form = scalar.form
     alike: dict[object, State | None] = {}

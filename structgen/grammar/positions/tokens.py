@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from structgen.schema.trie import Trie
+from structgen.grammar.positions.trie import Trie
 from structgen.vocabulary import Vocabulary
 
 

@@ -11,6 +11,7 @@ from math import inf
 from structgen.grammar.mask import Mask
 from structgen.grammar.positions.splits import Split
 from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore, Part
+from structgen.grammar.positions.trie import Trie
 from structgen.grammar.positions.wide import WideMasks
 from structgen.limits import tick
 from structgen.schema.cursor.places import Items
@@ -18,9 +19,9 @@ from structgen.schema.cursor.scalars import QUOTE, UNSPELLED, Recorder, Scalar
 from structgen.schema.cursor.spacing import Place, Spaced
 from structgen.schema.cursor.state import Cursor, State
 from structgen.schema.cursor.watch import Watched, core, if_open, rewrap, watches
+from structgen.schema.cursor.words import Word
 from structgen.schema.lexemes.lexeme import Lex
 from structgen.schema.lexemes.strings import Text
-from structgen.schema.trie import Trie
 
 # With so few ways to end a lexeme, the values that are taken may use them all up.
 _FEW_EXITS = 16
@@ -65,8 +66,16 @@ class Walk:
                 self._blanks(strand, inner.place, inner.lex, node)
             elif isinstance(inner, Place) and inner.spaced:
                 self._blanks(strand, inner, inner.space, node)
+            elif isinstance(strand, Word) and (only := strand.only_rest()):
+                self._word(strand, *only, node)
             else:
                 self._bytes(strand, node)
+
+    def _word(self, word: Word, rest: bytes, index: int, start: Trie) -> None:
+        nodes = start.along(rest)
+        self.parts += [node for node in nodes[: len(rest) - 1] if node.values]
+        if len(nodes) == len(rest) and (state := word.finish(index)):
+            self._arrive(state, nodes[-1])
 
     def _bytes(self, strand: State, node: Trie) -> None:
         children = node.children
@@ -172,33 +181,26 @@ class Walk:
 
     def _suspect_rivals(self, scalar: Scalar, start: Trie, *, on_the_way: bool) -> None:
         """The tokens that finish a rival, and perhaps those that only go towards one."""
-        pending = [(start, rival) for rival in scalar.rivals]
-        for node, rival in pending:
-            for byte, rest in rival.children.items():
-                if byte == QUOTE and rest.values:
-                    if node is not start:
-                        self.suspects.update(_leaving(node, scalar.form.quoted))
-                elif child := node.children.get(byte):
-                    pending.append((child, rest))
-                    if on_the_way:
-                        self.suspects.update(child.values)
+        for rival in scalar.rivals:
+            if len(rival) > 1 and rival[0] in start.children:
+                nodes = start.along(rival[:-1])
+                if len(nodes) == len(rival) - 1:
+                    self.suspects.update(_leaving(nodes[-1], scalar.form.quoted))
+                if on_the_way:
+                    self.suspects.update(i for node in nodes for i in node.values)
 
     def _suspect_watched_rivals(self, strand: State, start: Trie) -> None:
         """The tokens that go towards an item that a watched value must not repeat."""
         for watched in watches(strand):
             for rival in watched.rivals:
-                node = start
-                for byte in rival[len(watched.text) :]:
-                    if byte not in node.children:
-                        break
-                    node = node.children[byte]
-                    self.suspects.update(node.values)
+                nodes = start.along(rival[len(watched.text) :])
+                self.suspects.update(i for node in nodes for i in node.values)
 
 
 def _leaving(node: Trie, quoted: bool) -> Iterable[int]:
     for byte, child in node.children.items():
         if byte == QUOTE if quoted else byte not in b"0123456789.":
-            yield from (token_id for _, token_id in child)
+            yield from child.token_ids()
 
 
 def _closes(strand: State, after: State) -> bool:

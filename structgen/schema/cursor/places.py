@@ -5,15 +5,15 @@ from math import inf
 
 from structgen.limits import tick
 from structgen.schema.array_form import ArrayForm, Hits
-from structgen.schema.cursor.scalars import QUOTE, DistinctWord, Recorder, Scalar, Word
+from structgen.schema.cursor.scalars import QUOTE, Recorder, Scalar
 from structgen.schema.cursor.spacing import Mark, Place
 from structgen.schema.cursor.state import Cursor, Hop, Signature, State, union, with_count
 from structgen.schema.cursor.watch import Verdict, Watch, Watched
-from structgen.schema.forms import Form, Node, Option, ScalarForm, WordsForm
+from structgen.schema.cursor.words import DistinctWord, Word
+from structgen.schema.forms import Form, Node, NumberForm, Option, ScalarForm, WordsForm, entries_of
 from structgen.schema.lexemes import numbers
 from structgen.schema.lexemes.lexeme import Lex
 from structgen.schema.object_form import Extra, ObjectForm
-from structgen.schema.trie import Trie
 
 # No output is this long, so no way to the end is spelled out through a value that is.
 _MAX_WAY = 1 << 22
@@ -57,7 +57,8 @@ class Value(Place):
 
     def _enter(self, form: Form, byte: int) -> State | None:
         if isinstance(form, WordsForm):
-            return self._word(form).step(byte)
+            word = self._word(form)
+            return word and word.step(byte)
         assert isinstance(form, ScalarForm)
         scalar = self._scalar(form)
         if form.quoted:
@@ -82,18 +83,19 @@ class Value(Place):
     def _taken(self) -> tuple[bytes, ...] | None:
         return self.next.taken if self.distinct and isinstance(self.next, Recorder) else None
 
-    def _word(self, form: WordsForm) -> Word:
+    def _word(self, form: WordsForm) -> Word | None:
         if (taken := self._taken()) is None:
-            return Word(form, form.trie, -1, self.next)
-        used = sum(1 << form.index[text] for text in taken if text in form.index)
-        return DistinctWord(form, form.trie, ~used, self.next)
+            return Word(form, form.entries, self.next)
+        entries = entries_of(set(form.texts).difference(taken))
+        return DistinctWord(form, entries, self.next) if entries else None
 
     def _scalar(self, form: ScalarForm) -> Scalar:
-        if not (self.distinct and isinstance(self.next, Items)):
+        if (taken := self._taken()) is None:
             return Scalar(form, form.lexeme.start, 0, self.next)
-        rival = self.next.rivals.children.get(QUOTE) if form.quoted else self.next.rivals
+        if form.quoted:
+            taken = tuple([text[1:] for text in taken if text[0] == QUOTE])
         form = form.distinct
-        return Scalar(form, form.lexeme.start, 0, self.next, b"", (rival,) if rival else ())
+        return Scalar(form, form.lexeme.start, 0, self.next, b"", taken)
 
     def stretches(self) -> Iterator[Hop]:
         """A first stretch into each form that can still end, the cheapest first."""
@@ -103,7 +105,7 @@ class Value(Place):
             hop: Hop | None
             if isinstance(form, WordsForm):
                 word = self._word(form)
-                hop = word.hop() if word.allowed == -1 or word.trie.bits & word.allowed else None
+                hop = word and word.hop()
             elif isinstance(form, ScalarForm):
                 scalar = self._scalar(form)
                 hop = scalar.hop() if form.quoted or scalar.lex.first else None
@@ -146,7 +148,6 @@ class Items(Place, Recorder):
         self.hits = hits
         self.taken = taken
         self.next = following
-        self._rivals: Trie | None = None
 
     def local(self) -> Hashable:
         return self.form, self.count, self.hits, self.taken
@@ -154,18 +155,12 @@ class Items(Place, Recorder):
     def followed_by(self, following: State) -> State:
         return Items(self.space, self.form, self.count, self.hits, self.taken, following)
 
-    @property
-    def rivals(self) -> Trie:
-        if self._rivals is None:
-            self._rivals = Trie.of((text, 0) for text in self.taken)
-        return self._rivals
-
     def record(self, text: bytes, form: ScalarForm | None) -> State:
         texts = [text]
         if form and form.quoted:
             texts = [b'"%s"' % text]
-        elif form and text.isascii():
-            texts = [spelling + b'"' for spelling in numbers.spellings(text)]
+        elif isinstance(form, NumberForm) and text.isascii():
+            texts = [spelling + b'"' for spelling in numbers.spellings(text, self.form.fractions)]
         taken = (*self.taken, *texts)
         return Items(self.space, self.form, self.count, self.hits, taken, self.next)
 
@@ -181,7 +176,6 @@ class Items(Place, Recorder):
         for option, hits in form.moves(self.count, self.hits):
             if not form.contains or form.way_out(count, hits)[0] < inf:
                 after = Items(self.space, form, count, hits, self.taken, self.next)
-                after._rivals = self._rivals
                 value = Value(self.space, option.node, after, form.unique)
                 if not self.taken or value.is_open():
                     yield option, value
@@ -256,21 +250,19 @@ class Members(Place):
         if byte == QUOTE:
             return self._key()
         at_key = Members(self.space, self.form, *self.progress, self.taken, self.next, b'"')
-        return at_key if self.form.next_names(*self.progress) or at_key._key() else None
+        return at_key if self.form.next_entries(*self.progress) or at_key._key() else None
 
     def _key(self) -> State | None:
         form = self.form
-        allowed = form.next_names(*self.progress)
-        name = Name(form, form.trie, allowed, self) if allowed else None
+        entries = form.next_entries(*self.progress)
+        name = Name(form, entries, self) if entries else None
         if not form.usable_extras:
             return name
         return union([name, *map(self._free_key, form.next_extras(*self.progress))])
 
     def _free_key(self, extra: Extra) -> Scalar | None:
-        rivals = [self.form.trie] if self.form.names else []
-        if self.taken:
-            rivals.append(Trie.of((text + b'"', 0) for text in self.taken))
-        key = Scalar(extra.key, extra.key.lexeme.start, 0, _FreeKey(self, extra), b"", (*rivals,))
+        rivals = self.form.texts + tuple([text + b'"' for text in self.taken])
+        key = Scalar(extra.key, extra.key.lexeme.start, 0, _FreeKey(self, extra), b"", rivals)
         return key if key.has_ending() else None
 
     def after(self, option: Option, gone: int, taken: tuple[bytes, ...]) -> Value:
@@ -317,18 +309,12 @@ class Name(Word):
         members = self.next
         return members.named(index, members.form.next_values(index, *members.progress))
 
-    def hop(self) -> Hop | None:
-        form = self.next.form
-        pending = form.required & ~self.next.progress[0]
-
-        def added(entry: tuple[bytes, int]) -> float:
-            rest, index = entry
-            whole = len(form.texts[index]) + form.members[index][0].node.cost + 3
-            return len(rest) - len(form.texts[index]) + (0 if pending >> index & 1 else whole)
-
-        rest, index = min((e for e in self.trie if self.allowed >> e[1] & 1), key=added)
-        following = self.finish(index)
-        return following and (rest, following)
+    def cost(self, entry: tuple[bytes, int]) -> float:
+        """A key that is required anyway adds nothing to the document."""
+        form, index = self.next.form, entry[1]
+        if form.required >> index & 1:
+            return 0
+        return len(form.texts[index]) + form.members[index][0].node.cost
 
 
 class _FreeKey(Recorder):

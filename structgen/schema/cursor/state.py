@@ -1,11 +1,13 @@
 """What every position can do, and the table that tells equal positions."""
 
 import itertools
+import re
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Set
 from typing import Any
 
 MAX_THREADS = 4096
+_MAX_RUN = 128  # longer text is fed a byte at a time, since `feed` calls itself
 _MAX_SHARED_COUNT = 512
 
 # What a key leaves out of a state. None where that is one output's own, such as its text.
@@ -14,6 +16,7 @@ Signature = tuple[tuple[Hashable, ...], Detail]
 Hop = tuple[bytes, "State"]
 
 _keys = itertools.count()
+_VALUE_MAY_BEGIN = re.compile(rb"[:,\[]").search
 
 
 class Way:
@@ -41,6 +44,7 @@ class State:
     The attributes from `key` on are filled in when they are first needed.
     """
 
+    feeds_runs = False  # its `feed` is quicker than a byte at a time
     complete = False  # the document may end here
     key: int | None = None  # equal keys have equal masks
     detail: Detail = None
@@ -66,11 +70,14 @@ class State:
         """The first stretch of a short way to the end; None if none is found."""
 
     def feed(self, data: bytes) -> "State | None":
-        state: State | None = self
-        for byte in data:
-            if state is None:
-                break
-            state = state.step(byte)
+        state = self
+        for index, byte in enumerate(data):
+            if index and state.feeds_runs and len(data) <= _MAX_RUN:
+                return state.feed(data[index:])
+            following = state.step(byte)
+            if following is None:
+                return None
+            state = following
         return state
 
     def threads(self) -> tuple["State", ...]:
@@ -128,6 +135,12 @@ class Union(State):
 
     def step(self, byte: int) -> State | None:
         return union([part.step(byte) for part in self.parts])
+
+    def feed(self, data: bytes) -> State | None:
+        # Readings merge only where a value begins, so until then each can go its own way.
+        if _VALUE_MAY_BEGIN(data):
+            return super().feed(data)
+        return union([part.feed(data) for part in self.parts])
 
     @property
     def first(self) -> Iterable[int]:

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cache, lru_cache
 
+import numpy as np
 import regex
 
 Ranges = tuple[tuple[int, int], ...]
@@ -55,7 +56,7 @@ def matching(expression: str) -> Ranges:
 
 @cache
 def all_characters() -> str:
-    return "".join(map(chr, range(LAST + 1)))
+    return np.arange(LAST + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
 
 
 @cache

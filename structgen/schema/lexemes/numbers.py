@@ -119,12 +119,12 @@ def _places(value: Exact) -> int:
     return places
 
 
-def spellings(text: bytes) -> list[bytes]:
+def spellings(text: bytes, fractions: bool) -> list[bytes]:
     """Every way in which a `distinct` number of this value can be written."""
     whole, _, fraction = text.partition(b".")
     fraction = fraction.rstrip(b"0")
     widths = range(max(len(fraction), 1), max(FRACTION_DIGITS, len(fraction)) + 1)
-    found = [whole + b"." + fraction.ljust(width, b"0") for width in widths]
+    found = [whole + b"." + fraction.ljust(width, b"0") for width in widths if fractions]
     if not fraction:
         found.append(whole)
         if not int(whole):
