@@ -20,7 +20,7 @@ def set_light(state: Literal["on", "off"]) -> str:
 # SmolLM2's chat template has no place for tools. With one that has, pass `tools=` to `chat`.
 messages = [
     {"role": "system", "content": "Call get_weather(city) or set_light(state), in JSON."},
-    {"role": "user", "content": "What is the weather in Oslo?"},
+    {"role": "user", "content": "Get the weather in Oslo."},
 ]
 params = SamplingParams(temperature=0, guided_decoding=tool_call([get_weather, set_light]))
 
