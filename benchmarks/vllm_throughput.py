@@ -144,6 +144,7 @@ class Engine:
 
 def serve(pipe, *arguments) -> None:
     engine = Engine(*arguments)
+    engine.rate([SCHEMA])  # What is loaded on first use loads in all engines at once.
     pipe.send(None)
     for method, *args in iter(pipe.recv, None):
         pipe.send(getattr(engine, method)(*args))

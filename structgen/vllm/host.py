@@ -1,7 +1,8 @@
 """structgen's part of one vLLM scheduler: compiles, and each step's masks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 from weakref import WeakSet
@@ -97,15 +98,15 @@ class Host:
         self, requests: dict[str, Any], request_ids: list[str], drafts: Drafts, fill: VllmFill
     ) -> MaskUpdate | Words:
         """A block of masks for each request: one a draft, and one for the token after them."""
-        try:
-            matchers = [requests[request_id]._structgen.direct for request_id in request_ids]
-        except AttributeError:
-            if not any(hasattr(requests[request_id], "_structgen") for request_id in request_ids):
-                return fill(request_ids)
-            matchers = [None]
-        masks: Any
-        if self._stride == 1 and None not in matchers:
+        matchers = None
+        if self._stride == 1:
+            with suppress(AttributeError):
+                matchers = [requests[request_id]._structgen_plain for request_id in request_ids]
+        masks: Sequence[Mask | None]
+        if matchers is not None:
             masks = self.manager.masks(matchers)
+        elif not any(hasattr(requests[request_id], "_structgen") for request_id in request_ids):
+            return fill(request_ids)
         else:
             masks = self._blocks(requests, request_ids, drafts, fill)
             if self.encode is not None:
@@ -172,7 +173,7 @@ class Host:
             return []
         return grammar.forced(self.encode, self._stride, request.num_output_tokens)
 
-    def _plain_rows(self, masks: list[Mask | None]) -> Words:
+    def _plain_rows(self, masks: Sequence[Mask | None]) -> Words:
         rows = np.empty((len(masks), num_words(self.vocabulary.logits_width)), dtype=np.int32)
         for row, mask in zip(rows, masks, strict=True):
             row[:] = -1 if mask is None else mask.words

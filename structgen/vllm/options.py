@@ -136,10 +136,16 @@ def is_attached(params: Any) -> bool:
 
 def attached(params: Any) -> Constraint:
     """What `attach` was given."""
-    structured, extra_args = params.structured_outputs, params.extra_args or {}
-    kind = next(kind for kind in KINDS if getattr(structured, kind) is not None)
-    text = json.dumps(structured.choice) if kind == "choice" else getattr(structured, kind)
-    options = {name: extra_args[PREFIX + name] for name in DEFAULTS if PREFIX + name in extra_args}
+    structured, extra_args = params.structured_outputs, params.extra_args
+    for kind in KINDS:
+        if (value := getattr(structured, kind)) is not None:
+            break
+    text = json.dumps(value) if kind == "choice" else value
+    options = {
+        name.removeprefix(PREFIX): option
+        for name, option in (extra_args or {}).items()
+        if str(name).startswith(PREFIX)
+    }
     return Constraint(kind, text, **options)
 
 

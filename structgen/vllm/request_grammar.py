@@ -15,18 +15,18 @@ if TYPE_CHECKING:
     from structgen.vllm.host import Host
 
 
-class RequestGrammar(StructuredOutputGrammar):  # type: ignore[misc]
+class RequestGrammar:
     """No method raises, since that would end the engine: a fault ends the request instead.
 
     `direct` is the matcher once the request's reasoning is over, and None until then.
-    `plain` says that, from then on, accepting a token is all there is to do.
+    If accepting a token is then all there is to do, the request holds the matcher itself as
+    `_structgen_plain`, which spares the step loop this object.
     """
 
     def __init__(self, host: "Host", grammar: Grammar, request: Any) -> None:
         params = request.sampling_params
         self._host = host
         self._manager = host.manager
-        self.accept = host.manager.accept
         self._grammar = grammar
         self._stop_token_ids = tuple(sorted(params.all_stop_token_ids - host.eos_token_ids))
         self._budget: int | None = None
@@ -40,13 +40,13 @@ class RequestGrammar(StructuredOutputGrammar):  # type: ignore[misc]
         self._num_accepted = 0
         self._forced: tuple[int, list[int]] = (-1, [])
         self.direct: Matcher | None = None
-        self.plain = False
         if not host.waits_for_reasoning:
-            self._start_answer()
+            self._start_answer(request)
 
-    def _start_answer(self) -> None:
+    def _start_answer(self, request: Any) -> None:
         self.direct = self.matcher
-        self.plain = self._stops is None and self._budget is None
+        if self._stops is None and self._budget is None:
+            request._structgen_plain = self.matcher
 
     def reserve(self, num_tokens: int, answer: Sequence[int] = ()) -> None:
         """Take reasoning's tokens off the budget. `answer` is what has followed them."""
@@ -70,13 +70,13 @@ class RequestGrammar(StructuredOutputGrammar):  # type: ignore[misc]
         """Take sampled tokens. `vllm_accept` finds where reasoning ends among them."""
         first = 0
         if self.direct is not None:
-            accepted = self.accept(self.matcher, token_ids)
+            accepted = self._manager.accept(self.matcher, token_ids)
         else:
             accepted = vllm_accept(request, token_ids) and not self.matcher.error
             first = len(token_ids) - self._num_accepted
             if request.structured_output_request.reasoning_ended:
                 self.reserve(request.num_output_tokens - self._num_accepted, token_ids[first:])
-                self._start_answer()
+                self._start_answer(request)
         if not accepted:
             return self.refuse(request, token_ids)
         if self.matcher.steered:
@@ -127,7 +127,7 @@ class RequestGrammar(StructuredOutputGrammar):  # type: ignore[misc]
     # vLLM calls the rest, for drafts and around the end of reasoning.
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
-        if tokens and not self.accept(self.matcher, tokens):
+        if tokens and not self._manager.accept(self.matcher, tokens):
             return False
         self._num_accepted += len(tokens)
         return True
@@ -153,8 +153,5 @@ class RequestGrammar(StructuredOutputGrammar):  # type: ignore[misc]
     def is_terminated(self) -> bool:
         return self.matcher.is_terminated()
 
-    def reset(self) -> None:
-        self.matcher = self._new_matcher(self._budget)
-        self._num_accepted = 0
-        if self.direct is not None:
-            self._start_answer()
+
+StructuredOutputGrammar.register(RequestGrammar)

@@ -20,7 +20,8 @@ def wrap_init(original: Any) -> Any:
             from structgen.vllm import jump_forward
 
             jump_forward.check(vllm_config, serving=True)
-        self.backends[NAME] = Host(self, vocabulary)
+        self.backends[NAME] = host = Host(self, vocabulary)
+        self._structgen_accept = host.manager.accept
 
     return __init__
 
@@ -60,12 +61,13 @@ def wrap_accept_tokens(original: Any) -> Any:
     def accept_tokens(self: Any, request: Any, new_token_ids: list[int]) -> Any:
         if request.structured_output_request is None:
             return True
+        matcher = getattr(request, "_structgen_plain", None)
+        if matcher is not None:
+            accepted = self._structgen_accept(matcher, new_token_ids)
+            return accepted or request._structgen.refuse(request, new_token_ids)
         grammar = getattr(request, "_structgen", None)
         if grammar is None:
             return original(self, request, new_token_ids)
-        if grammar.plain:
-            accepted = grammar.accept(grammar.matcher, new_token_ids)
-            return accepted or grammar.refuse(request, new_token_ids)
         return grammar.commit(request, new_token_ids, partial(original, self))
 
     return accept_tokens

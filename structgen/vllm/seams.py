@@ -232,7 +232,7 @@ SERVING = (
     ),
     Seam(
         "v1.structured_output.backend_types:StructuredOutputGrammar",
-        attributes="accept_tokens validate_tokens rollback fill_bitmask is_terminated reset",
+        attributes="accept_tokens validate_tokens rollback fill_bitmask is_terminated",
     ),
     Seam("v1.worker.gpu.input_batch:InputBatch", attributes="req_ids cu_num_logits_np"),
     Seam("v1.worker.cpu.input_batch:InputBatch", attributes="req_ids cu_num_logits_np"),

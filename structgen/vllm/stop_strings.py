@@ -7,6 +7,8 @@ from structgen.grammar import Grammar
 from structgen.vllm.verdict import Verdict
 from structgen.vocabulary import Vocabulary
 
+_BATCH = 32  # characters
+
 
 class StopStrings:
     """Follows one request's constrained tokens. Its work is linear in their text."""
@@ -30,6 +32,10 @@ class StopStrings:
         for index in range(first, len(token_ids)):
             data = self._vocabulary.decode(token_ids[index : index + 1])
             if not data:
+                # A special token that the grammar names. No stop string spans one.
+                self._text += self._decoder.decode(b"", final=True)
+                self._settle(len(self._text))
+                self._lost = self._lost or not self._matcher.accept_token(token_ids[index])
                 continue
             self._text += self._decoder.decode(data)
             if self._decoder.getstate()[0]:
@@ -40,7 +46,9 @@ class StopStrings:
                     surplus = len(self._text) - cut
                     return Verdict("stop_string", self._strings[order], index + 1, surplus)
             self._searched = len(self._text)
-            self._catch_up()
+            # No later stop string can reach back this far.
+            if (settled := len(self._text) - self._longest) >= _BATCH:
+                self._settle(settled)
         return None
 
     def _matches(self) -> list[tuple[int, int, int]]:
@@ -65,14 +73,11 @@ class StopStrings:
         self._matcher.rollback(1)
         return complete
 
-    def _catch_up(self) -> None:
-        """Give the matcher the text that no later stop string can reach, once there is enough."""
-        settled = len(self._text) - self._longest
-        if settled >= 32:
-            # Text that leaves out a special token of the grammar's is no longer in the grammar.
-            self._lost = self._lost or not self._matcher.accept_bytes(self._bytes(settled))
-            self._text = self._text[settled:]
-            self._searched -= settled
+    def _settle(self, length: int) -> None:
+        if length:
+            self._lost = self._lost or not self._matcher.accept_bytes(self._bytes(length))
+            self._text = self._text[length:]
+            self._searched = len(self._text)
 
     def _bytes(self, length: int) -> bytes:
         return self._text[:length].encode(errors="surrogateescape")

@@ -25,9 +25,8 @@ class City(BaseModel):
     size: Literal["big", "small"]
 
 
-TOOLS = [
-    {"type": "function", "function": {"name": "visit", "parameters": City.model_json_schema()}}
-]
+VISIT = {"name": "visit", "parameters": City.model_json_schema(), "strict": True}
+TOOLS = [{"type": "function", "function": VISIT}]
 
 
 @pytest.fixture(scope="module")
