@@ -51,6 +51,8 @@ class Matcher:
         # The step loop's usual case, a shared position, is served without a further call.
         self._plain = track if type(track) is CursorTrack and not ends.text_ids else None
         self._masks = ends.store.masks
+        self._end_ids = ends.token_ids
+        self._checked: object = self
 
     def mask(self) -> Mask:
         """The tokens that may follow. Empty at a dead end."""
@@ -74,21 +76,26 @@ class Matcher:
 
     def fill_bitmask(self, bitmask: NDArray[np.int32], row: int) -> None:
         """Overwrite the row: bit t % 32 of word t // 32 is set if token t may follow."""
-        words = self.mask().words
-        if type(bitmask) is not np.ndarray:
-            bitmask = np.asarray(bitmask)  # a view, for a tensor on the CPU
-        if bitmask.shape[1:] != words.shape or bitmask.dtype not in _WORD_TYPES:
+        if bitmask is not self._checked:
+            bitmask = self._check(bitmask)
+        bitmask[row] = self.mask().words
+
+    def _check(self, bitmask: NDArray[np.int32]) -> NDArray[np.int32]:
+        array = np.asarray(bitmask)  # a view, for a tensor on the CPU
+        shape = self._ends.alone.words.shape
+        if array.shape[1:] != shape or array.dtype not in _WORD_TYPES:
             raise ValueError(
-                f"the bitmask must be int32 of shape [rows, {len(words)}], "
-                f"not {bitmask.dtype} of shape {list(bitmask.shape)}"
+                f"the bitmask must be int32 of shape [rows, {shape[0]}], "
+                f"not {array.dtype} of shape {list(array.shape)}"
             )
-        bitmask[row] = words
+        self._checked = array
+        return array
 
     def accept_token(self, token_id: int) -> bool:
         """Step past the token. On False the position has not moved."""
         if type(token_id) is not int:
             token_id = token_id.__index__()
-        if token_id in self._ends.token_ids:
+        if token_id in self._end_ids:
             if not self._track.is_complete():
                 return False
             self._num_ends += 1

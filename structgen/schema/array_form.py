@@ -13,6 +13,7 @@ from structgen.schema.rewrite import MAX_OBLIGATIONS
 from structgen.schema.shapes import ArrayShape, Atom
 
 Hits = tuple[int, ...]  # for each `contains`, the items so far that count towards it
+_MAX_COUNTED = 1000  # a greater `minContains` is left to the guard
 
 
 class ArrayForm(Form):
@@ -21,11 +22,13 @@ class ArrayForm(Form):
     def __init__(self, shape: ArrayShape, node_of: NodeOf, notes: Notes) -> None:
         self.low, self.high = shape.min_items, shape.max_items
         self.unique = shape.unique is True
-        self.contains = shape.contains[:MAX_OBLIGATIONS]
+        self.contains = [c for c in shape.contains if c.least <= _MAX_COUNTED][:MAX_OBLIGATIONS]
         self.owing = sum(clause.least for clause in self.contains)
         self.checks = shape.checks
-        if shape.unique is False or len(shape.contains) > MAX_OBLIGATIONS:
-            rest = ArrayShape(unique=shape.unique, contains=shape.contains[MAX_OBLIGATIONS:])
+        others = tuple(clause for clause in shape.contains if clause not in self.contains)
+        if shape.unique is False or others:
+            self.low = max([self.low, *(clause.start + clause.least for clause in others)])
+            rest = ArrayShape(unique=shape.unique, contains=others)
             self.checks += (Atom.where("", rest),)
         for clause in shape.contains:
             notes.guarded(clause.formula.pointer, "the items that match are counted")
@@ -55,9 +58,11 @@ class ArrayForm(Form):
     def measure(self) -> float:
         self._ways.clear()
         if self.unique and len(self.slots) == 1 and self.low > 1:
-            forms = (form for node in self.children() for form in node.forms)
-            if sum(form.capacity for form in forms) < self.low:
+            few = [form.few_texts(self.low) for node in self.children() for form in node.forms]
+            if None not in few and sum(len(texts or ()) for texts in few) < self.low:
                 return inf
+        if self.low > self.high:
+            return inf
         return 2 + self.way_out(0, (0,) * len(self.contains))[0]
 
     @lazy
@@ -126,9 +131,12 @@ class ArrayForm(Form):
             if (count, hits) not in seen:
                 seen.add((count, hits))
                 for option, after in self.moves(count, hits):
-                    if after != hits or count < max(self.low, len(self.slots) - 1):
-                        total = cost + option.node.cost + 1
-                        heapq.heappush(
-                            queue, (total, next(order), count + 1, after, first or option)
-                        )
+                    items = 1
+                    if after == hits and count >= len(self.slots) - 1:
+                        # An item that counts for nothing can only fill up, and does so last.
+                        items = self.low - count if self.can_close(self.low, hits) else 0
+                    if items > 0:
+                        total = cost + items * (option.node.cost + 1)
+                        entry = (total, next(order), count + items, after, first or option)
+                        heapq.heappush(queue, entry)
         return inf, None

@@ -1,11 +1,12 @@
 """The rewritten tree as the cursor reads it: a node is a union of forms."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
+from structgen.limits import tick
 from structgen.schema import algebra
 from structgen.schema.lazy import lazy
 from structgen.schema.lexemes import terms
@@ -17,6 +18,7 @@ from structgen.schema.shapes import Conjunction, NumberShape, StringShape
 
 # A longer counted repeat is followed with a counter, so that its states share their masks.
 _LONG_REPEAT = 32
+_FEW = 500
 
 Entries = Sequence[tuple[bytes, int]]  # words in sorted order, each with an index
 
@@ -26,7 +28,10 @@ class Form:
 
     cost: float = inf
     checks: Conjunction = ()
-    capacity: float = inf  # at least the number of different values
+
+    def few_texts(self, limit: int) -> Collection[bytes] | None:
+        """A spelling of each of its values, if it is known to have under `limit`."""
+        return None
 
     def children(self) -> Iterable["Node"]:
         return ()
@@ -87,7 +92,6 @@ class WordsForm(Form):
 
     def __init__(self, texts: list[bytes]) -> None:
         self.texts = texts
-        self.capacity = len(texts)
 
     @property
     def first(self) -> Iterable[int]:
@@ -95,6 +99,9 @@ class WordsForm(Form):
 
     def measure(self) -> float:
         return min(map(len, self.texts))
+
+    def few_texts(self, limit: int) -> Collection[bytes] | None:
+        return self.texts
 
     @lazy
     def entries(self) -> Entries:
@@ -109,6 +116,7 @@ class ScalarForm(Form):
         self.quoted = quoted
         self.low, self.high = low, high
         self.counted = low > 0 or high < inf
+        self.last_count = low if high == inf else int(high) + 1  # higher counts are all alike
         # From every state there are endless ways on, so no set of taken values can trap it.
         self.endless = isinstance(lexeme, Text) and lexeme.free and high == inf
 
@@ -119,6 +127,24 @@ class ScalarForm(Form):
     def measure(self) -> float:
         length = self.lexeme.start.least(self.low)
         return length + 2 * self.quoted if length <= self.high else inf
+
+    def few_texts(self, limit: int) -> Collection[bytes] | None:
+        found: list[bytes] = []
+        pending = [(self.distinct.lexeme.start, 0, b"")]
+        while pending:
+            tick()
+            lex, count, text = pending.pop()
+            again = not self.quoted and (text.endswith(b".0") or text == b"-0")
+            if lex.accepting and count >= self.low and not again:
+                found.append(text)
+            count += lex.counts
+            for byte in lex.first:
+                if (after := lex.step(byte)) and count + after.least(self.low - count) <= self.high:
+                    pending.append((after, count, text + bytes((byte,))))
+            # Each open branch holds a value, and a long text is the mark of a loop.
+            if len(found) + len(pending) >= 2 * min(limit, _FEW) + 2 or len(text) > _FEW:
+                return None
+        return found
 
     @lazy
     def distinct(self) -> "ScalarForm":
@@ -131,11 +157,6 @@ class NumberForm(ScalarForm):
     def __init__(self, shape: NumberShape, distinct: bool = False) -> None:
         super().__init__(number_of(shape, distinct), quoted=False)
         self.shape = shape
-        step = shape.multiple_of
-        self.capacity = sum(
-            1 if low == high else (high - low) // step + 1 if step and high - low < inf else inf
-            for (low, _), (high, _) in shape.intervals
-        )
         self._length = len(start.ending()) if (start := self.lexeme.start).first else inf
 
     def measure(self) -> float:

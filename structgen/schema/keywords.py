@@ -92,7 +92,9 @@ class Keywords:
 
     def get(self, keyword: str, expected: type[T]) -> T:
         """The keyword's value, or the type's empty one."""
-        value = self.schema[keyword] if keyword in self.schema else expected()
+        if keyword not in self.schema:
+            return expected()
+        value = self.schema[keyword]
         if not isinstance(value, expected):
             raise self.malformed(keyword, _JSON_NAMES[expected])
         return value

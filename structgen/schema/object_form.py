@@ -89,9 +89,11 @@ class ObjectForm(Form):
         self._order(list(names), shape.listings if constraint.key_order == "declared" else ())
         self.required = sum(1 << i for i, name in enumerate(self.names) if name in shape.required)
         self.members = [self._options(shape, name, node_of) for name in self.names]
-        self.extras = [] if closed else list(self._extras(shape, keys, node_of))
+        by_pattern = any(rule.pattern for rule in shape.rules)
+        extras = self._extras(shape, keys, node_of, closed) if by_pattern or not closed else ()
+        self.extras = list(extras)
         self._usable = 0
-        self._last_entries: tuple[tuple[int, ...], Entries] = ((), ())
+        self._recent_keys: dict[tuple[int, int, int], tuple[Entries, list[Extra]]] = {}
 
     def _tracked_needs(self, shape: ObjectShape) -> list[Need]:
         """Needs that any value meets are cheap to track; each other one doubles the options."""
@@ -135,8 +137,13 @@ class ObjectForm(Form):
         ]
 
     def _extras(
-        self, shape: ObjectShape, keys: Callable[..., list[StringShape]], node_of: NodeOf
+        self,
+        shape: ObjectShape,
+        keys: Callable[..., list[StringShape]],
+        node_of: NodeOf,
+        closed: bool,
     ) -> Iterator[Extra]:
+        """If `closed`, only keys that match one of `patternProperties`."""
         free = sum(1 << i for i, need in enumerate(self._needs) if _is_cheap(need))
         for meets in subsets(self.all_owed & ~free):
             needs = [self._needs[i] for i in bits_of(meets)]
@@ -146,7 +153,7 @@ class ObjectForm(Form):
                 for region in regions(found._replace(excluded=frozenset()), shape.rules):
                     key = string_form(region.keys).distinct
                     value = (*region.value(shape.rules), *(need.value for need in needs))
-                    if key.measure() < inf:
+                    if (region.matched or not closed) and key.measure() < inf:
                         yield Extra(key, Option(node_of(value), free | meets))
 
     def children(self) -> Iterable[Node]:
@@ -158,14 +165,17 @@ class ObjectForm(Form):
         """Each name as it is written after the opening quote."""
         return tuple(spell(name) + b'"' for name in self.names)
 
-    def next_entries(self, gone: int, count: int, owed: int) -> Entries:
-        """The names that may come next. Several walks in a row ask for the same ones."""
-        progress, entries = self._last_entries
-        if progress != (gone, count, owed):
+    def next_keys(self, gone: int, count: int, owed: int) -> tuple[Entries, list[Extra]]:
+        """The names that may come next, and other keys. Walks in a row ask for the same few."""
+        keys = self._recent_keys.get((gone, count, owed))
+        if keys is None:
             allowed = bits_of(self.next_names(gone, count, owed))
             entries = tuple(sorted([(self.texts[index], index) for index in allowed]))
-            self._last_entries = (gone, count, owed), entries
-        return entries
+            keys = entries, self.next_extras(gone, count, owed)
+            if len(self._recent_keys) > 1:
+                self._recent_keys = {}
+            self._recent_keys[gone, count, owed] = keys
+        return keys
 
     def measure(self) -> float:
         self._usable = sum(
@@ -174,6 +184,11 @@ class ObjectForm(Form):
             if options and options[0].node.cost < inf
         )
         self.usable_extras = [extra for extra in self.extras if extra.option.node.cost < inf]
+        if self.low > self._usable.bit_count() and self.usable_extras:
+            few = [extra.key.few_texts(self.low + len(self.names)) for extra in self.usable_extras]
+            others = {text + b'"' for texts in few for text in texts or ()}.difference(self.texts)
+            if None not in few and self._usable.bit_count() + len(others) < self.low:
+                return inf
         return 2 + self.way_out(0, 0, self.all_owed)[0]
 
     def passing(self, gone: int, index: int) -> int:

@@ -9,11 +9,11 @@ from structgen.schema.cursor.scalars import Scalar
 from structgen.schema.cursor.spacing import BLANKS
 from structgen.schema.cursor.state import Cursor, State
 from structgen.schema.cursor.watch import Watched, blind, core, watches
+from structgen.schema.lexemes.lexeme import Lex
 from structgen.schema.lexemes.strings import Text
 from structgen.schema.program import Program
 
 _MAX_FORCED = 1024
-_BY_LENGTH = 1 << 29  # above every token id
 
 
 class CursorGrammar:
@@ -117,16 +117,33 @@ class CursorTrack:
         text = self._texts[token_id] if 0 <= token_id < len(self._texts) else None
         if not text or state.jumps is None:
             return self._after(text) if text else None
-        if type(state) is Scalar and state.in_free_text():
-            # Plain tokens of one length all lead to one state, and share an entry.
-            length = self._grammar.store.index.plain_lengths[token_id]
-            if length and (following := state.jumps.get(_BY_LENGTH + length)):
-                return following
-            token_id = _BY_LENGTH + length if length else token_id
+        if type(state) is Scalar:
+            # Thousands of tokens stay inside a value, so these are known by where they lead.
+            lex, count = state.lex, state.count
+            for byte in text:
+                after = lex.moves.get(byte) or lex.step(byte)
+                if after is None:
+                    break
+                count += lex.counts
+                lex = after
+            else:
+                last = state.form.last_count
+                place = (lex, count if count < last else last)
+                known = state.siblings and state.siblings.get(place)
+                return known or self._inside(state, place, text)
         following = self._after(text)
         if following and following.jumps is not None:
             state.jumps[token_id] = following
             self._grammar.store.charge(ENTRY_BYTES // 2)
+        return following
+
+    def _inside(self, state: Scalar, place: tuple[Lex, int], text: bytes) -> State | None:
+        siblings = state.siblings
+        if siblings is None:
+            siblings = state.siblings = self._cursor.siblings(state.form, state.next)
+        following = siblings.get(place)
+        if following is None and (following := self._after(text)) and following.jumps is not None:
+            siblings[place] = following
         return following
 
     def _after(self, data: bytes) -> State | None:

@@ -14,6 +14,7 @@ from structgen.schema.cursor.scalars import QUOTE
 from structgen.schema.cursor.spacing import BLANKS
 from structgen.schema.lazy import lazy
 from structgen.schema.lexemes.lexeme import Lex
+from structgen.schema.lexemes.strings import TextLanguage
 
 _WIDE = 48  # from so many tokens on, a row of bits is quicker to combine than their ids
 
@@ -71,6 +72,8 @@ class Split:
                 if not too_long and (rest := children.get(QUOTE) if quoted else node):
                     self.exits.append(Exit(chars, node is not trie, lex, rest))
         self._longest = max((way.chars for way in self.exits), default=0)
+        self._free = isinstance(start.language, TextLanguage) and start.language.text.free
+        self._most_chars = max((chars for _, chars in self.groups), default=0)
         size = sum(map(len, self.groups.values()))
         self.size_bytes = 1000 + 200 * (len(self.exits) + len(self.groups)) + 30 * size
         self.size_bytes += width // 8 * (size >= _WIDE)
@@ -81,8 +84,9 @@ class Split:
 
     def inside(self, low: int, high: float) -> Group:
         """The tokens that leave room to end after `low` to `high` characters."""
-        if (low, high) == (0, inf):
+        if (low, high) == (0, inf) or (self._free and high >= self._most_chars):
             return self.whole
+        low *= not self._free
         if (low, high) not in self._inside:
             groups = (ids for after, ids in self.groups.items() if fits(*after, low, high))
             values = [token_id for token_ids in groups for token_id in token_ids]

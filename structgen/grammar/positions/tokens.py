@@ -36,17 +36,17 @@ class TokenIndex:
             for start, end in combinations(quotes, 2):
                 between = text[start + 1 : end]
                 self.quoted.update(between[:cut] for cut in range(len(between) + 1))
-                for quote in quotes[: quotes.index(start)]:
-                    if between.endswith(text[:quote]) and text[:start].rstrip().endswith(b","):
-                        key = between.removesuffix(text[:quote]), text[quote + 1 :].lstrip()[:1]
-                        self.echoes.setdefault(key, []).append(token_id)
+                if text[:start].rstrip().endswith(b","):
+                    for quote in quotes[: quotes.index(start)]:
+                        self._note_echo(text[:quote], text[quote + 1 :], between, token_id)
 
-    @cached_property
-    def plain_lengths(self) -> list[int]:
-        """By token, its characters if they are whole and need no escape in JSON, or else 0."""
-        texts = ((text or b"").decode(errors="surrogateescape") for text in self.texts)
-        special = re.compile(r'["\\\x00-\x1f\udc80-\udcff]').search
-        return [0 if special(text) else len(text) for text in texts]
+    def _note_echo(self, head: bytes, rest: bytes, later: bytes, token_id: int) -> None:
+        """The string that ends after `head` may have begun before the token, or inside it."""
+        mark = rest.lstrip()[:1]
+        if later.endswith(head):
+            self.echoes.setdefault((later.removesuffix(head), mark), []).append(token_id)
+        if head.endswith(b'"' + later):
+            self.echoes.setdefault((b"", mark), []).append(token_id)
 
     @cached_property
     def arrays(self) -> tuple[NDArray[np.uint8], NDArray[np.intp], NDArray[np.intp]]:

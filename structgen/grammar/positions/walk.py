@@ -150,17 +150,20 @@ class Walk:
             if split.groups:
                 self._found_inside(split, strand, scalar, low, high)
         if split.exits and not plain:
-            self._leave_recorded(strand, scalar, node, split, split.rests(low, high, spelled=True))
+            self._leave_recorded(strand, scalar, node, split, low, high)
         elif split.exits and (rests := split.rests(low, high) if form.counted else split.all_rests):
             self._leave(scalar.next, rests, "_arrive" if form.quoted else "_visit")
 
     def _leave_recorded(
-        self, strand: State, scalar: Scalar, node: Trie, split: Split, rests: Trie | None
+        self, strand: State, scalar: Scalar, node: Trie, split: Split, low: int, high: float
     ) -> None:
         """Leave a lexeme whose text matters: as it stands, and after any further text."""
         form, quote = scalar.form, b'"' * scalar.form.quoted
         leave = self._arrive if form.quoted else self._visit
-        closed = None if split.exits[0].spelled else scalar.close()
+        # Free text that is no rival ends as any other would, but for the echoes.
+        apart = strand is not scalar or not form.endless or b'"' in scalar.rivals
+        rests = split.rests(low, high, spelled=apart)
+        closed = scalar.close() if apart and not split.exits[0].spelled else None
         if closed and (state := if_open(rewrap(strand, closed, quote))):
             leave(state, split.exits[0].rest)
         if scalar.text is not None:

@@ -11,6 +11,7 @@ from structgen.schema.cursor.state import Cursor, Hop, Signature, State, union, 
 from structgen.schema.cursor.watch import Verdict, Watch, Watched
 from structgen.schema.cursor.words import DistinctWord, Word
 from structgen.schema.forms import Form, Node, NumberForm, Option, ScalarForm, WordsForm, entries_of
+from structgen.schema.lazy import lazy
 from structgen.schema.lexemes import numbers
 from structgen.schema.lexemes.lexeme import Lex
 from structgen.schema.object_form import Extra, ObjectForm
@@ -33,6 +34,10 @@ class Value(Place):
         self.distinct = distinct
         self.spaced = not root
 
+    @lazy
+    def _opened(self) -> dict[int, State | None]:
+        return {}
+
     def local(self) -> Hashable:
         return self if self.distinct else self.node
 
@@ -50,7 +55,11 @@ class Value(Place):
     def take(self, byte: int) -> State | None:
         forms = self.node.starting.get(byte, ())
         if byte in b"[{":
-            return self._open(byte, forms)
+            if not self.distinct:
+                return self._open(byte, forms)
+            if byte not in self._opened:  # each token that follows a comma asks again
+                self._opened[byte] = self._open(byte, forms)
+            return self._opened[byte]
         if len(forms) == 1:
             return self._enter(forms[0], byte)
         return union([self._enter(form, byte) for form in forms])
@@ -166,9 +175,7 @@ class Items(Place, Recorder):
 
     def opened(self) -> State | None:
         can_close = self.form.can_close(self.count, self.hits)
-        return union(
-            (self._item(), Mark(self.space, CLOSE_ARRAY, self.next) if can_close else None)
-        )
+        return union((self._item, Mark(self.space, CLOSE_ARRAY, self.next) if can_close else None))
 
     def _values(self) -> Iterator[tuple[Option, Value]]:
         form = self.form
@@ -180,12 +187,13 @@ class Items(Place, Recorder):
                 if not self.taken or value.is_open():
                     yield option, value
 
+    @lazy
     def _item(self) -> State | None:
         return union([value for _, value in self._values()])
 
     def take(self, byte: int) -> State | None:
         if byte == COMMA:
-            return self._item()
+            return self._item
         closes = byte == CLOSE_ARRAY and self.form.can_close(self.count, self.hits)
         return self.next if closes else None
 
@@ -212,7 +220,10 @@ class Items(Place, Recorder):
 
 
 class Members(Place):
-    """In an object, before one of the bytes in `first`: by default, after a member."""
+    """In an object, before one of the bytes in `first`: by default, after a member.
+
+    `taken` holds the keys so far that it does not name, each with its closing quote.
+    """
 
     def __init__(
         self,
@@ -250,18 +261,16 @@ class Members(Place):
         if byte == QUOTE:
             return self._key()
         at_key = Members(self.space, self.form, *self.progress, self.taken, self.next, b'"')
-        return at_key if self.form.next_entries(*self.progress) or at_key._key() else None
+        return at_key if self.form.next_keys(*self.progress)[0] or at_key._key() else None
 
     def _key(self) -> State | None:
         form = self.form
-        entries = form.next_entries(*self.progress)
+        entries, extras = form.next_keys(*self.progress)
         name = Name(form, entries, self) if entries else None
-        if not form.usable_extras:
-            return name
-        return union([name, *map(self._free_key, form.next_extras(*self.progress))])
+        return union([name, *map(self._free_key, extras)]) if extras else name
 
     def _free_key(self, extra: Extra) -> Scalar | None:
-        rivals = self.form.texts + tuple([text + b'"' for text in self.taken])
+        rivals = self.form.texts + self.taken
         key = Scalar(extra.key, extra.key.lexeme.start, 0, _FreeKey(self, extra), b"", rivals)
         return key if key.has_ending() else None
 
@@ -294,9 +303,9 @@ class Members(Place):
         return key and (b'"', key)
 
     def signature(self, cursor: Cursor) -> Signature:
-        key, taken, detail = cursor.key(self.next), frozenset(self.taken), self.next.detail
+        key, taken, detail = cursor.key(self.next), self.taken, self.next.detail
         if taken and all(extra.key.endless for extra in self.form.usable_extras):
-            taken, detail = taken & cursor.quoted, None
+            taken, detail = tuple([text for text in taken if text[:-1] in cursor.quoted]), None
         return (self.form, self.progress, self._first, taken, key), detail
 
 
@@ -328,7 +337,7 @@ class _FreeKey(Recorder):
 
     def record(self, text: bytes, form: ScalarForm | None) -> State:
         members = self.members
-        value = members.after(self.extra.option, members.progress[0], (*members.taken, text))
+        value = members.after(self.extra.option, members.progress[0], (*members.taken, text + b'"'))
         return Mark(members.space, COLON, value)
 
     def signature(self, cursor: Cursor) -> Signature:

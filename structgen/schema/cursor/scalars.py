@@ -31,6 +31,8 @@ class Scalar(State):
     """
 
     feeds_runs = True
+    # The shared states of this same value, by lexeme state and count.
+    siblings: dict[tuple[Lex, int], State] | None = None
 
     def __init__(
         self,
@@ -52,9 +54,13 @@ class Scalar(State):
 
     @property
     def first(self) -> Iterable[int]:
+        return (*self.lex.first, *self.closers)
+
+    @property
+    def closers(self) -> Iterable[int]:
         if not self.lex.accepting:
-            return self.lex.first
-        return (*self.lex.first, *((QUOTE,) if self.form.quoted else self.next.first))
+            return ()
+        return (QUOTE,) if self.form.quoted else self.next.first
 
     def step(self, byte: int) -> State | None:
         lex = self.lex.step(byte)
@@ -95,11 +101,6 @@ class Scalar(State):
             return Scalar(form, lex, count, self.next)
         rivals = [rival[len(data) :] for rival in self.rivals if rival.startswith(data)]
         return Scalar(form, lex, count, self.next, self.text + data, tuple(rivals))
-
-    def in_free_text(self) -> bool:
-        """Whether only the number of plain characters that follow matters, not which they are."""
-        lexeme = self.form.lexeme
-        return self.lex.accepting and self.text is None and isinstance(lexeme, Text) and lexeme.free
 
     def close(self) -> State | None:
         """The state after the lexeme, and after its closing quote."""

@@ -197,6 +197,7 @@ class Cursor:
         self.size = 0  # keys and shared states
         self._keys: dict[Hashable, int] = {}
         self._shared: dict[Hashable, State] = {}
+        self._siblings: dict[Hashable, dict[Any, State]] = {}
 
     def key(self, state: State) -> int:
         key = state.key
@@ -208,6 +209,10 @@ class Cursor:
                 self.size += 1
             state.key = key
         return key
+
+    def siblings(self, form: Hashable, following: State) -> dict[Any, State]:
+        """One table for the shared states of one value."""
+        return self._siblings.setdefault((form, following.key, following.detail), {})
 
     def settle(self, state: State) -> State:
         """The state, or an earlier one just like it, which remembers where tokens lead."""

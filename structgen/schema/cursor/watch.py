@@ -11,8 +11,8 @@ from typing import TypeGuard
 
 from structgen.limits import tick
 from structgen.schema.cursor.scalars import UNSPELLED, Recorder, Scalar
-from structgen.schema.cursor.spacing import BLANKS, Spaced
-from structgen.schema.cursor.state import Cursor, End, Hop, Signature, State, union
+from structgen.schema.cursor.spacing import BLANKS, Place, Spaced
+from structgen.schema.cursor.state import Cursor, End, Hop, Signature, State
 from structgen.schema.evaluate import satisfies
 from structgen.schema.shapes import Conjunction
 from structgen.schema.values import canonical
@@ -52,6 +52,18 @@ class Watch:
     def __init__(self, following: State, taken: tuple[bytes, ...] | None) -> None:
         self.next = following
         self.taken = taken
+        self.fresh: list[bytes] = []  # starts of values that differ from all that are taken
+        self.last_closed: tuple[bytes, State | None] = (b"", None)
+
+    def record(self, text: bytes) -> State | None:
+        """The state after the item, which is taken as written and in its canonical spelling."""
+        assert isinstance(self.next, Recorder)
+        same = text if UNSPELLED in text else _canonical(text)
+        if UNSPELLED not in text and same in (self.taken or ()):
+            return None
+        recorded = self.next.record(text, None)
+        assert isinstance(recorded, Recorder)
+        return recorded if same == text else recorded.record(same, None)
 
 
 class Watched(State):
@@ -104,57 +116,49 @@ class Watched(State):
         return self.around(inner, b"" if blank else bytes((byte,)))
 
     def _close(self, ends: State, text: bytes) -> State | None:
-        following, taken = self.watch.next, self.watch.taken
+        watch = self.watch
         if UNSPELLED not in text:
             verdicts = (end for end in ends.threads() if isinstance(end, Verdict))
             if not any(not end.checks or _passes(end.checks, text) for end in verdicts):
                 return None
-            if taken and _canonical(text) in taken:
-                return None
-        if taken is None:
-            return following
-        assert isinstance(following, Recorder)
-        recorded = following.record(text, None)
-        if UNSPELLED in text or _canonical(text) == text:
-            return recorded
-        assert isinstance(recorded, Recorder)
-        return recorded.record(_canonical(text), None)
+        if watch.taken is None:
+            return watch.next
+        closed = watch.last_closed
+        if closed[0] != text:
+            closed = watch.last_closed = text, watch.record(text)
+        return closed[1]
 
     def if_open(self) -> "Watched | None":
-        """Without the readings under which all that can follow repeats an earlier item."""
-        if not self.rivals:
+        """None if all that can follow repeats an earlier item."""
+        if not self.rivals or any(text.startswith(self.text) for text in self.watch.fresh):
             return self
-        inner = union([part for part in self.inner.threads() if self.around(part)._can_differ()])
-        return inner and self.around(inner)
-
-    def _can_differ(self) -> bool:
         pending = [self]
         for state in pending:
             tick()
-            if isinstance(inner := core(state), Scalar) and inner.form.endless:
-                return True
             for byte in state._choices():
                 following = state._step(byte)
                 if self._is_inside(following) and following.rivals:
                     pending.append(following)
                 elif following:
-                    return True
-        return False
+                    self.watch.fresh = [*self.watch.fresh[-3:], state.text]
+                    return self
+        return None
 
-    def _choices(self) -> list[int]:
+    def _choices(self) -> Iterator[int]:
         """Bytes to try in a search: no needless whitespace, and few of a scalar's many."""
-        found: dict[int, None] = {}
+        seen = set()
         for inner in map(core, self.strands()):
+            choices = inner.first
             if isinstance(inner, Scalar):
-                ends = list(inner.first)[len(inner.lex.first) :]
                 fresh = (byte for byte in inner.lex.first if inner.step(byte))
-                count = _SAMPLES + len(self.rivals)
-                found.update(dict.fromkeys((*ends, *itertools.islice(fresh, count))))
-            else:
-                found.update(dict.fromkeys(inner.first))
-            hop = inner.hop()
-            found.update(dict.fromkeys(hop[0][:1] if hop else b""))
-        return list(found)
+                samples = itertools.islice(fresh, _SAMPLES + len(self.rivals))
+                choices = itertools.chain(samples, inner.closers, _owed_blanks(inner.next)[:1])
+            elif blanks := _owed_blanks(inner):
+                choices = blanks[:1]
+            for byte in choices:
+                if byte not in seen:
+                    seen.add(byte)
+                    yield byte
 
     def signature(self, cursor: Cursor) -> Signature:
         if self.text != UNSPELLED or self.earlier:
@@ -198,6 +202,12 @@ class Watched(State):
         for byte in ending:
             state = state._step(byte) if self._is_inside(state) else None
         return state
+
+
+def _owed_blanks(state: State) -> bytes:
+    if isinstance(state, Spaced):
+        return state.lex.shortest
+    return state.space.shortest if isinstance(state, Place) and state.spaced else b""
 
 
 def core(state: State) -> State:

@@ -15,6 +15,7 @@ from typing import Any
 
 import regex
 
+from structgen.errors import ConstraintError
 from structgen.limits import tick
 from structgen.schema.lexemes import charsets, terms
 from structgen.schema.lexemes.charsets import Ranges
@@ -81,7 +82,9 @@ def _term(source: str, search: bool, wide: bool) -> Term:
         with warnings.catch_warnings(action="ignore"):
             parsed = _parser.parse(_as_python(source))
         return _Converter(wide).anchored(list(parsed), parsed.state.flags, search, search)
-    except (re.error, regex.error, OverflowError, UnicodeError) as error:
+    except (PatternError, ConstraintError):
+        raise
+    except (re.error, regex.error, OverflowError, ValueError) as error:
         raise PatternError(f"it is not a valid regular expression ({error})") from None
     except RecursionError:
         raise PatternError("its groups nest too deeply") from None

@@ -222,6 +222,8 @@ def derive(term: Term, code: int, true: Collection[Term]) -> Term:
     op = term.op
     if op is Op.CHARS:
         return EMPTY if charsets.contains(term.ranges, code) else NOTHING
+    if term.plain and (op is Op.CAT or op is Op.ALT):
+        return alt([cat(derive(head, code, ()), tail) for head, tail in _all_leading(term)])
     if op is Op.CAT:
         options = []
         condition = ANYTHING
@@ -249,6 +251,18 @@ def derive(term: Term, code: int, true: Collection[Term]) -> Term:
         tick()
         return (alt if op is Op.ALT else both)([derive(part, code, true) for part in term.parts])
     return negate(derive(term.parts[0], code, true)) if op is Op.NOT else NOTHING
+
+
+def _all_leading(term: Term) -> Iterator[tuple[Term, Term]]:
+    """`_leading` over a choice of sequences. They often share a tail, which is visited once."""
+    tick()
+    seen = set()
+    for part in term.parts if term.op is Op.ALT else (term,):
+        for pair in _leading(part):
+            if pair in seen:
+                break
+            seen.add(pair)
+            yield pair
 
 
 def _leading(term: Term) -> Iterator[tuple[Term, Term]]:
@@ -284,8 +298,8 @@ def first_sets(term: Term, found: set[Ranges]) -> None:
     elif term.op is Op.WORDS:
         firsts = {word[term.offset : term.offset + 1] for word in term.words}
         found.update(((ord(first), ord(first)),) for first in firsts if first)
-    elif term.op is Op.CAT:
-        for head, _ in _leading(term):
+    elif term.op is Op.CAT or term.op is Op.ALT:
+        for head, _ in _all_leading(term):
             first_sets(head, found)
     elif term.op is not Op.BEHIND:
         for part in term.parts:
