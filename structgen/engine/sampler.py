@@ -5,13 +5,13 @@ Each row brings its own random number, so its token does not depend on its neigh
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
 from structgen.engine.messages import Ranked, Sampling
 
 NO_TOKEN = -1
 _MIN_TEMPERATURE = 1e-5
-_LIKELY_NUCLEUS = 512
 
 
 def sample(logits: torch.Tensor, samplings: Sequence[Sampling]) -> list[int]:
@@ -78,16 +78,13 @@ def _least_weight(weights: torch.Tensor, samplings: Sequence[Sampling]) -> torch
     sizes = [min(each.top_k, width) if each.top_k > 0 else width for each in samplings]
     top_k = torch.tensor(sizes, device=weights.device)[:, None]
     top_p = torch.tensor([each.top_p for each in samplings], device=weights.device)[:, None]
-    whole = weights.sum(-1, keepdim=True)
-
-    # Sorting a whole vocabulary is slow and seldom needed, so try its head first.
-    likely = max(size if size < width else min(_LIKELY_NUCLEUS, width) for size in sizes)
-    for count in (likely, width):
-        head = weights.topk(count).values
-        running = head.cumsum(-1)
-        last = top_k.clamp(max=count) - 1
-        wanted = top_p * torch.where(top_k < width, running.gather(1, last), whole)
-        if bool((running[:, -1:] >= wanted).all()):
-            break
+    if weights.is_cpu:
+        # numpy's vectorised sort is far quicker than torch's.
+        head = torch.from_numpy(np.sort(weights.numpy()))[:, -max(sizes) :].flip(-1)
+    else:
+        head = weights.topk(max(sizes)).values
+    running = head.cumsum(-1)
+    last = top_k - 1
+    wanted = top_p * running.gather(1, last)
     nucleus = torch.where(top_p < 1, (running < wanted).sum(-1, keepdim=True), last)
     return head.gather(1, torch.minimum(nucleus, last))
