@@ -88,12 +88,12 @@ class PromptEncoder:
         if not (options.get("chat_template") or self.has_chat_template):
             raise ValueError("the model has no chat template; use generate, or pass chat_template")
         templater = self._processor if by_processor else self._tokenizer
-        text = templater.apply_chat_template(messages, tokenize=False, **options)
         thinking_off = any(options.get(name) is False for name in ("enable_thinking", "thinking"))
         if _is_mistral(templater) and not images:
             # Mistral's tokenizers have no template, and never read special tokens out of text.
             token_ids = templater.apply_chat_template(messages, return_dict=False, **options)
-            return Encoded(text, token_ids, None, thinking_off)
+            return Encoded(templater.decode(token_ids), token_ids, None, thinking_off)
+        text = templater.apply_chat_template(messages, tokenize=False, **options)
         return Encoded(*self._text(text, images, fields, templated=True), thinking_off)
 
     def _text(

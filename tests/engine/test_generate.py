@@ -18,6 +18,7 @@ from tests.engine.support import (
     output,
     outputs,
 )
+from tests.tokenizers import sentencepiece
 
 REMOTE = {"type": "object", "properties": {"a": {"$ref": "other.json"}}, "required": ["a"]}
 
@@ -182,6 +183,18 @@ def test_chat_takes_one_conversation_or_many(llm):
     assert [result.outputs for result in many] == [one.outputs] * 2
     with pytest.raises(ValueError, match="messages must be a list"):
         llm.chat("Hi", use_tqdm=False)
+
+
+def test_a_sentencepiece_tokenizer_narrower_than_the_logits(tiny_model):
+    tokenizer = sentencepiece()
+    sizes = {"vocab_size": len(tokenizer) + 5, "eos_token_id": tokenizer.eos_token_id}
+    messages = [{"role": "user", "content": "Hi"}]
+    with LLM(
+        tiny_model, tokenizer=tokenizer, load_format="dummy", hf_overrides=sizes, in_process=True
+    ) as llm:
+        (result,) = llm.chat(messages, guided(choice=[" né 🦀"]), use_tqdm=False)
+    assert result.prompt_token_ids == tokenizer.apply_chat_template(messages, return_dict=False)
+    assert (result.outputs[0].text, result.outputs[0].finish_reason) == (" né 🦀", "stop")
 
 
 def test_the_progress_bar(llm, capsys):
