@@ -7,13 +7,13 @@ from structgen.errors import ConstraintError, ConstraintWarning, IncompleteOutpu
 from structgen.params import GuidedDecodingParams
 
 if TYPE_CHECKING:
-    from structgen.engine import LLM, CompletionOutput, RequestOutput
+    from structgen.engine import LLM, CompletionOutput, EngineDeadError, RequestOutput
     from structgen.grammar import Grammar, Matcher, compile_grammar
     from structgen.grammar.backend import Backend
     from structgen.masks import apply_bitmask
     from structgen.processor import LogitsProcessor
     from structgen.sampling_params import SamplingParams
-    from structgen.tools import tool_call
+    from structgen.tools import ToolCall, tool_call
     from structgen.vocabulary import Vocabulary
 
 __version__ = "0.1.0"
@@ -24,6 +24,7 @@ __all__ = [
     "CompletionOutput",
     "ConstraintError",
     "ConstraintWarning",
+    "EngineDeadError",
     "Grammar",
     "GuidedDecodingParams",
     "IncompleteOutputError",
@@ -31,6 +32,7 @@ __all__ = [
     "Matcher",
     "RequestOutput",
     "SamplingParams",
+    "ToolCall",
     "Vocabulary",
     "apply_bitmask",
     "compile_grammar",
@@ -42,11 +44,13 @@ _HOMES = {
     "LLM": "engine",
     "Backend": "grammar.backend",
     "CompletionOutput": "engine",
+    "EngineDeadError": "engine",
     "Grammar": "grammar",
     "LogitsProcessor": "processor",
     "Matcher": "grammar",
     "RequestOutput": "engine",
     "SamplingParams": "sampling_params",
+    "ToolCall": "tools",
     "Vocabulary": "vocabulary",
     "apply_bitmask": "masks",
     "compile_grammar": "grammar",

@@ -6,7 +6,7 @@ import threading
 import time
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, Self
 
 from structgen.errors import ConstraintError
 
@@ -24,7 +24,7 @@ class Limits:
     @classmethod
     def from_environment(cls) -> Self:
         """The defaults, each overridden by its variable: `STRUCTGEN_NESTING` and so on."""
-        values = {}
+        values: dict[str, Any] = {}
         for field in fields(cls):
             name = f"STRUCTGEN_{field.name.upper()}"
             if text := os.environ.get(name):

@@ -65,11 +65,11 @@ class CursorGrammar:
             return self._guarded(strand, walk.parts, walk.suspects)
         # The walk is the same whatever was written; only the tokens that close the value differ.
         unwatched = blind(strand)
-        key = (Watched, cursor.key(unwatched))
-        known = store.others.get(key)
+        walk_key = (Watched, cursor.key(unwatched))
+        known = store.others.get(walk_key)
         if known is None:
             walk = Walk(store, self.wide, unwatched)
-            known = store.others[key] = [store.combine(walk.parts)], walk.suspects
+            known = store.others[walk_key] = [store.combine(walk.parts)], walk.suspects
             store.charge(3 * ENTRY_BYTES + 60 * len(walk.suspects))
         return self._guarded(strand, *known)
 

@@ -114,7 +114,7 @@ class Value(Place):
             hop: Hop | None
             if isinstance(form, WordsForm):
                 word = self._word(form)
-                hop = word and word.hop()
+                hop = word.hop() if word else None
             elif isinstance(form, ScalarForm):
                 scalar = self._scalar(form)
                 hop = scalar.hop() if form.quoted or scalar.lex.first else None
@@ -293,14 +293,14 @@ class Members(Place):
             return b"}", self.next
         if COMMA in self._first:
             at_key = self.take(COMMA)
-            return at_key and (b",", at_key)
+            return (b",", at_key) if at_key else None
         choice = form.next_choice(*self.progress)
         key: State | None
         if choice and choice[0] is not None:
             key = self.named(choice[0], (choice[1],))
-            return key and (b'"' + form.texts[choice[0]], key)
+            return (b'"' + form.texts[choice[0]], key) if key else None
         key = (choice and self._free_key(choice[1])) or self._key()
-        return key and (b'"', key)
+        return (b'"', key) if key else None
 
     def signature(self, cursor: Cursor) -> Signature:
         key, taken, detail = cursor.key(self.next), self.taken, self.next.detail

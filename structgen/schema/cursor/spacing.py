@@ -57,7 +57,7 @@ class Place(State):
     def step(self, byte: int) -> State | None:
         if byte in BLANKS:
             lex = self.space.step(byte) if self.spaced else None
-            return lex and Spaced(self, lex)
+            return Spaced(self, lex) if lex else None
         return self.take(byte) if self.space.accepting or not self.spaced else None
 
     def hop(self) -> Hop | None:
@@ -80,7 +80,7 @@ class Spaced(State):
     def step(self, byte: int) -> State | None:
         if byte in BLANKS:
             lex = self.lex.step(byte)
-            return lex and Spaced(self.place, lex)
+            return Spaced(self.place, lex) if lex else None
         return self.place.take(byte) if self.lex.accepting else None
 
     def signature(self, cursor: Cursor) -> Signature:

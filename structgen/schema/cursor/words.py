@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Iterator
 from operator import itemgetter
+from typing import Any
 
 from structgen.schema.cursor.scalars import Recorder
 from structgen.schema.cursor.state import Cursor, Hop, Signature, State
@@ -80,7 +81,13 @@ class Word(State):
         return self.next
 
     def signature(self, cursor: Cursor) -> Signature:
-        place = (type(self), self.source, self.start, self.depth, cursor.key(self.next))
+        place: tuple[Any, ...] = (
+            type(self),
+            self.source,
+            self.start,
+            self.depth,
+            cursor.key(self.next),
+        )
         return place, self.next.detail
 
     def cost(self, entry: tuple[bytes, int]) -> float:
@@ -89,7 +96,7 @@ class Word(State):
     def hop(self) -> Hop | None:
         rest, index = min(self.rests(), key=self.cost)
         following = self.finish(index)
-        return following and (rest, following)
+        return (rest, following) if following else None
 
 
 class DistinctWord(Word):

@@ -62,8 +62,9 @@ class Number(Lexeme):
         return _NumberLanguage(self)
 
     def _units(self, bound: Exact, is_open: bool, inwards: int) -> int:
-        if isinstance(bound, float):
-            return (10**self.whole * self.unit - 1) * (1 if bound > 0 else -1)
+        if bound in (math.inf, -math.inf):
+            largest: int = 10**self.whole * self.unit - 1
+            return largest if bound > 0 else -largest
         if is_open and abs(bound) < 2**53:
             # Validators read floats: stay a whole float away from an exclusive bound.
             bound = Fraction(repr(math.nextafter(float(bound), inwards * math.inf)))

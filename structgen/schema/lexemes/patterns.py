@@ -198,8 +198,8 @@ class _Converter:
             case "ASSERT" | "ASSERT_NOT":
                 forwards, positive = value[0] > 0, op == "ASSERT"
                 inner = _Converter(self.wide == positive)
-                ends = (None, True) if forwards else (True, None)
-                body = inner.anchored(list(value[1]), flags, *ends)
+                left, right = (None, True) if forwards else (True, None)
+                body = inner.anchored(list(value[1]), flags, left, right)
                 if not forwards and _looks_ahead(body):
                     raise PatternError("a look-ahead inside a look-behind cannot be enforced")
                 look = terms.ahead if forwards else terms.behind

@@ -48,6 +48,7 @@ class Term:
         "ranges",
         "words",
     )
+    behind: frozenset["Term"]  # the look-behinds anywhere inside it
     ranges: Ranges
     words: list[str]
     offset: int
