@@ -1,0 +1,32 @@
+import pytest
+
+from structgen.grammar import GrammarManager, compiler
+from structgen.limits import Limits
+from tests import toy
+
+
+@pytest.fixture
+def manager_with():
+    """Makes managers on the toy vocabulary. Without arguments, limits come from the environment."""
+    managers = []
+
+    def make(**limits):
+        managers.append(GrammarManager(toy.vocabulary(), Limits(**limits) if limits else None))
+        return managers[-1]
+
+    yield make
+    for manager in managers:
+        manager.close()
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """The constraints that were really compiled, as opposed to found in a cache."""
+    seen, program_of = [], compiler.program_of
+
+    def counting(constraint, limits):
+        seen.append(constraint)
+        return program_of(constraint, limits)
+
+    monkeypatch.setattr(compiler, "program_of", counting)
+    return seen

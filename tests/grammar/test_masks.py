@@ -1,0 +1,154 @@
+"""A mask is what `accept_token` takes, whether it is computed now or comes from the cache."""
+
+import random
+
+import numpy as np
+import pytest
+
+from benchmarks.judge import judge_of
+from structgen import ConstraintError, GuidedDecodingParams
+from structgen.grammar import GrammarManager
+from structgen.limits import Limits
+from tests import random_schemas, toy
+from tests.grammar.examples import SCHEMAS
+from tests.walks import draw_token, walk
+
+
+def random_case(seed):
+    rng = random.Random(seed)
+    schema = random_schemas.schema(rng, 2, keywords=["type"])
+    schema["type"] = rng.choice(["array", "object"])
+    options = {"extra_keys": rng.random() < 0.5, "key_order": rng.choice(["any", "declared"])}
+    return schema, options
+
+
+def satisfiable_cases(seeds):
+    for seed in seeds:
+        schema, options = random_case(seed)
+        try:
+            toy.compiled(schema, **options)
+        except ConstraintError:
+            continue
+        yield schema, options
+
+
+def steps(matcher, rng, count):
+    """Moves the matcher at random, now and then backwards, and yields its tokens at each stop."""
+    token_ids = []
+    for _ in range(count):
+        yield token_ids
+        token_id = draw_token(matcher.mask().words, toy.vocabulary(), rng, 0.15)
+        if token_ids and (token_id is None or matcher.is_terminated() or rng.random() < 0.1):
+            back = rng.randint(1, min(len(token_ids), 4))
+            matcher.rollback(back)
+            del token_ids[-back:]
+        else:
+            assert matcher.accept_token(token_id)
+            token_ids.append(token_id)
+
+
+def check_token_by_token(schema, options, count, seed=0):
+    matcher = toy.compiled(schema, **options).matcher()
+    for token_ids in steps(matcher, random.Random(seed), count):
+        differing = [
+            toy.vocabulary().tokens[i] for i in toy.allowed(matcher) ^ toy.accepted(matcher)
+        ]
+        assert not differing, (schema, options, toy.vocabulary().decode(token_ids))
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_the_mask_is_what_is_accepted(name):
+    check_token_by_token(SCHEMAS[name], {}, 45)
+
+
+def test_the_mask_is_what_is_accepted_on_generated_schemas():
+    for schema, options in satisfiable_cases(range(15)):
+        check_token_by_token(schema, options, 15)
+
+
+@pytest.mark.parametrize("backend", toy.BACKENDS[1:])
+def test_every_backend_gives_the_same_masks(backend):
+    for name in ("person", "conditional", "map"):
+        first = toy.compiled(SCHEMAS[name]).matcher()
+        grammar = toy.compiled(SCHEMAS[name], backend=backend)
+        for token_ids in steps(first, random.Random(1), 40):
+            other = grammar.matcher()
+            assert all(map(other.accept_token, token_ids))
+            assert toy.allowed(other) == toy.allowed(first), toy.vocabulary().decode(token_ids)
+
+
+@pytest.fixture(scope="module")
+def cold():
+    manager = GrammarManager(toy.vocabulary())
+    yield manager
+    manager.close()
+
+
+def check_cached_masks(cold, schema, options, closing, seed=0, count=24):
+    warm = toy.compiled(schema, close_on_limit=closing, **options)
+    budget = warm.min_tokens() + 5 if closing else None
+    rng = random.Random(seed)
+    for _ in range(3):
+        walk(warm.matcher(budget), toy.vocabulary(), rng, 40, 0.15)
+    matcher = warm.matcher(budget)
+    seen = [(list(token_ids), matcher.mask()) for token_ids in steps(matcher, rng, count)]
+    fresh = cold.compile(warm.constraint).result()
+    for token_ids, mask in seen[1::4]:
+        cold.compiler.store.clear()
+        other = fresh.matcher(budget)
+        assert all(map(other.accept_token, token_ids))
+        where = (schema, options, budget, toy.vocabulary().decode(token_ids))
+        assert np.array_equal(other.mask().words, mask.words), where
+
+
+@pytest.mark.parametrize("closing", [False, True])
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_a_cached_mask_equals_one_from_an_emptied_store(cold, name, closing):
+    check_cached_masks(cold, SCHEMAS[name], {}, closing)
+
+
+def test_requests_at_one_position_share_a_mask():
+    grammar = toy.compiled(SCHEMAS["order"])
+    first = toy.after(grammar, '{"id":"AB-123","lines":[{"sku":"one')
+    second = toy.after(grammar, '{ "id": "XY-999", "lines": [{"sku": "another')
+    assert first.mask().id == second.mask().id
+
+
+def check_walks(schema, options, count):
+    grammar, judge = toy.compiled(schema, **options), judge_of(schema)
+    results = [
+        walk(grammar.matcher(), toy.vocabulary(), random.Random(s), 250) for s in range(count)
+    ]
+    for result in results:
+        assert result.outcome in ("stop", "length"), (schema, options, result.data)
+        if result.outcome == "stop":
+            assert judge(result.data) == ("valid", ""), (schema, options, result.data)
+    return sum(result.outcome == "stop" for result in results)
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_walks_end_on_valid_documents(name):
+    assert check_walks(SCHEMAS[name], {}, 4) >= 2
+
+
+def test_walks_end_on_valid_documents_of_generated_schemas():
+    assert sum(check_walks(*case, 2) for case in satisfiable_cases(range(100, 140))) > 40
+
+
+def test_the_mask_cache_keeps_its_bound_and_running_requests_go_on():
+    manager = GrammarManager(toy.vocabulary(), Limits(mask_cache_bytes=200_000))
+    grammar = manager.compile(GuidedDecodingParams(json=SCHEMAS["person"]).constraint()).result()
+    data = '{"name": "Zoé", "age": 41, "born": "1984-02-29", "role": "author"}'.encode()
+    reference, matcher = toy.compiled(SCHEMAS["person"]).matcher(), grammar.matcher()
+    expected = []
+    for token_id in (*toy.tokenize(data), toy.END):
+        expected.append((token_id, toy.allowed(reference)))
+        reference.accept_token(token_id)
+    sizes = []
+    for token_id, allowed in expected:
+        assert toy.allowed(matcher) == allowed
+        sizes.append(manager.compiler.store.size_bytes)
+        assert matcher.accept_token(token_id)
+    manager.close()
+    assert max(sizes) <= 200_000
+    assert sizes != sorted(sizes)

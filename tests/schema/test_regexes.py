@@ -1,0 +1,125 @@
+"""Regexes against Python's `re`."""
+
+import itertools
+import random
+import re
+
+import pytest
+
+from structgen import ConstraintError
+from tests import toy
+from tests.walks import walk
+
+TEXTS = ["".join(text) for size in range(4) for text in itertools.product("ab1 ", repeat=size)]
+ATOMS = ["a", "b", "1", " ", ".", "[ab]", "[^a]", r"\d", r"\w", r"\W", r"\s", "(?i:A)"]
+REPEATS = ["*", "+", "?", "*?", "{2}", "{1,2}", "{2,}"]
+
+
+def random_regex(rng, depth=2):
+    def part():
+        kind = rng.random()
+        if kind < 0.15:
+            return rng.choice(["^", "$", r"\b", f"(?<={atom()})", f"(?<!{atom()}{atom()})"])
+        if depth and kind < 0.3:
+            return f"(?{rng.choice('=!')}{random_regex(rng, depth - 1)})"
+        body = f"({random_regex(rng, depth - 1)})" if depth and kind < 0.5 else atom()
+        return body + rng.choice(["", "", rng.choice(REPEATS)])
+
+    def atom():
+        return rng.choice(ATOMS)
+
+    branches = ("".join(part() for _ in range(rng.randint(1, 3))) for _ in range(rng.randint(1, 2)))
+    return "|".join(branches)
+
+
+def taken(texts, schema=None, **options):
+    try:
+        grammar = toy.compiled(schema, **options)
+    except ConstraintError as error:
+        assert "satisfies" in str(error)
+        return []
+    spell = toy.data_of if schema else str.encode
+    return [text for text in texts if grammar.accepts(spell(text))]
+
+
+def check_random_regex(seed):
+    source = random_regex(random.Random(seed))
+    found = [text for text in TEXTS if re.search(source, text)]
+    assert taken(TEXTS, regex=source) == [t for t in TEXTS if re.fullmatch(source, t)], source
+    assert taken(TEXTS, {"type": "string", "pattern": source}) == found, source
+    missed = taken(TEXTS, {"type": "string", "not": {"pattern": source}})
+    assert missed == [text for text in TEXTS if text not in found], source
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_regex_matches_whole_and_a_pattern_anywhere(seed):
+    check_random_regex(seed)
+
+
+@pytest.mark.parametrize("backend", toy.BACKENDS)
+@pytest.mark.parametrize(
+    ("source", "texts"),
+    [
+        (r"(?=.*\d)(?=.*[a-z])\w{3,5}", ["ab1", "abc", "111", "a1", "1aaaaa"]),
+        (r"[ab ]*\bab\b[ab ]*", ["ab", "a ab b", "aab", "abb a"]),
+        (r"a\B.", ["ab", "a ", "a1"]),
+        ("(?i)é[a-c]σ", ["ÉBΣ", "ébσ", "ebσ", "édσ"]),
+        ("(?i)a(?-i:b)", ["Ab", "AB"]),
+        ("(?s)a.b", ["a\nb", "a🦉b", "ab"]),
+        ("a.b", ["a\nb", "a🦉b", "a\x00b"]),
+        ("(?m)a$\n^b", ["a\nb", "ab"]),
+        ("(?x) a b # c", ["ab", "a b"]),
+        ("[а-я€-🦉]{2}", ["да", "€🦉", "dа", "дад"]),
+        (r"[^\x00-\x7f]\"\\", ['é"\\', 'e"\\']),
+        (r"(?:ab){0,300}", ["", "ab" * 300, "ab" * 301, "aba"]),
+    ],
+)
+def test_masks_follow_the_regex(source, texts, backend):
+    grammar = toy.compiled(regex=source, backend=backend)
+    for text in texts:
+        assert toy.under_masks(grammar, text.encode()) == bool(re.fullmatch(source, text)), text
+    result = walk(grammar.matcher(), toy.vocabulary(), random.Random(0), 30, closing=0.9)
+    assert result.outcome == "length" or re.fullmatch(source, result.text)
+
+
+@pytest.mark.parametrize(
+    ("source", "good", "bad"),
+    [
+        (r"\p{Lu}\p{Ll}+", "Éte", "éte"),
+        (r"[\P{L}a]", "1", "é"),
+        (r"\u{1F989}\ud83e\udd89", "🦉🦉", "🦉"),
+        (r"(?<name>a)\cJ[^]", "a\n\n", "a\n"),
+        (r"[[:upper:][:digit:]]+\z", "A1", "a"),
+    ],
+)
+def test_syntax_of_ecma_262_and_rust(source, good, bad):
+    assert taken([good, bad], regex=source) == [good]
+
+
+@pytest.mark.parametrize(
+    ("source", "disputed"),
+    [(r"^\d$", "٣"), (r"^\w$", "é"), (r"^\s$", "\xa0"), ("^.$", "\r"), ("^a$", "a\n")],
+)
+def test_text_that_dialects_dispute_is_neither_a_match_nor_a_miss(source, disputed):
+    assert taken([disputed], {"pattern": source}) == []
+    assert taken([disputed], {"not": {"pattern": source}}) == []
+
+
+@pytest.mark.parametrize("backend", toy.BACKENDS)
+def test_choices_are_text(backend):
+    choices = ["a.b", "a", "", "(", "\\d", 'x"\n', "é|🦉", "a"]
+    grammar = toy.compiled(choice=choices, backend=backend)
+    others = ["axb", "a.", "1", "é", "🦉"]
+    assert [t for t in choices + others if toy.under_masks(grammar, t.encode())] == choices
+
+
+@pytest.mark.parametrize(
+    "source", ["(?i)[^a-z]", "(?i)[^σµ]", "(?i)(?!s).", "(?i)[a-z]", "(?ai)é", "(?ai)[^é]"]
+)
+def test_ignoring_case_lets_in_nothing_that_re_refuses(source):
+    texts = list("aS1éÉ\u212aſıİςΣμ")
+    matches = taken(texts, regex=source)
+    assert matches
+    assert all(re.fullmatch(source, text) for text in matches), matches
+    misses = taken(texts, {"not": {"pattern": source}})
+    assert not any(re.search(source, text) for text in misses), misses
