@@ -89,6 +89,10 @@ class Engine:
             structured_outputs_config={"backend": "auto" if name == "structgen" else name},
         )
 
+    def close(self) -> None:
+        """A child of multiprocessing would otherwise wait at its exit for vLLM's processes."""
+        self._llm.llm_engine.engine_core.shutdown()
+
     def _params(self, schemas: list[dict | None], max_tokens: int, first_seed: int = 0) -> list:
         from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
@@ -144,10 +148,12 @@ class Engine:
 
 def serve(pipe, *arguments) -> None:
     engine = Engine(*arguments)
-    engine.rate([SCHEMA])  # What is loaded on first use loads in all engines at once.
-    pipe.send(None)
-    for method, *args in iter(pipe.recv, None):
-        pipe.send(getattr(engine, method)(*args))
+    try:
+        pipe.send(None)
+        for method, *args in iter(pipe.recv, None):
+            pipe.send(getattr(engine, method)(*args))
+    finally:
+        engine.close()
 
 
 def ask(pipe, *request):

@@ -34,7 +34,12 @@ def wrap_apply(original: Any) -> Any:
         if isinstance(grammar_bitmask, MaskUpdate):
             if not hasattr(self, "_structgen"):
                 self._structgen = MaskTable()
-            rows = _rows(input_batch, grammar_req_ids, self.mask_stride)
+            # Most steps of a batch that is all constrained need no mapping.
+            rows = None
+            if grammar_req_ids != input_batch.req_ids or not (
+                len(grammar_req_ids) == len(grammar_bitmask) == logits.shape[0]
+            ):
+                rows = _rows(input_batch, grammar_req_ids, self.mask_stride)
             self._structgen.apply(logits, grammar_bitmask, rows)
             return
         if getattr(self, "_structgen_cold", False):
@@ -48,18 +53,15 @@ def wrap_apply(original: Any) -> Any:
 def _rows(input_batch: Any, request_ids: list[str], stride: int) -> NDArray[np.int32]:
     """The logits row of each mask, or -1 where its request has fewer rows than `stride`."""
     batch_ids = input_batch.req_ids
-    bounds: NDArray[np.int32] = input_batch.cu_num_logits_np
-    if batch_ids == request_ids:
-        places = np.arange(len(request_ids))
-    else:
-        place_of = dict(zip(batch_ids, range(len(batch_ids)), strict=True))
-        places = np.fromiter(map(place_of.__getitem__, request_ids), np.intp, len(request_ids))
+    place_of = dict(zip(batch_ids, range(len(batch_ids)), strict=True))
+    places = np.fromiter(map(place_of.__getitem__, request_ids), np.intp, len(request_ids))
+    bounds = input_batch.cu_num_logits_np
     starts: NDArray[np.int32] = bounds[places]
     if stride == 1:
         return starts
-    rows = starts[:, None] + np.arange(stride, dtype=np.int32)
+    rows: NDArray[np.int32] = starts[:, None] + np.arange(stride, dtype=np.int32)
     rows[rows >= bounds[places + 1, None]] = -1
-    return np.ravel(rows)
+    return rows.ravel()
 
 
 def _warm_up(logits: torch.Tensor) -> None:

@@ -218,6 +218,56 @@ def test_a_stop_string_ends_a_valid_text(engine, pattern, settings, text, stop_r
     assert (output.text, output.finish_reason, output.stop_reason) == (text, "stop", stop_reason)
 
 
+def tagged(begin, schema):
+    content = {"type": "json_schema", "json_schema": schema}
+    return {"type": "tag", "begin": begin, "content": content, "end": "!"}
+
+
+def test_a_stop_string_is_text_inside_a_tag_that_a_special_token_opens(engine):
+    tags = {"type": "triggered_tags", "triggers": ["<s>"], "tags": [tagged("<s>", {"const": ";"})]}
+    tag = {"type": "structural_tag", "format": tags | {"stop_after_first": True}}
+    (output,) = engine.generate(
+        request(structural_tag=json.dumps(tag), stop=";", logit_bias={0: 100}, **COMPACT)
+    )
+    assert output.token_ids[0] == 0
+    assert (output.text, output.finish_reason) == ('";"!', "stop")
+
+
+def test_what_is_not_enforced_is_warned_of(engine):
+    schema = {"type": "array", "uniqueItems": True}
+    tag = json.dumps({"type": "structural_tag", "format": tagged("x", schema)})
+
+    def warned(llm):
+        import structgen
+
+        with pytest.warns(structgen.ConstraintWarning, match="uniqueItems"):
+            generate(llm, [request(structural_tag=tag, max_tokens=2, options={"strict": False})])
+
+    engine.run(warned)
+    assert "uniqueItems" in engine.log()
+
+
+def test_a_request_on_a_backend_of_vllms_shares_the_batch(engine):
+    def mixed(llm):
+        processor = llm.llm_engine.input_processor
+        front_end = vars(processor).pop("_structgen")
+        try:
+            submit(llm, "theirs", request(regex="[0-9]{150}"))
+        finally:
+            processor._structgen = front_end
+        texts = {}
+        while "theirs" not in texts:
+            submit(llm, "ours", request(regex="[a-f]{40}"))
+            texts.pop("ours", None)
+            while "ours" not in texts:
+                ended = [result for result in llm.llm_engine.step() if result.finished]
+                texts |= {result.request_id: result.outputs[0].text for result in ended}
+        return texts
+
+    texts = engine.run(mixed)
+    assert re.fullmatch("[0-9]{150}", texts["theirs"]) and re.fullmatch("[a-f]{40}", texts["ours"])
+
+
 def test_close_on_limit_from_the_least_budget_up(engine):
     def closing(max_tokens):
         return request(
