@@ -40,9 +40,10 @@ class ConstraintCache(Generic[T]):
     def build(self, constraint: Constraint, make: Callable[[], T], deadline: Deadline) -> T:
         if (found := self.get(constraint)) is not None:
             return found
-        if len(constraint.text) > (limit := self._limits.constraint_bytes):
+        size = len(constraint.text.encode(errors="replace"))
+        if size > (limit := self._limits.constraint_bytes):
             raise ConstraintError(
-                f"the constraint is {len(constraint.text)} bytes long, and the limit is {limit}",
+                f"the constraint is {size} bytes long, and the limit is {limit}",
                 hint="shorten it, or raise STRUCTGEN_CONSTRAINT_BYTES",
             )
         try:

@@ -124,7 +124,8 @@ class Matcher:
 
     def rollback(self, num_tokens: int) -> None:
         """Undo that many accepted tokens, end-of-sequence included."""
-        if not 0 <= num_tokens <= (accepted := len(self._steps) + self._num_ends):
+        accepted = len(self._steps) + self._num_ends
+        if not 0 <= num_tokens <= accepted:
             raise ValueError(f"cannot roll back {num_tokens} tokens: {accepted} were accepted")
         num_steps = max(num_tokens - self._num_ends, 0)
         self._num_ends -= num_tokens - num_steps

@@ -196,7 +196,9 @@ class Keywords:
         low, high = self._count("minItems", 0), self._count("maxItems", inf)
         unique = self.get("uniqueItems", bool) or None
         if unique:
-            self._notes.guarded(self.pointer("uniqueItems"), "no item may equal an earlier one")
+            self._notes.guarded(
+                self.pointer("uniqueItems"), "each item is compared with the earlier ones"
+            )
         items = tuple((item,) for item in prefix)
         return ArrayShape(items, rest, low, high, unique, tuple(contains)) if low <= high else None
 

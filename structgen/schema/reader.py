@@ -1,5 +1,7 @@
 """A JSON Schema document as one formula."""
 
+import json
+import re
 from typing import Any
 
 from structgen.errors import ConstraintError
@@ -53,6 +55,8 @@ class _Reader:
         self._document = Document(schema)
         self._notes = notes
         self._limits = limits
+        if re.search(r"\\u00[2-7]", text):
+            text = json.dumps(schema)  # a keyword may be spelled with escapes
         self._dynamic = "$dynamicRef" in text or "$recursiveRef" in text
         self._annotated = "unevaluated" in text
         self._places: dict[tuple[str, Scope], Subschema] = {}

@@ -8,6 +8,7 @@ if it is valid in some case whose subschemas it passes.
 from typing import NamedTuple
 
 from structgen.limits import tick
+from structgen.schema.document import Draft
 from structgen.schema.keywords import Keywords
 from structgen.schema.lexemes.patterns import Pattern
 from structgen.schema.notes import Notes
@@ -66,6 +67,7 @@ class Applicators:
         """Formulas for this object's `unevaluated*`, which `rewrite` fills in."""
         keywords, schema = self.keywords, self.keywords.schema
         items = schema.get("items")
+        counts = keywords.place.draft is Draft.DRAFT_2020  # whether `contains` evaluates items
         self.own[_PROPERTIES] = _Case(
             everything="additionalProperties" in schema,
             names=tuple(keywords.get("properties", dict)),
@@ -74,7 +76,7 @@ class Applicators:
         self.own[_ITEMS] = _Case(
             everything=("additionalItems" if isinstance(items, list) else "items") in schema,
             prefix=len(items if isinstance(items, list) else keywords.get("prefixItems", list)),
-            contains=(keywords.one("contains"),) if "contains" in schema else (),
+            contains=(keywords.one("contains"),) if "contains" in schema and counts else (),
         )
         for keyword in (_PROPERTIES, _ITEMS):
             if keyword in schema:

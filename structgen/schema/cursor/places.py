@@ -85,9 +85,12 @@ class Value(Place):
 
     def _inside(self, form: Form, following: State) -> State | None:
         if isinstance(form, ArrayForm):
-            return Items(self.space, form, 0, (0,) * len(form.contains), (), following).opened()
+            return self._items(form, following).opened()
         assert isinstance(form, ObjectForm)
         return Members(self.space, form, 0, 0, form.all_owed, (), following, b'"}')
+
+    def _items(self, form: ArrayForm, following: State) -> "Items":
+        return Items(self.space, form, 0, (0,) * len(form.contains), (), following)
 
     def _taken(self) -> tuple[bytes, ...] | None:
         return self.next.taken if self.distinct and isinstance(self.next, Recorder) else None
@@ -121,9 +124,14 @@ class Value(Place):
                 hop = hop and (b'"' * form.quoted + hop[0], hop[1])
             else:
                 bracket = OPEN_ARRAY if isinstance(form, ArrayForm) else OPEN_OBJECT
-                state = self._open(bracket, (form,))
-                sure = state is not None and not (form.checks or self.distinct)
-                hop = (bytes((bracket,)), state) if state and (sure or state.way()) else None
+                if form.checks or self.distinct:
+                    state = self._open(bracket, (form,))
+                    state = state if state and state.way() else None
+                elif isinstance(form, ArrayForm):
+                    state = self._items(form, self.next).opened_cheaply()
+                else:
+                    state = self._inside(form, self.next)
+                hop = (bytes((bracket,)), state) if state else None
             if hop:
                 yield hop
 
@@ -176,6 +184,13 @@ class Items(Place, Recorder):
     def opened(self) -> State | None:
         can_close = self.form.can_close(self.count, self.hits)
         return union((self._item, Mark(self.space, CLOSE_ARRAY, self.next) if can_close else None))
+
+    def opened_cheaply(self) -> State | None:
+        """Only the reading that ends soonest. Another may hold such an array again, and so on."""
+        if self.form.can_close(self.count, self.hits):
+            return Mark(self.space, CLOSE_ARRAY, self.next)
+        hop = self.onward()
+        return hop[1] if hop else None
 
     def _values(self) -> Iterator[tuple[Option, Value]]:
         form = self.form

@@ -19,8 +19,10 @@ from structgen.schema.values import canonical
 
 _SEARCH_STEPS = 1500  # positions that searches look at before they give up
 _SAMPLES = 3  # bytes that they try where a string or number offers many
+_MAX_DEPTH = 12  # watched values, one inside another, that a way may pass through
 _CHUNK = 512  # a long text is kept in pieces, which the positions along it share
 
+_depth = ContextVar("depth", default=0)
 _steps_left: ContextVar[Iterator[int] | None] = ContextVar("steps_left", default=None)
 
 
@@ -170,13 +172,27 @@ class Watched(State):
         """Try the value's own shortest endings, then those after ever longer detours."""
         if UNSPELLED in (text := b"".join((*self.earlier, self.text))):
             return Watched(self.watch, self.inner, text.replace(UNSPELLED, b"1")).hop()
-        ways = (part.way() for part in self.inner.threads())
-        endings = sorted(dict.fromkeys(way.text() for way in ways if way), key=len)
-        for ending in endings:
+        if (depth := _depth.get()) >= _MAX_DEPTH:
+            return None
+        token = _depth.set(depth + 1)
+        try:
+            return self._hop()
+        finally:
+            _depth.reset(token)
+
+    def _hop(self) -> Hop | None:
+        tried = set()
+        # An array that may close at once has that reading last.
+        for part in reversed(self.inner.threads()):
+            if way := part.way():
+                tried.add(ending := way.text())
+                if len(ending) == 1 and (following := self._finish(ending)):
+                    return ending, following
+        for ending in sorted(tried, key=lambda ending: (len(ending), ending)):
             if following := self._finish(ending):
                 return ending, following
         with limited_search() as steps:
-            return self._search(steps, set(endings))
+            return self._search(steps, tried)
 
     def _search(self, steps: Iterator[int], tried: set[bytes]) -> Hop | None:
         queue: list[tuple[int, int, bytes, Watched]] = [(0, 0, b"", self)]

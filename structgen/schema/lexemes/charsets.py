@@ -60,23 +60,23 @@ def all_characters() -> str:
 
 
 @cache
-def _cased() -> dict[int, frozenset[int]]:
-    cased = [chr(code) for low, high in matching(r"\p{Cased}") for code in range(low, high + 1)]
-    return {
-        ord(letter): frozenset(
-            ord(other)
-            for other in (letter.lower(), letter.upper())
-            if len(other) == 1 and other.lower() == letter.lower()
-        )
-        for letter in cased
-    }
+def _cases(loose: bool) -> list[list[int]]:
+    """Letters that ignoring case makes equal: in every dialect, or if `loose` in any."""
+    cased = (chr(code) for low, high in matching(r"\p{Cased}") for code in range(low, high + 1))
+    groups: dict[str, list[int]] = {}
+    for letter in cased:
+        key = letter.lower()
+        if loose:
+            upper = key[0].upper()
+            key = upper.lower() if len(upper) == 1 else letter.casefold()
+        elif letter not in (key, key.upper()):
+            continue
+        groups.setdefault(key, []).append(ord(letter))
+    return [group for group in groups.values() if len(group) > 1]
 
 
-def either_case(ranges: Ranges) -> Ranges:
-    others = (
-        (code, code)
-        for letter, cases in _cased().items()
-        if contains(ranges, letter)
-        for code in cases
-    )
-    return union((*ranges, *others))
+@lru_cache(maxsize=512)
+def either_case(ranges: Ranges, *, loose: bool, ascii_only: bool) -> Ranges:
+    groups = ([c for c in group if c < 0x80 or not ascii_only] for group in _cases(loose))
+    met = (group for group in groups if any(contains(ranges, code) for code in group))
+    return union((*ranges, *((code, code) for group in met for code in group)))

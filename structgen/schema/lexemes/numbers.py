@@ -5,6 +5,7 @@ from bisect import bisect_left
 from fractions import Fraction
 from functools import lru_cache
 
+from structgen.errors import ConstraintError
 from structgen.limits import tick
 from structgen.schema.lexemes.lexeme import Language, Lex, Lexeme
 from structgen.schema.shapes import Exact, NumberShape
@@ -14,7 +15,8 @@ FRACTION_DIGITS = 24
 # Up to this many digits, numbers that differ as text differ as floats too.
 FLOAT_DIGITS = 15
 # With more digits before the point, a float cannot tell a number from its bound.
-_WHOLE_DIGITS_WITH_FRACTION = 16
+_WHOLE_DIGITS_WITH_FRACTION = 15
+_MAX_DIGITS = 1000
 _DECADES = range(-307, 308)
 
 
@@ -31,6 +33,8 @@ class Number(Lexeme):
         steps = (shape.multiple_of, *shape.not_multiple_of)
         edges = [edge for interval in shape.intervals for edge, _ in interval]
         stated = [value for value in (*steps, *edges) if value and abs(value) != math.inf]
+        if any(max(map(abs, value.as_integer_ratio())) > 10**_MAX_DIGITS for value in stated):
+            raise ConstraintError(f"a number in the schema needs over {_MAX_DIGITS} digits")
         places = max((_places(value) for value in stated), default=0)
         self.whole = max(WHOLE_DIGITS, *(len(str(abs(int(value)))) + 1 for value in (0, *stated)))
         self.places = max(FRACTION_DIGITS, places + 1)
@@ -62,10 +66,10 @@ class Number(Lexeme):
         return _NumberLanguage(self)
 
     def _units(self, bound: Exact, is_open: bool, inwards: int) -> int:
-        if bound in (math.inf, -math.inf):
+        if abs(bound) == math.inf:
             largest: int = 10**self.whole * self.unit - 1
-            return largest if bound > 0 else -largest
-        if is_open and abs(bound) < 2**53:
+            return largest if bound == math.inf else -largest
+        if is_open and -(2**53) < bound < 2**53:
             # Validators read floats: stay a whole float away from an exclusive bound.
             bound = Fraction(repr(math.nextafter(float(bound), inwards * math.inf)))
         elif is_open:

@@ -234,7 +234,8 @@ class _Converter:
             if op.name in ("LITERAL", "RANGE")
         )
         if flags & re.IGNORECASE:
-            listed = charsets.either_case(listed)
+            loose, ascii_only = self.wide != negated, bool(flags & re.ASCII)
+            listed = charsets.either_case(listed, loose=loose, ascii_only=ascii_only)
         names = tuple(value.name for op, value in members if op.name == "CATEGORY")
         if names:
             return terms.chars(_with_categories(listed, names, negated, self.wide))
