@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from enum import Enum, auto
 from math import inf
+from operator import le
 from weakref import WeakValueDictionary
 
 from structgen.limits import tick
@@ -29,6 +30,7 @@ class Op(Enum):
     BEHIND = auto()  # its part describes all that went before
 
 
+_OUTLINE = 4  # parts of two sequences to compare for one that covers the other
 _NONE: frozenset["Term"] = frozenset()
 
 
@@ -133,12 +135,36 @@ def _prepend(head: Term, tail: Term) -> Term:
 
 def alt(terms: Iterable[Term]) -> Term:
     parts = _flatten(terms, Op.ALT)
+    if len(parts) > 1:
+        parts = _without_covered(parts)
     if len(parts) < 2:
         return next(iter(parts), NOTHING)
     plain = all(part.plain for part in parts)
     if ANYTHING in parts:
         return ANYTHING
     return _combine(Op.ALT, parts, min(part.least for part in parts), plain)
+
+
+def _without_covered(parts: dict[Term, None]) -> dict[Term, None]:
+    """Drop a sequence if another is the same but for higher limits on its optional repeats.
+
+    Without this, a pattern such as `(.{1,63}-){1,9}` has a state for each placing of the dashes.
+    """
+    kept: dict[Hashable, list[tuple[list[float], Term]]] = {}
+    for part in parts:
+        outline: list[Hashable] = []
+        highs: list[float] = []
+        rest = part
+        while rest is not EMPTY and len(outline) < _OUTLINE:
+            head, rest = rest.parts if rest.op is Op.CAT else (rest, EMPTY)
+            optional = head.op is Op.REPEAT and not head.low
+            outline.append(head.parts if optional else head)
+            highs += [head.high] if optional else []
+        rivals = kept.setdefault((*outline, rest), [])
+        if not any(all(map(le, highs, other)) for other, _ in rivals):
+            rivals[:] = [rival for rival in rivals if not all(map(le, rival[0], highs))]
+            rivals.append((highs, part))
+    return {part: None for rivals in kept.values() for _, part in rivals}
 
 
 def both(terms: Iterable[Term]) -> Term:
