@@ -10,10 +10,10 @@ import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from structgen.errors import ConstraintError
-from structgen.grammar import gbnf, lark
 from structgen.grammar.backend import Backend, try_out
 from structgen.grammar.mask import Words, num_words
-from structgen.grammar.tag_lark import tag_as_lark
+from structgen.grammar.native import gbnf, lark
+from structgen.grammar.native.tag_lark import tag_as_lark
 from structgen.vocabulary import Vocabulary
 
 # With forcing on, the mask holds only the canonical tokenisation of text that is forced.

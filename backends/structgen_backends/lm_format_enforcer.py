@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from lmformatenforcer import CharacterLevelParser, TokenEnforcer, TokenEnforcerTokenizerData
 
-from structgen.grammar.automaton import DEAD, Automaton, AutomatonMatcher
 from structgen.grammar.backend import Backend
 from structgen.grammar.mask import Words, words_of
-from structgen.grammar.rules import parse_regex
+from structgen.grammar.native.automaton import DEAD, Automaton, AutomatonMatcher
+from structgen.grammar.native.rules import parse_regex
 from structgen.vocabulary import Vocabulary
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import outlines_core
 
 from structgen.errors import ConstraintError
-from structgen.grammar import rules
-from structgen.grammar.automaton import DEAD, Automaton, AutomatonMatcher
 from structgen.grammar.backend import Backend
 from structgen.grammar.mask import Words, pack
+from structgen.grammar.native import rules
+from structgen.grammar.native.automaton import DEAD, Automaton, AutomatonMatcher
 from structgen.vocabulary import Vocabulary
 
 # outlines-core builds an automaton that also searches, which can grow exponentially, and it

@@ -8,9 +8,9 @@ import numpy as np
 import xgrammar
 
 from structgen.errors import ConstraintError
-from structgen.grammar import gbnf, rules
 from structgen.grammar.backend import Backend, try_out
 from structgen.grammar.mask import Words, num_words
+from structgen.grammar.native import gbnf, rules
 from structgen.vocabulary import Vocabulary
 
 # A mask lacks the tokens that run past the end of the first rule, even where that rule was

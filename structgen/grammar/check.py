@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from functools import cache
 
 from structgen.constraint import Constraint
-from structgen.grammar import native, registry
+from structgen.grammar import registry
 from structgen.grammar.cache import ConstraintCache
 from structgen.grammar.compiler import NATIVE_KINDS
+from structgen.grammar.native import compiler as native
 from structgen.grammar.positions.wide import regex_for
 from structgen.limits import Deadline, Limits
 from structgen.schema.program import program_of

@@ -6,10 +6,11 @@ from functools import lru_cache
 
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError, ConstraintWarning
-from structgen.grammar import native, registry
+from structgen.grammar import registry
 from structgen.grammar.cache import ConstraintCache
 from structgen.grammar.jump import JumpForward
 from structgen.grammar.matcher import Ends, Matcher
+from structgen.grammar.native import compiler as native
 from structgen.grammar.pool import BackendPool
 from structgen.grammar.positions.closing import ClosingTrack, Plan, shortest_plan
 from structgen.grammar.positions.compiled import CursorGrammar

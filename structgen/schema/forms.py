@@ -2,13 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
 from structgen.limits import tick
 from structgen.schema import algebra
-from structgen.schema.lazy import lazy
+from structgen.schema.lazy import interned, lazy
 from structgen.schema.lexemes import terms
 from structgen.schema.lexemes.lexeme import Lexeme
 from structgen.schema.lexemes.numbers import number_of
@@ -167,10 +166,10 @@ class NumberForm(ScalarForm):
         return NumberForm(self.shape, distinct=True)
 
 
-number_form = lru_cache(maxsize=1024)(NumberForm)
+number_form = interned(NumberForm)
 
 
-@lru_cache(maxsize=1024)
+@interned
 def string_form(shape: StringShape) -> ScalarForm:
     term, low, high = algebra.term_of(shape), shape.min_length, algebra.longest(shape)
     return text_form(term, Spelling.ANY_ESCAPE, low, high)

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from structgen.errors import ConstraintError
-from structgen.grammar import gbnf, lark
+from structgen.grammar.native import gbnf, lark
 from tests.backends.support import allowed, compile_on, pool_of, small_vocabulary
 
 BACKENDS = ["guidance", "xgrammar"]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from structgen.errors import ConstraintError
-from structgen.grammar import gbnf, greedy, rules
-from structgen.grammar.automaton import DEAD, Automaton, AutomatonMatcher
 from structgen.grammar.backend import Backend
 from structgen.grammar.mask import words_of
+from structgen.grammar.native import gbnf, greedy, rules
+from structgen.grammar.native.automaton import DEAD, Automaton, AutomatonMatcher
 
 
 class Fifth(Backend):

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from structgen.errors import ConstraintError
 from structgen.limits import tick
+from structgen.schema.lazy import interned
 from structgen.schema.lexemes.lexeme import Language, Lex, Lexeme
 from structgen.schema.shapes import Exact, NumberShape
 
@@ -111,8 +112,8 @@ class Number(Lexeme):
         return bool(self.start.first)
 
 
-@lru_cache(maxsize=1024)
-def number_of(shape: NumberShape, distinct: bool = False) -> Number:
+@interned
+def number_of(shape: NumberShape, distinct: bool) -> Number:
     return Number(shape, distinct)
 
 

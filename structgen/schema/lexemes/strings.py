@@ -3,9 +3,9 @@
 import json
 from bisect import bisect_right
 from enum import Enum, auto
-from functools import lru_cache
 from math import inf
 
+from structgen.schema.lazy import interned
 from structgen.schema.lexemes import terms
 from structgen.schema.lexemes.automaton import FILLERS, Automaton, Char
 from structgen.schema.lexemes.lexeme import Language, Lex, Lexeme
@@ -48,7 +48,7 @@ class Text(Lexeme):
         return TextLanguage(self)
 
 
-@lru_cache(maxsize=1024)
+@interned
 def text_of(term: Term, spelling: Spelling) -> Text:
     return Text(term, spelling)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
-from structgen.grammar import gbnf, lark
-from structgen.grammar.named_tokens import TokenNames
+from structgen.grammar.native import gbnf, lark
+from structgen.grammar.native.named_tokens import TokenNames
 from structgen.limits import Limits, tick
 from structgen.schema.export import Gaps, export_schema
 from structgen.schema.export_lark import export_lark

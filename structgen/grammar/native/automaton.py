@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from structgen.grammar.mask import Words
-from structgen.grammar.rules import Chars, Concat, Either, Expr, Repeat
+from structgen.grammar.native.rules import Chars, Concat, Either, Expr, Repeat
 
 DEAD = -1
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 
-from structgen.grammar import greedy
-from structgen.grammar import rules as ast
-from structgen.grammar.rules import Chars, Expr, Ref, Rules
+from structgen.grammar.native import greedy
+from structgen.grammar.native import rules as ast
+from structgen.grammar.native.rules import Chars, Expr, Ref, Rules
 
 # Literals, regexes and comments are matched only so that nothing inside them is touched.
 _TOKEN = re.compile(

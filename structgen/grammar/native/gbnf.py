@@ -3,8 +3,8 @@
 import re
 
 from structgen.errors import ConstraintError
-from structgen.grammar import rules as ast
-from structgen.grammar.rules import Chars, Expr, Ref, Rules
+from structgen.grammar.native import rules as ast
+from structgen.grammar.native.rules import Chars, Expr, Ref, Rules
 from structgen.limits import tick
 
 _HEAD = re.compile(r"(?:\s|#[^\r\n]*+)*+[\w.-]++\s*+::=")

@@ -7,7 +7,16 @@ The search forgets the stack and the counts of repeats, so it errs only towards 
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
-from structgen.grammar.rules import Chars, Concat, Either, Expr, Ref, Repeat, Rules, references
+from structgen.grammar.native.rules import (
+    Chars,
+    Concat,
+    Either,
+    Expr,
+    Ref,
+    Repeat,
+    Rules,
+    references,
+)
 
 _BUDGET = 300_000
 

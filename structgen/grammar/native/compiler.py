@@ -6,11 +6,12 @@ from typing import TypeVar
 
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
-from structgen.grammar import gbnf, lark, registry, tags
-from structgen.grammar.named_tokens import TokenNames, stand_in_vocabulary
-from structgen.grammar.native_track import NativeGrammar
+from structgen.grammar import registry
+from structgen.grammar.native import gbnf, lark, tags
+from structgen.grammar.native.named_tokens import TokenNames, stand_in_vocabulary
+from structgen.grammar.native.tags import Source
+from structgen.grammar.native.track import NativeGrammar
 from structgen.grammar.pool import BackendPool
-from structgen.grammar.tags import Source
 from structgen.limits import Deadline, Limits
 
 T = TypeVar("T")

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from structgen.errors import ConstraintError
 from structgen.limits import tick
+from structgen.schema.lexemes import charsets
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,24 +45,14 @@ Rules = dict[str, Expr]
 EMPTY = Concat(())
 NOTHING = Either(())
 
-_SCALARS = ((0, 0xD7FF), (0xE000, 0x10FFFF))
 _CHARACTER = r"\\x[0-9A-Fa-f]{2}|\\u[0-9A-Fa-f]{4}|\\U[0-9A-Fa-f]{8}|[0-9A-Za-z]"
 _RANGE = re.compile(rf"({_CHARACTER})(?:-({_CHARACTER}))?")
 _REGEX_TOKEN = re.compile(rf"{_CHARACTER}|\[[^\]]+\]|\(\?:|\{{\d+(?:,\d*)?\}}|.", re.DOTALL)
 
 
 def chars(ranges: Iterable[tuple[int, int]], *, negated: bool = False) -> Expr:
-    merged: list[tuple[int, int]] = []
-    for low, high in sorted(ranges):
-        if merged and low <= merged[-1][1] + 1:
-            merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
-        else:
-            merged.append((low, high))
-    if negated:
-        starts = [0, *(high + 1 for _, high in merged)]
-        merged = list(zip(starts, [*(low - 1 for low, _ in merged), 0x10FFFF], strict=True))
-    cut = ((max(low, first), min(high, last)) for low, high in merged for first, last in _SCALARS)
-    kept = tuple((low, high) for low, high in cut if low <= high)
+    kept = charsets.union(ranges)
+    kept = charsets.complement(kept) if negated else kept
     return Chars(kept) if kept else NOTHING
 
 

@@ -1,0 +1,1 @@
+"""GBNF, Lark and structural tags, which run wholly on a backend, and what backends share."""
