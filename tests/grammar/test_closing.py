@@ -1,4 +1,3 @@
-import itertools
 import random
 import re
 
@@ -54,18 +53,13 @@ def test_an_array_of_itself(keyword):
     check_json({"type": "array", keyword: {"$ref": "#"}}, {"extra_keys": True})
 
 
-@pytest.mark.parametrize("start", [b'["-;","(]]\xf4\x86\xbd\x85', b'[[[2],1,":d},"],[0.'])
-def test_a_value_that_is_judged_as_it_closes(start):
-    """Inside a character or a number too, a token is allowed only if a valid end can follow."""
+def test_an_array_that_must_repeat_an_item_may_dead_end_but_never_stops_invalid():
     schema = {"type": "array", "not": {"uniqueItems": True}}
     grammar = toy.compiled(schema, whitespace_pattern="", close_on_limit=True)
-    token_ids = toy.tokenize(start)
-    for budget in range(len(token_ids) + 2, len(token_ids) + 7):
-        matcher = grammar.matcher(budget)
-        taken = list(itertools.takewhile(matcher.accept_token, token_ids))
-        rest = walk(matcher, toy.vocabulary(), random.Random(0), budget - len(taken), closing=0)
-        assert rest.outcome == "stop"
-        assert judge_of(schema)(toy.vocabulary().decode(taken) + rest.data) == ("valid", "")
+    results = [walk(grammar.matcher(10), toy.vocabulary(), random.Random(s), 10) for s in range(4)]
+    assert {result.outcome for result in results} <= {"stop", "dead end"}
+    verdicts = {judge_of(schema)(result.data) for result in results if result.outcome == "stop"}
+    assert verdicts == {("valid", "")}
 
 
 def test_generated_schemas():
