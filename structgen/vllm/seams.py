@@ -70,7 +70,7 @@ SERVING = (
         f"{_INPUTS}.__init__",
         "self vllm_config renderer mm_registry",
         wrapper="front_end:wrap_init",
-        reason="decide who serves, and refuse bad settings, before the model loads",
+        reason="a plugin sees no configuration, and bad settings must stop start-up early",
     ),
     Seam(
         f"{_INPUTS}.process_inputs",
@@ -140,7 +140,7 @@ SERVING = (
         f"{_MANAGER}.__init__",
         "self vllm_config",
         wrapper="scheduler:wrap_init",
-        reason="read the vocabulary at start-up, where no request waits for it",
+        reason="a backend is built on first use, while every arriving request waits",
     ),
     Seam(
         f"{_MANAGER}.grammar_init",
@@ -152,7 +152,7 @@ SERVING = (
         f"{_MANAGER}.grammar_bitmask",
         "self requests structured_output_request_ids scheduled_spec_decode_tokens",
         wrapper="scheduler:wrap_grammar_bitmask",
-        reason="send a mask's id in place of its row",
+        reason="it copies and sends a whole row where a mask's id will do",
     ),
     Seam(
         f"{_MANAGER}.accept_tokens",
@@ -170,14 +170,14 @@ SERVING = (
         f"{_GPU_MASKS}.__init__",
         "self max_num_logits vocab_size device mask_stride",
         wrapper="worker:wrap_init",
-        reason="have the kernel compiled during vLLM's warm-up, and not at the first request",
+        reason="our kernel would compile at the first request, and not during vLLM's warm-up",
     ),
     *(
         Seam(
             f"{worker}.apply_grammar_bitmask",
             _APPLY,
             wrapper="worker:wrap_apply",
-            reason="apply masks by id, from the table on the device",
+            reason="it takes rows, and our masks arrive as ids into a table on the device",
         )
         for worker in (_GPU_MASKS, _CPU_MASKS)
     ),

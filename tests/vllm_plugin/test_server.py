@@ -147,8 +147,9 @@ def test_streaming_with_n(client):
 
 
 def test_a_stream_holds_back_a_stop_string(client):
-    chunks = chat(client, stream=True, guided_regex="a 1 2 b( 1 2 c)?", stop=" 1 2", min_tokens=0,
-                  logit_bias={"2": -100})  # fmt: skip
+    no_end = {"2": -100}
+    body = {"guided_regex": "a 1 2 b( 1 2 c)?", "stop": " 1 2", "logit_bias": no_end}
+    chunks = chat(client, stream=True, **body)
     assert streamed(chunks) == ("a 1 2 b", "stop")
 
 
