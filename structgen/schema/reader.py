@@ -50,6 +50,17 @@ def read(schema: Any, notes: Notes, limits: Limits, *, text: str) -> Subschema:
     return _Reader(schema, notes, limits, text).read()
 
 
+def _asks_of_one_member(schema: Any) -> bool:
+    if not isinstance(schema, dict) or schema.keys() & _SINCE.keys() != {"properties"}:
+        return False
+    members = schema["properties"]
+    return (
+        isinstance(members, dict)
+        and len(members) == 1
+        and all(isinstance(s, dict) and s.keys() & {"enum", "const"} for s in members.values())
+    )
+
+
 class _Reader:
     def __init__(self, schema: Any, notes: Notes, limits: Limits, text: str) -> None:
         self._document = Document(schema)
@@ -213,6 +224,9 @@ class _Reader:
             return AnyOf(pointer, (absent, requires(pointer, name, *value)))
         present, dependent = requires(pointer, name), keywords.member(keyword, name)
         applicators.choices.append((False, [(absent.negated, [dependent])]))
+        if _asks_of_one_member(value):
+            # Many keys often depend on one tag. A split on the tag is then made once for all.
+            return AnyOf(pointer, (dependent, AllOf(pointer, (absent, dependent.negated))))
         return AnyOf(pointer, (absent, AllOf(pointer, (present, dependent))))
 
     def _check_for_loops(

@@ -63,7 +63,7 @@ class ClosingTrack(CursorTrack):
         before, (left, promise, steered) = self.state, self._steps[-1]
         if not super().advance(token_id):
             return False
-        if self._pricer.cost(self.state.way(), left - 1) < left:
+        if any(self._pricer.cost(part.way(), left - 1) < left for part in self.state.threads()):
             promise = None
         else:
             plan = self._plan(before, promise)
@@ -90,9 +90,10 @@ class ClosingTrack(CursorTrack):
         self._current = None
 
     def _plan(self, state: State, promise: Plan | None) -> Plan:
-        if promise is None and (way := state.way()):
-            return tuple(self._pricer.tokens(way))
-        return promise or ()
+        if promise is not None:
+            return promise
+        plans = (self._pricer.tokens(way) for part in state.threads() if (way := part.way()))
+        return tuple(min(filter(None, plans), key=len, default=()))
 
     def _steer(self) -> tuple[Mask, bool]:
         if self._current is None:

@@ -27,6 +27,7 @@ class CursorGrammar:
         self.wide = WideMasks(store, backend, program.texts, deadline)
         self.size_bytes = program.size_bytes + self.wide.size_bytes
         self.releases_gil = store.pool.releases_gil(backend)
+        self.used = False
         self._origin: tuple[Cursor, State] | None = None
 
     def forget(self) -> None:
@@ -84,7 +85,9 @@ class CursorTrack:
         self._grammar = grammar
         self._masks = grammar.store.masks
         self._texts = grammar.store.index.texts
-        self._cursor, self.state = grammar.origin()
+        self._cursor, start = grammar.origin()
+        self._cursor.sharing, grammar.used = grammar.used, True
+        self.state = self._cursor.settle(start)
         self._history: list[State] = []
 
     def mask(self) -> Mask:

@@ -194,6 +194,7 @@ class Cursor:
         self.horizon = horizon
         self.most_items = most_items
         self.quoted = quoted
+        self.sharing = False  # only worth its memory once a second output comes
         self.size = 0  # keys and shared states
         self._keys: dict[Hashable, int] = {}
         self._shared: dict[Hashable, State] = {}
@@ -217,7 +218,7 @@ class Cursor:
     def settle(self, state: State) -> State:
         """The state, or an earlier one just like it, which remembers where tokens lead."""
         key = self.key(state)
-        if state.detail is None:
+        if state.detail is None or not self.sharing:
             return state
         shared = self._shared.setdefault((key, state.detail), state)
         if shared.jumps is None:
