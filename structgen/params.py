@@ -1,8 +1,10 @@
 """How a caller states a constraint."""
 
 import json as jsonlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from pathlib import PurePath
 from typing import Any
 
 from structgen.constraint import Constraint, KeyOrder, Kind
@@ -10,6 +12,7 @@ from structgen.errors import ConstraintError
 
 _KINDS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
 OPTIONS = tuple(field.name for field in fields(Constraint))[2:]
+_FILE_NAME = re.compile(r"[\w./\\~-]{1,200}\.(json|ya?ml|gbnf|ebnf|lark)").fullmatch
 _FLAGS = ("extra_keys", "disable_any_whitespace", "close_on_limit", "strict")
 
 
@@ -44,6 +47,11 @@ class GuidedDecodingParams:
         if len(given) != 1:
             raise ConstraintError(
                 f"give exactly one of {', '.join(_KINDS)}; got {' and '.join(given) or 'none'}"
+            )
+        value = getattr(self, given[0])
+        if given[0] != "regex" and _is_path(value):
+            raise ConstraintError(
+                f"{given[0]}={str(value)!r} looks like a path", hint="pass the file's text"
             )
         for name in ("regex", "grammar", "backend", "whitespace_pattern"):
             if not isinstance(getattr(self, name), str | None):
@@ -99,6 +107,10 @@ class GuidedDecodingParams:
 
             return adapter_of(self.json).validate_json(text)
         return jsonlib.loads(text) if self.json is not None or self.json_object else text
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, PurePath) or (isinstance(value, str) and bool(_FILE_NAME(value)))
 
 
 def _is_strings(value: object) -> bool:

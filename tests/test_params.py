@@ -132,3 +132,9 @@ def test_an_error_keeps_its_pointer_across_processes(duplicate):
     assert isinstance(error, ValueError)
     assert str(error) == "at /a/0: no good; try b"
     assert (error.reason, error.pointer, error.hint) == ("no good", "/a/0", "try b")
+
+
+@pytest.mark.parametrize("given", [{"json": "schemas/person.json"}, {"grammar": "sql.gbnf"}])
+def test_a_path_in_place_of_the_text_is_told(given):
+    with pytest.raises(ConstraintError, match="looks like a path"):
+        GuidedDecodingParams(**given)

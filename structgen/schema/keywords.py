@@ -132,6 +132,12 @@ class Keywords:
         shapes: list[Shape | None] = list(ANY_VALUE)
         if "type" in self.schema:
             names = self.schema["type"]
+            if names in ("json_schema", "function"):
+                raise ConstraintError(
+                    f"this is an OpenAI {names} wrapper, and no schema",
+                    pointer=self.pointer("type"),
+                    hint="pass the schema inside it",
+                )
             names = names if isinstance(names, list) else [names]
             if not all(isinstance(name, str) and name in TYPES for name in names):
                 raise self.malformed("type", f"one or more of {', '.join(TYPES)}")

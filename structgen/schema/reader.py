@@ -39,6 +39,22 @@ _SINCE = {
     **dict.fromkeys(("prefixItems", "$dynamicRef"), Draft.DRAFT_2020),
 }
 _PLAIN_TYPES = {name: Atom.only("", *shapes) for name, shapes in TYPES.items()}
+_ANNOTATIONS = {
+    *(
+        "$schema",
+        "$id",
+        "id",
+        "$anchor",
+        "$comment",
+        "$defs",
+        "definitions",
+        "title",
+        "description",
+    ),
+    *("default", "examples", "deprecated", "readOnly", "writeOnly"),
+    *("contentEncoding", "contentMediaType", "contentSchema"),
+}
+_WRAPPED = ("schema", "parameters", "input_schema", "inputSchema")
 _DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
 
 # By name, the outermost dynamic anchor on the way to a place.
@@ -76,6 +92,7 @@ class _Reader:
         self._referring: list[Subschema] = []
 
     def read(self) -> Subschema:
+        self._warn_if_no_schema(self._document.root.value)
         root = self._later(self._document.root, ())
         for subschema, place, scope in self._pending:
             tick()
@@ -85,6 +102,18 @@ class _Reader:
             self._check_for_loops(subschema, finished, {})
         unevaluated.rewrite(self._applicators, self._notes)
         return root
+
+    def _warn_if_no_schema(self, root: Any) -> None:
+        """An example document, or a wrapper around a schema, is a schema that allows anything."""
+        if not isinstance(root, dict) or not _SINCE.keys().isdisjoint(root):
+            return
+        if unknown := [key for key in root if key not in _ANNOTATIONS]:
+            inner = next((key for key in _WRAPPED if isinstance(root.get(key), dict)), None)
+            self._notes.warn(
+                "",
+                f"any JSON is allowed, since {unknown[0]!r} is no JSON Schema keyword"
+                + (f"; pass what is under {inner!r}" if inner else ""),
+            )
 
     def _later(self, place: Place, scope: Scope) -> Subschema:
         if self._dynamic:

@@ -142,6 +142,11 @@ class _Builder:
     def _wanted(self, shapes: Sequence[Shape]) -> Sequence[Shape]:
         if self._constraint.extra_keys or len(shapes) < 2:
             return shapes
+        # `properties` or `items` without `type` also allows a number, which nobody means.
+        stated = [shape for shape in shapes if shape is not ANY_VALUE[shape.kind]]
+        one_kind = len({shape.kind for shape in stated}) == 1 and all(map(_has_members, stated))
+        if one_kind and len(shapes) - len(stated) == len(ANY_VALUE) - 1:
+            shapes = stated
         kept = [s for s in shapes if not (isinstance(s, ObjectShape) and is_stray(s))]
         return kept if any(isinstance(s, ObjectShape) for s in kept) else shapes
 
@@ -192,6 +197,12 @@ class _Builder:
             pointer=conjunction[0].pointer,
             hint="make the recursive member optional or nullable",
         )
+
+
+def _has_members(shape: Shape) -> bool:
+    if isinstance(shape, ObjectShape):
+        return bool(shape.listings or shape.required)
+    return isinstance(shape, ArrayShape) and bool(shape.prefix or shape.rest)
 
 
 def _unavoidable(shape: Shape) -> list[Conjunction]:

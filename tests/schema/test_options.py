@@ -192,3 +192,18 @@ def test_how_strings_are_spelled(schema, good, bad):
 )
 def test_strings_hold_only_utf8(data):
     assert not toy.under_masks(toy.compiled({"type": "string"}), b'"' + data + b'"')
+
+
+@pytest.mark.parametrize(
+    ("schema", "meant"),
+    [({"properties": {"a": {"type": "integer"}}}, {"a": 1}), ({"items": {"const": 1}}, [1])],
+)
+def test_by_default_a_schema_without_a_type_gets_the_type_that_it_describes(schema, meant):
+    assert toy.generable(toy.compiled(schema), meant)
+    assert not toy.generable(toy.compiled(schema), 10)
+    assert toy.generable(toy.compiled(schema, extra_keys=True), 10)
+
+
+def test_a_wrapper_in_place_of_a_schema_is_warned_of():
+    with pytest.warns(ConstraintWarning, match="any JSON is allowed.*under 'schema'"):
+        toy.compiled({"name": "person", "schema": {"type": "object"}})

@@ -1,5 +1,7 @@
 """A JSON Schema, regex or choice compiled for one vocabulary, and an output's way through it."""
 
+from collections.abc import Sequence
+
 from structgen.grammar.mask import Mask
 from structgen.grammar.positions.store import ENTRY_BYTES, STATE_BYTES, MaskStore, Part
 from structgen.grammar.positions.walk import Walk
@@ -49,35 +51,45 @@ class CursorGrammar:
         """Compute the mask of a position that is not in the store, and keep it there."""
         store, size = self.store, cursor.size
         with StepDeadline(store.limits.mask_seconds):
-            masks = [self._strand_mask(cursor, strand) for strand in state.strands()]
+            strands = list(state.strands())
+            parts = [part for s in strands for part in self._parts(cursor, s, len(strands) > 1)]
         store.charge((cursor.size - size) * STATE_BYTES)
-        return store.keep(state.key, store.combine(masks) if len(masks) > 1 else masks[0])
+        return store.keep(state.key, store.combine(parts))
 
-    def _strand_mask(self, cursor: Cursor, strand: State) -> Mask:
+    def _parts(self, cursor: Cursor, strand: State, in_union: bool) -> Sequence[Part]:
+        """One strand's tokens. A scalar's are kept, as it often stays while other strands move."""
         store = self.store
-        if type(strand) is not Watched:
-            key = cursor.key(strand)
-            if mask := store.masks.get(key):
-                return mask
+        if type(strand) is Watched:
+            return self._watched_parts(cursor, strand)
+        key = (Walk, cursor.key(strand))
+        parts: Sequence[Part] | None = store.others.get(key)
+        if parts is None:
             walk = Walk(store, self.wide, strand, cursor)
-            return store.keep(key, self._guarded(strand, walk.parts, walk.suspects))
+            parts = self._guarded(strand, walk.parts, walk.suspects)
+            if in_union and type(strand) is Scalar:
+                parts = store.others[key] = (store.combine(parts),)
+                store.charge(ENTRY_BYTES)
+        return parts
+
+    def _watched_parts(self, cursor: Cursor, strand: Watched) -> Sequence[Part]:
+        store = self.store
         if any(watched.rivals for watched in watches(strand)):
             walk = Walk(store, self.wide, strand)
             return self._guarded(strand, walk.parts, walk.suspects)
         # The walk is the same whatever was written; only the tokens that close the value differ.
         unwatched = blind(strand)
-        walk_key = (Watched, cursor.key(unwatched))
-        known = store.others.get(walk_key)
+        key = (Watched, cursor.key(unwatched))
+        known = store.others.get(key)
         if known is None:
             walk = Walk(store, self.wide, unwatched)
-            known = store.others[walk_key] = [store.combine(walk.parts)], walk.suspects
+            known = store.others[key] = (store.combine(walk.parts),), walk.suspects
             store.charge(3 * ENTRY_BYTES + 60 * len(walk.suspects))
         return self._guarded(strand, *known)
 
-    def _guarded(self, strand: State, parts: list[Part], suspects: set[int]) -> Mask:
+    def _guarded(self, strand: State, parts: Sequence[Part], suspects: set[int]) -> Sequence[Part]:
         texts = self.store.index.texts
-        banned = frozenset(i for i in suspects if strand.feed(texts[i] or b"") is None)
-        return self.store.combine(parts, banned)
+        banned = [i for i in suspects if strand.feed(texts[i] or b"") is None]
+        return (self.store.combine(parts, frozenset(banned)),) if banned else parts
 
 
 class CursorTrack:

@@ -17,6 +17,7 @@ Part = Mask | Group | Trie
 
 ENTRY_BYTES = 200
 STATE_BYTES = 1000
+_FEW = 64  # up to so many bits, a plain loop sets them sooner than numpy
 
 
 class Forgetful(Protocol):
@@ -109,8 +110,12 @@ class MaskStore:
                 words |= part.mask.words
             else:
                 token_ids += part.values
-        if token_ids:
+        if len(token_ids) > _FEW:
             np.bitwise_or.at(words, *_bits(token_ids))
+        else:
+            octets = words.data.cast("B")
+            for token_id in token_ids:
+                octets[token_id >> 3] |= 1 << (token_id & 7)
         if banned:
             places, bits = _bits(list(banned))
             np.bitwise_and.at(words, places, ~bits)
