@@ -175,6 +175,8 @@ def misspelt_keys(fields: Mapping[str, Any]) -> Iterator[str]:
     for key in fields.keys() - _KNOWN_KEYS:
         if key in ("n", "logprobs"):
             yield f"{key!r} is ignored in batch files"
+        elif key.removeprefix("guided_") in _KNOWN_KEYS:
+            yield f"{key!r} is ignored; was {key.removeprefix('guided_')!r} meant?"
         elif close := difflib.get_close_matches(key.strip().lower(), _KNOWN_KEYS, 1, 0.85):
             yield f"{key!r} is ignored; was {close[0]!r} meant?"
 

@@ -148,10 +148,22 @@ class Keywords:
         readers = (self._numbers, self._strings, self._arrays, self._objects)
         for (kind, keywords), read in zip(BY_KIND.items(), readers, strict=True):
             allowed = shapes[kind]
-            if allowed is not None and not keywords.isdisjoint(self.schema):
+            if keywords.isdisjoint(self.schema):
+                continue
+            if allowed is None:
+                self._check_unused(keywords)
+            else:
                 found = read()
                 shapes[kind] = found and algebra.intersect(allowed, found)
         return Atom(self.place.pointer, shapes)
+
+    def _check_unused(self, keywords: set[str]) -> None:
+        """Keywords for another type change nothing, but a malformed one was meant to."""
+        for keyword in keywords & self.schema.keys():
+            if keyword == "required":
+                self.get(keyword, list)
+            elif keyword.startswith(("min", "max")):
+                self._number(keyword)
 
     def _numbers(self) -> NumberShape | None:
         low = max(self._bounds("minimum", "exclusiveMinimum", 1), default=(-inf, 0))

@@ -1,7 +1,9 @@
 """A JSON Schema document as one formula."""
 
+import difflib
 import json
 import re
+from functools import lru_cache
 from typing import Any
 
 from structgen.errors import ConstraintError
@@ -38,6 +40,7 @@ _SINCE = {
     **dict.fromkeys(("minContains", "maxContains", "$recursiveRef"), Draft.DRAFT_2019),
     **dict.fromkeys(("prefixItems", "$dynamicRef"), Draft.DRAFT_2020),
 }
+_BY_LOWER_CASE = {keyword.lower(): keyword for keyword in _SINCE}
 _PLAIN_TYPES = {name: Atom.only("", *shapes) for name, shapes in TYPES.items()}
 _ANNOTATIONS = {
     *(
@@ -64,6 +67,15 @@ Scope = tuple[tuple[str, str], ...]
 def read(schema: Any, notes: Notes, limits: Limits, *, text: str) -> Subschema:
     """`text` is the schema as JSON; it tells cheaply which rare keywords are absent."""
     return _Reader(schema, notes, limits, text).read()
+
+
+@lru_cache(maxsize=4096)
+def _misspelt(key: str) -> str | None:
+    """The keyword that an unknown one is close to. A leading mark switches one off on purpose."""
+    if not key[:1].isalpha():
+        return None
+    close = difflib.get_close_matches(key.replace("_", "").lower(), _BY_LOWER_CASE, 1, 0.9)
+    return _BY_LOWER_CASE[close[0]] if close else None
 
 
 def _asks_of_one_member(schema: Any) -> bool:
@@ -155,6 +167,11 @@ class _Reader:
 
     def _known_keywords(self, place: Place) -> dict[str, Any]:
         schema = {keyword: value for keyword, value in place.value.items() if keyword in _SINCE}
+        if len(schema) < len(place.value):
+            for key in place.value.keys() - schema.keys() - _ANNOTATIONS:
+                if (meant := _misspelt(key[:40])) and meant not in schema:
+                    pointer = f"{place.pointer}/{escape(key)}"
+                    self._notes.warn(pointer, f"not enforced: it is no keyword; was {meant} meant?")
         if place.draft is Draft.DRAFT_2020:
             return schema
         alone = "$ref" in schema and place.draft <= Draft.DRAFT_7

@@ -207,3 +207,13 @@ def test_by_default_a_schema_without_a_type_gets_the_type_that_it_describes(sche
 def test_a_wrapper_in_place_of_a_schema_is_warned_of():
     with pytest.warns(ConstraintWarning, match="any JSON is allowed.*under 'schema'"):
         toy.compiled({"name": "person", "schema": {"type": "object"}})
+
+
+def test_a_misspelt_keyword_is_warned_of():
+    with pytest.warns(ConstraintWarning, match="/properties/b/max_length: .* was maxLength meant"):
+        toy.compiled({"properties": {"b": {"type": "string", "max_length": 3}}})
+
+
+def test_a_malformed_keyword_is_refused_even_beside_another_type():
+    with pytest.raises(ConstraintError, match="at /properties/b/required: required must be an arr"):
+        toy.compiled({"properties": {"b": {"type": "string", "required": True}}})
