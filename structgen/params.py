@@ -64,12 +64,13 @@ class GuidedDecodingParams:
         if self.key_order not in ("declared", "any"):
             raise self._wrong("key_order", "'declared' or 'any'")
         if self.choice is not None and not _is_strings(self.choice):
-            raise self._wrong("choice", "a list of one or more strings")
+            raise self._wrong("choice", "a list of one or more strings (an Enum goes in json=)")
         if self.disable_any_whitespace and self.whitespace_pattern:
             raise ConstraintError("give whitespace_pattern or disable_any_whitespace, not both")
         if self.close_on_limit and given[0] in ("grammar", "structural_tag"):
             raise ConstraintError(
-                f"close_on_limit covers JSON, regex and choice, and not a {given[0]}"
+                f"close_on_limit covers JSON, regex and choice, and not a {given[0]}",
+                hint="vLLM makes one of a tool call" if given[0] == "structural_tag" else "",
             )
         return given[0]
 
@@ -134,6 +135,10 @@ def _as_json(name: str, value: Any) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, type):  # a Pydantic model as a tag's schema
+        from structgen.pydantic_schema import schema_of
+
+        return schema_of(value)
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True)
     raise TypeError(f"it holds a {type(value).__name__}")

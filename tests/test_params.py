@@ -138,3 +138,12 @@ def test_an_error_keeps_its_pointer_across_processes(duplicate):
 def test_a_path_in_place_of_the_text_is_told(given):
     with pytest.raises(ConstraintError, match="looks like a path"):
         GuidedDecodingParams(**given)
+
+
+def test_a_model_can_be_a_tags_schema():
+    class Cat(pydantic.BaseModel):
+        lives: int
+
+    tag = {"structures": [{"begin": "<c>", "schema": Cat, "end": "</c>"}], "triggers": ["<c>"]}
+    text = GuidedDecodingParams(structural_tag=tag).constraint().text
+    assert json.loads(text)["structures"][0]["schema"]["required"] == ["lives"]

@@ -3,6 +3,7 @@
 import operator
 import pickle
 import threading
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -94,6 +95,12 @@ class PromptEncoder:
             token_ids = templater.apply_chat_template(messages, return_dict=False, **options)
             return Encoded(templater.decode(token_ids), token_ids, None, thinking_off)
         text = templater.apply_chat_template(messages, tokenize=False, **options)
+        if tools and text == templater.apply_chat_template(
+            messages, tokenize=False, **(options | {"tools": None})
+        ):
+            warnings.warn(
+                "the chat template has no place for tools; describe them in a message", stacklevel=2
+            )
         return Encoded(*self._text(text, images, fields, templated=True), thinking_off)
 
     def _text(

@@ -93,6 +93,12 @@ class Matcher:
 
     def accept_token(self, token_id: int) -> bool:
         """Step past the token. On False the position has not moved."""
+        track = self._plain
+        if track and (jumps := track.state.jumps) and token_id in jumps and not self._num_ends:
+            track.history.append(track.state)
+            track.state = jumps[token_id]
+            self._steps.append(token_id)
+            return True
         if type(token_id) is not int:
             token_id = token_id.__index__()
         if token_id in self._end_ids:

@@ -10,7 +10,7 @@ from vllm.sampling_params import StructuredOutputsParams
 
 from structgen.vllm import options
 
-_KINDS = ("json", "regex", "choice", "grammar")
+_KINDS = ("json", "regex", "choice", "grammar", "json_object")
 
 _scheduler_checks_tags = False
 
@@ -20,6 +20,11 @@ def wrap_extract(original: Any) -> Any:
         structured = original(self)
         if not (fields := self.model_extra):
             return structured
+        if fields.get("guided_decoding") is not None:
+            raise VLLMValidationError(
+                "guided_decoding is an argument of SamplingParams; here use structured_outputs",
+                parameter="guided_decoding",
+            )
         try:
             if given := _pop_constraint(fields, has_another=structured is not None):
                 # From here on it is like any other, which a tool parser may build on.
@@ -34,7 +39,7 @@ def wrap_extract(original: Any) -> Any:
 
 
 def _pop_constraint(fields: dict[str, Any], *, has_another: bool) -> dict[str, Any]:
-    kinds = [kind for kind in _KINDS if fields.get(f"guided_{kind}") is not None]
+    kinds = [kind for kind in _KINDS if _is_given(kind, fields.get(f"guided_{kind}"))]
     names = [f"guided_{kind}" for kind in kinds]
     if has_another:
         names.append("one from structured_outputs, response_format or tools")
@@ -44,6 +49,10 @@ def _pop_constraint(fields: dict[str, Any], *, has_another: bool) -> dict[str, A
             parameter=names[0],
         )
     return {kind: fields.pop(f"guided_{kind}") for kind in kinds}
+
+
+def _is_given(kind: str, value: Any) -> bool:
+    return bool(value) if kind == "json_object" else value is not None
 
 
 def _with_settings(structured: Any, fields: dict[str, Any]) -> Any:

@@ -180,6 +180,8 @@ OUTSIDE = {"properties": {"a": {"$ref": "other.json"}}}
         ({"guided_regex": "a", "guided_choice": ["a"]}, "guided_regex and guided_choice"),
         ({"guided_regex": "a", "response_format": {"type": "json_object"}}, "one constraint"),
         ({"guided_choice": "a"}, "guided_choice"),
+        ({"guided_json_object": True, "guided_regex": "a"}, "guided_regex and guided_json_object"),
+        ({"guided_decoding": {"regex": "a"}}, "use structured_outputs"),
         ({"guided_regex": "a", "guided_decoding_backend": "nobody"}, "nobody"),
         ({"guided_regex": "a", "vllm_xargs": {"structgen_colour": 1}}, "colour"),
         ({"structured_outputs": {"structural_tag": "{}"}}, "tag"),

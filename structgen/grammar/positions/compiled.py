@@ -11,7 +11,6 @@ from structgen.schema.cursor.scalars import Scalar
 from structgen.schema.cursor.spacing import BLANKS
 from structgen.schema.cursor.state import Cursor, State
 from structgen.schema.cursor.watch import Watched, blind, core, watches
-from structgen.schema.lexemes.lexeme import Lex
 from structgen.schema.lexemes.strings import Text
 from structgen.schema.program import Program
 
@@ -100,7 +99,7 @@ class CursorTrack:
         self._cursor, start = grammar.origin()
         self._cursor.sharing, grammar.used = grammar.used, True
         self.state = self._cursor.settle(start)
-        self._history: list[State] = []
+        self.history: list[State] = []
 
     def mask(self) -> Mask:
         return self._masks.get(self.state.key) or self._grammar.mask_at(self._cursor, self.state)
@@ -124,7 +123,7 @@ class CursorTrack:
         following = (state.jumps and state.jumps.get(token_id)) or self._jump(state, token_id)
         if following is None:
             return False
-        self._history.append(state)
+        self.history.append(state)
         self.state = following
         return True
 
@@ -132,30 +131,29 @@ class CursorTrack:
         text = self._texts[token_id] if 0 <= token_id < len(self._texts) else None
         if not text or state.jumps is None:
             return self._after(text) if text else None
-        if type(state) is Scalar:
-            # Thousands of tokens stay inside a value, so these are known by where they lead.
-            lex, count = state.lex, state.count
-            for byte in text:
-                after = lex.moves.get(byte) or lex.step(byte)
-                if after is None:
-                    break
-                count += lex.counts
-                lex = after
-            else:
-                last = state.form.last_count
-                place = (lex, count if count < last else last)
-                known = state.siblings and state.siblings.get(place)
-                return known or self._inside(state, place, text)
-        following = self._after(text)
+        following = self._inside(state, text) if type(state) is Scalar else None
+        if following is None:
+            following = self._after(text)
+        elif type(state) is Scalar and state.form.counted:
+            return following  # too many counts and tokens for a pair to come again
         if following and following.jumps is not None:
             state.jumps[token_id] = following
             self._grammar.store.charge(ENTRY_BYTES // 2)
         return following
 
-    def _inside(self, state: Scalar, place: tuple[Lex, int], text: bytes) -> State | None:
-        siblings = state.siblings
+    def _inside(self, state: Scalar, text: bytes) -> State | None:
+        """Thousands of tokens stay inside a value, so these are known by where they lead."""
+        lex, count = state.lex, state.count
+        for byte in text:
+            after = lex.moves.get(byte) or lex.step(byte)
+            if after is None:
+                return None
+            count += lex.counts
+            lex = after
+        siblings, last = state.siblings, state.form.last_count
         if siblings is None:
             siblings = state.siblings = self._cursor.siblings(state.form, state.next)
+        place = (lex, count if count < last else last)
         following = siblings.get(place)
         if following is None and (following := self._after(text)) and following.jumps is not None:
             siblings[place] = following
@@ -175,14 +173,14 @@ class CursorTrack:
         following = self._after(data)
         if following is None:
             return False
-        self._history.append(self.state)
+        self.history.append(self.state)
         self.state = following
         return True
 
     def rollback(self, num_steps: int) -> None:
         if num_steps:
-            self.state = self._history[-num_steps]
-            del self._history[-num_steps:]
+            self.state = self.history[-num_steps]
+            del self.history[-num_steps:]
 
     def is_complete(self) -> bool:
         return self.state.complete
