@@ -93,7 +93,7 @@ class ClosingTrack(CursorTrack):
         if promise is not None:
             return promise
         plans = (self._pricer.tokens(way) for part in state.threads() if (way := part.way()))
-        return tuple(min(filter(None, plans), key=len, default=()))
+        return min((tuple(plan) for plan in plans if plan), key=len, default=())
 
     def _steer(self) -> tuple[Mask, bool]:
         if self._current is None:

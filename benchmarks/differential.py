@@ -1,0 +1,99 @@
+"""Whether every mask from the position cache is bit-equal to one that is worked out afresh.
+
+Each MaskBench schema gets its valid documents and some random walks, with rollbacks, under one of
+four sets of options. Later outputs reuse the masks of earlier ones. Exits with 1 on a difference.
+"""
+
+import argparse
+import itertools
+import json
+import random
+import sys
+from collections import Counter
+
+import numpy as np
+
+from benchmarks import contenders, harness, llama3
+from benchmarks.report import print_table
+from structgen import ConstraintError, GuidedDecodingParams
+from structgen.grammar.compiler import Compiler
+from structgen.limits import Limits
+from structgen.schema.cursor.state import Cursor
+from tests.walks import draw_token
+
+OPTIONS = [
+    {"extra_keys": extra, "key_order": "any" if extra else "declared", "close_on_limit": closing}
+    for extra, closing in itertools.product((False, True), repeat=2)
+]
+_unique = itertools.count(-1, -1)
+
+
+class NoTwoAlike(Cursor):
+    """Gives every position a key of its own, so that none takes another's mask."""
+
+    def key(self, state):
+        if state.key is None:
+            state.key = next(_unique)
+        return state.key
+
+
+def compare(cached, fresh, budget, token_ids, rng, counts):
+    """Follow the tokens, or walk at random for as long as the budget lasts."""
+    fresh.compiled.origin = lambda: (NoTwoAlike(0, 0, set()), fresh.compiled.program.start())
+    matchers, steps = (cached.matcher(budget), fresh.matcher(budget)), 0
+    for token_id in token_ids or [None] * budget:
+        first, second = (matcher.mask().words for matcher in matchers)
+        counts["masks"] += 1
+        counts["different"] += not np.array_equal(first, second)
+        if token_id is None and steps > 2 and rng.random() < 0.05:
+            for matcher in matchers:
+                matcher.rollback(2)
+            steps -= 2
+            counts["rollbacks"] += 1
+            continue
+        if token_id is None:
+            token_id = draw_token(first, llama3.vocabulary(), rng)
+        if token_id is None or not all(matcher.accept_token(token_id) for matcher in matchers):
+            break
+        steps += 1
+        if matchers[0].is_terminated():
+            break
+    counts["steered outputs"] += matchers[0].steered
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    harness.add_maskbench(parser)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--walks", type=int, default=2, help="walks a schema")
+    parser.add_argument("--tokens", type=int, default=40, help="beyond the shortest document")
+    arguments = parser.parse_args()
+    if not arguments.maskbench:
+        parser.error("--maskbench is required")
+
+    compilers = [Compiler(llama3.vocabulary(), Limits()) for _ in range(2)]
+    counts = Counter(dict.fromkeys(["schemas", "masks", "rollbacks", "different"], 0))
+    for path, options in zip(harness.maskbench_paths(arguments), itertools.cycle(OPTIONS)):
+        entry, rng = json.loads(path.read_bytes()), random.Random(f"{arguments.seed} {path.name}")
+        constraint = GuidedDecodingParams(json=entry["schema"], **options).constraint()
+        documents = [contenders.token_ids_of(text) for text in harness.valid_documents(entry)]
+        before = counts["different"]
+        try:
+            grammars = [compiler.compile(constraint) for compiler in compilers]
+            budget = (
+                arguments.tokens + min(map(len, documents), default=0) * constraint.close_on_limit
+            )
+            for token_ids in [*documents, *[None] * arguments.walks]:
+                compare(*grammars, budget, token_ids and token_ids[:300], rng, counts)
+        except ConstraintError:
+            continue
+        counts["schemas"] += 1
+        counts["with a guard"] += bool(grammars[0].compiled.program.notes.guards)
+        if counts["different"] > before:
+            print(f"{path.name} differs under {options}")
+    print_table("Cached masks against fresh ones", list(counts), [counts.values()])
+    sys.exit(bool(counts["different"]))
+
+
+if __name__ == "__main__":
+    main()
