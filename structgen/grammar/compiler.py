@@ -40,7 +40,7 @@ class Grammar:
         self.special_tokens: Mapping[int, bytes] = getattr(compiled, "special_tokens", {})
         self.compiled = compiled
         self._compiler = compiler
-        self._shortest: dict[frozenset[int], Plan] = {}
+        self._shortest: Plan | None = None
 
     def matcher(
         self, max_tokens: int | None = None, *, stop_token_ids: Iterable[int] = ()
@@ -57,17 +57,19 @@ class Grammar:
 
     def _closing(self, max_tokens: int, banned: frozenset[int]) -> Track:
         compiled = self._cursor_grammar()
-        pricer, budget, promise = Pricer(compiled.store.index, banned), max_tokens - 1, None
+        pricer, budget = Pricer(compiled.store.index, banned), max_tokens - 1
         with Deadline(self._compiler.limits.compile_seconds):
-            if pricer.cost(compiled.origin()[1].way(), budget) > budget:
-                promise = self._shortest_plan(banned)
-                if len(promise) > budget:
-                    raise ConstraintError(
-                        f"the shortest valid output needs {len(promise) + 1} tokens, with its "
-                        f"end-of-sequence token, and the budget is {max_tokens}",
-                        hint="raise max_tokens, or shorten the prompt",
-                    )
-        return ClosingTrack(compiled, budget, pricer, promise)
+            plan = self._shortest_plan(frozenset())
+            if not banned.isdisjoint(plan):
+                plan = self._shortest_plan(banned)
+            if len(plan) > budget:
+                raise ConstraintError(
+                    f"the shortest valid output needs {len(plan) + 1} tokens, with its "
+                    f"end-of-sequence token, and the budget is {max_tokens}",
+                    hint="raise max_tokens, or shorten the prompt",
+                )
+            fits = pricer.cost(compiled.origin()[1].way(), budget) <= budget
+        return ClosingTrack(compiled, budget, pricer, None if fits else plan)
 
     def _cursor_grammar(self) -> CursorGrammar:
         if not isinstance(self.compiled, CursorGrammar):
@@ -75,15 +77,16 @@ class Grammar:
         return self.compiled
 
     def _shortest_plan(self, banned: frozenset[int]) -> Plan:
-        if banned not in self._shortest:
+        plan = None if banned else self._shortest
+        if plan is None:
             compiled = self._cursor_grammar()
             plan = shortest_plan(compiled, Pricer(compiled.store.index, banned))
             if plan is None:
                 raise ConstraintError(
-                    "close_on_limit found no valid output that this vocabulary can write"
+                    "close_on_limit found no valid output of a size that could be generated"
                 )
-            self._shortest = {banned: plan}
-        return self._shortest[banned]
+            self._shortest = self._shortest if banned else plan
+        return plan
 
     def min_tokens(self) -> int:
         """The least `max_tokens` that `close_on_limit` takes."""
@@ -121,9 +124,10 @@ class Compiler:
             return Grammar(constraint, native.compile_native(constraint, self.pool, deadline), self)
         backend = registry.route("regex", constraint.backend)
         compiled = CursorGrammar(program_of(constraint, self.limits), backend, self.store, deadline)
+        grammar = Grammar(constraint, compiled, self)
         if constraint.close_on_limit:
-            compiled.origin()[1].way()  # here, and not in the step loop
-        return Grammar(constraint, compiled, self)
+            grammar.min_tokens()  # searched for here, and not in the step loop
+        return grammar
 
 
 @lru_cache(maxsize=4)

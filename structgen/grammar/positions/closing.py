@@ -20,7 +20,7 @@ from structgen.schema.cursor.watch import limited_search
 _UNSPELLED_MARGIN = 2
 # Bytes by which the ways from two positions with one key may differ, beyond their own ways.
 _KEY_MARGIN = 24
-_SEARCH_WALKS = 300  # positions that the search for the shortest document may expand
+_SEARCH_WALKS = 80  # positions that the search for the shortest document may expand
 
 Plan = tuple[int, ...]
 
