@@ -1,7 +1,7 @@
 """Positions inside a string or a number."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from math import inf
 
 from structgen.limits import tick
@@ -87,8 +87,10 @@ class Scalar(State):
         state = self.skip(lex, chars, data)
         return state if state is None or not state.rivals or state.has_ending() else None
 
-    def skip(self, lex: Lex, chars: int, data: bytes = UNSPELLED) -> "Scalar | None":
-        """Move on by so many characters that lead to `lex`."""
+    def skip(
+        self, lex: Lex, chars: int, data: bytes = UNSPELLED, rivals: list[bytes] | None = None
+    ) -> "Scalar | None":
+        """Move on by so many characters that lead to `lex`. `rivals` are those left, if known."""
         form, count = self.form, 0
         if form.counted:
             count = self.count + chars
@@ -99,7 +101,8 @@ class Scalar(State):
                 count = min(count, form.low)
         if self.text is None:
             return Scalar(form, lex, count, self.next)
-        rivals = [rival[len(data) :] for rival in self.rivals if rival.startswith(data)]
+        if rivals is None:
+            rivals = [rival[len(data) :] for rival in self.rivals if rival.startswith(data)]
         return Scalar(form, lex, count, self.next, self.text + data, tuple(rivals))
 
     def close(self) -> State | None:
@@ -122,13 +125,21 @@ class Scalar(State):
             ending = state.lex.ending(missing) if missing > 0 else state.lex.shortest
             if ending + b'"' not in state.rivals:
                 return path + ending
-            for byte in state.lex.first:
-                lex = state.lex.step(byte)
-                if lex and (longer := state.skip(lex, state.lex.counts, bytes((byte,)))):
-                    if not longer.rivals:
-                        return path + bytes((byte,)) + lex.ending(longer.form.low - longer.count)
-                    queue.append((path + bytes((byte,)), longer))
+            for data, longer in state._longer():
+                if not longer.rivals:
+                    return path + data + longer.lex.ending(longer.form.low - longer.count)
+                queue.append((path + data, longer))
         return None
+
+    def _longer(self) -> Iterator[tuple[bytes, "Scalar"]]:
+        """Each next byte with its state. The rivals are dealt out once, as they may be many."""
+        rivals: dict[bytes, list[bytes]] = {}
+        for rival in self.rivals:
+            rivals.setdefault(rival[:1], []).append(rival[1:])
+        for byte in self.lex.first:
+            lex, data = self.lex.step(byte), bytes((byte,))
+            if lex and (longer := self.skip(lex, self.lex.counts, data, rivals.get(data, []))):
+                yield data, longer
 
     def hop(self) -> Hop | None:
         ending = self._ending()
