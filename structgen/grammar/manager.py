@@ -40,6 +40,14 @@ class GrammarManager:
         self._compiling = ThreadPoolExecutor(_COMPILE_THREADS, "structgen-compile")
         self._filling = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "structgen-mask")
 
+    def warm_up(self) -> None:
+        """Build the default backend and the commonest masks now, while no request can wait."""
+        with suppress(ConstraintError):  # A request that needs the backend is told why it failed.
+            matcher = self.compiler.compile(Constraint("json", '{"type": "object"}')).matcher()
+            for text in (b"", b"{", b'"', b'":', b'"'):
+                matcher.accept_bytes(text)
+                self.masks([matcher])
+
     def compile(self, constraint: Constraint) -> Future[Grammar]:
         """Requests that arrive together share one compile; the last to cancel stops it."""
         future: Future[Grammar] = Future()

@@ -49,7 +49,7 @@ class BackendPool:
         return {token: i for i, token in enumerate(self.vocabulary.tokens) if token is not None}
 
     def backend(self, name: str) -> Backend:
-        """Building one takes up to a second, so a host may ask for its default at start-up."""
+        """Building one takes up to a second."""
         if name not in self._backends:
             build = registry.load(name)
             with self._locks.setdefault(name, threading.Lock()):

@@ -27,6 +27,7 @@ class Host:
         config = vllm_manager.vllm_config
         self.vocabulary = vocabulary
         self.manager = GrammarManager(vocabulary)
+        self.manager.warm_up()
         self.eos_token_ids = frozenset(vocabulary.eos_token_ids)
         self.waits_for_reasoning = (
             vllm_manager.reasoner_cls is not None and not vllm_manager.enable_in_reasoning

@@ -168,3 +168,13 @@ def test_a_matcher_that_raises_fails_alone(manager_with, monkeypatch, call):
     assert "Panic: on purpose" in broken.error
     assert token_ids_of(masks[0].words).tolist() == [toy.END]
     assert ord("{") in masks[1] and manager.accept(healthy, b"{")
+
+
+def test_after_a_warm_up_a_first_string_needs_no_backend_work(manager_with, monkeypatch):
+    manager = manager_with()
+    manager.warm_up()
+    monkeypatch.setattr(manager.compiler.pool, "compile", None)
+    monkeypatch.setattr(manager.compiler.pool, "words", None)
+    matcher = manager.compile(constraint({"type": "string"})).result(WAIT).matcher()
+    assert matcher.accept_bytes(b'"')
+    assert not manager.masks([matcher])[0].empty and matcher.error is None
