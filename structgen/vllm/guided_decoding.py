@@ -11,6 +11,7 @@ from vllm.sampling_params import StructuredOutputsParams
 from structgen import params
 from structgen.errors import ConstraintError
 from structgen.vllm import options
+from structgen.vllm.seams import NAME
 
 
 @dataclass
@@ -113,6 +114,25 @@ def _reduce(self: Any) -> Any:
     """Pickle finds a class by its name, and that name now holds the stand-in."""
     constructor, *rest = _real_reduce(self)
     return (SamplingParams if constructor is RealParams else constructor, *rest)
+
+
+def wrap_llm_init(original: Any) -> Any:
+    def __init__(self: Any, *args: Any, **keywords: Any) -> None:
+        keywords.pop("guided_decoding_disable_fallback", None)  # A named backend never falls back.
+        old = {}
+        if backend := keywords.pop("guided_decoding_backend", None):
+            old = options.from_old_backend(backend)
+        if keywords.pop("guided_decoding_disable_any_whitespace", False):
+            old["disable_any_whitespace"] = True
+        closed = keywords.pop("guided_decoding_disable_additional_properties", False)
+        if old.pop("disable_additional_properties", closed):
+            old["extra_keys"] = False
+        if old:
+            additional = keywords.get("additional_config") or {}
+            keywords["additional_config"] = {**additional, NAME: old | additional.get(NAME, {})}
+        original(self, *args, **keywords)
+
+    return __init__
 
 
 def restore(script: dict[str, Any]) -> None:

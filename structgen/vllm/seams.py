@@ -265,6 +265,12 @@ OLD_INTERFACE = (
         attributes="from_optional structured_outputs __reduce__",
         reason="it has no guided_decoding, and msgspec lets no one change its constructor",
     ),
+    Seam(
+        "entrypoints.llm:LLM.__init__",
+        wrapper="guided_decoding:wrap_llm_init",
+        reason="it no longer takes guided_decoding_backend and the keywords beside it",
+    ),
+    Seam("engine.arg_utils:EngineArgs", attributes="additional_config"),
     Seam("sampling_params:StructuredOutputsParams", attributes="disable_additional_properties"),
 )
 

@@ -183,6 +183,32 @@ assert SamplingParams(guided_decoding=guided).guided_decoding.backend == "xgramm
     fresh(lambda: exec(script, {}))
 
 
+def test_the_old_keywords_of_llm_become_the_engines_options(fresh, tiny_model):
+    def case():
+        import structgen.vllm
+
+        structgen.vllm.install()
+        from vllm import LLM
+        from vllm.v1.engine.llm_engine import LLMEngine
+
+        def stop_before_the_engine(engine_args, **_):
+            raise InterruptedError(engine_args.additional_config)
+
+        LLMEngine.from_engine_args = stop_before_the_engine
+        with pytest.raises(InterruptedError) as stopped:
+            LLM(
+                tiny_model,
+                guided_decoding_backend="xgrammar:no-additional-properties",
+                guided_decoding_disable_any_whitespace=True,
+                guided_decoding_disable_fallback=True,
+                additional_config={"other": 1, "structgen": {"key_order": "any"}},
+            )
+        return stopped.value.args[0]
+
+    options = {"backend": "xgrammar", "extra_keys": False, "disable_any_whitespace": True}
+    assert fresh(case) == {"other": 1, "structgen": options | {"key_order": "any"}}
+
+
 def test_a_requests_options_lie_over_the_servers(fresh, tiny_model):
     def case():
         from vllm.sampling_params import SamplingParams, StructuredOutputsParams
