@@ -30,7 +30,7 @@ def _recode_class(match: re.Match[str]) -> str:
     members = rules.parse_regex(match[0])
     if not isinstance(members, rules.Chars) or members.ranges[0][0] > 0:
         return match[0]
-    others = rules.chars((max(low, 1), high) for low, high in members.ranges)
+    others = rules.chars((max(low, 1), high) for low, high in members.ranges if high)
     return f"(?:{rules.regex_text(rules.either([rules.literal(chr(0) + chr(1)), others]))})"
 
 
