@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from structgen.grammar.mask import Words, pack, token_ids_of
+from structgen.grammar.mask import Words, pack
 from structgen.grammar.positions.tokens import TokenIndex
 from structgen.limits import tick
 from structgen.schema.lexemes.lexeme import Lex
@@ -23,14 +23,17 @@ class Outcomes:
 
     def __init__(self, index: TokenIndex, start: Lex, candidates: Words) -> None:
         self._width = index.width
-        token_ids = token_ids_of(candidates)
-        states, numbers, chars = _run(index, start, token_ids)
-        alive = numbers != _DEAD
-        self._token_ids = token_ids[alive].astype(np.int32)
-        span = index.horizon + 1
-        codes = numbers[alive] * span + chars[alive]
-        present = np.flatnonzero(np.bincount(codes, minlength=1))
-        self._group_of = np.searchsorted(present, codes).astype(np.min_scalar_type(len(present)))
+        moves = _Moves(start)
+        token_ids, numbers, chars = _run(index, moves, candidates)
+        span, states = index.horizon + 1, moves.states
+        by_token = np.zeros(self._width, dtype=np.int32)
+        by_token[token_ids] = numbers * span + chars
+        token_ids = np.flatnonzero(by_token >= span)
+        codes = by_token.take(token_ids)
+        seen = np.bincount(codes, minlength=1) > 0
+        present = np.flatnonzero(seen)
+        self._token_ids = token_ids.astype(np.int32)
+        self._group_of = (np.cumsum(seen) - 1).astype(np.min_scalar_type(len(present))).take(codes)
         self.groups = [(states[code // span - 1], code % span) for code in present.tolist()]
         self.size_bytes = self._token_ids.nbytes + self._group_of.nbytes + 100 * len(self.groups)
 
@@ -45,44 +48,68 @@ class Outcomes:
         return int(self._token_ids[np.argmax(self._group_of == group)])
 
 
-def _run(
-    index: TokenIndex, start: Lex, token_ids: NDArray[np.intp]
-) -> tuple[list[Lex], NDArray[np.intp], NDArray[np.intp]]:
-    """The states met, and for each token its last state, counted from 1, and its characters."""
-    data, starts, ends = index.arrays
-    states, number_of = [start], {start: 1}
+class _Moves:
+    """The automaton as a table, filled as far as it is walked. States count from 1."""
 
-    def number(lex: Lex | None) -> int:
+    def __init__(self, start: Lex) -> None:
+        self.states = [start]
+        self._numbers = {start: 1}
+        self.counts = np.array([0, start.counts], dtype=np.int32)
+        self._table = np.repeat([_DEAD, _UNKNOWN], 256)
+
+    def number(self, lex: Lex | None) -> int:
         if lex is None:
             return _DEAD
-        if lex not in number_of:
+        if lex not in self._numbers:
             tick()
-            states.append(lex)
-            number_of[lex] = len(states)
-        return number_of[lex]
+            self.states.append(lex)
+            self._numbers[lex] = len(self.states)
+        return self._numbers[lex]
 
-    last, counted = np.zeros(len(token_ids), np.intp), np.zeros(len(token_ids), np.intp)
-    table = np.full(512, _UNKNOWN, dtype=np.intp)
-    rows, at, end = np.arange(len(token_ids)), starts[token_ids], ends[token_ids]
-    state, chars = np.ones(len(rows), np.intp), np.zeros(len(rows), np.intp)
-    while len(rows) > _FEW:
-        if (missing := 256 * (len(states) + 1) - len(table)) > 0:
-            table = np.append(table, np.full(missing, _UNKNOWN))
-        codes = state * 256 + data.take(at)
-        used = np.zeros(len(table), dtype=np.bool_)
-        used[codes] = True
-        chars += np.array([0, *(lex.counts for lex in states)]).take(state)
-        for code in np.flatnonzero(used & (table == _UNKNOWN)).tolist():
-            table[code] = number(states[code // 256 - 1].step(code % 256))
-        state = table.take(codes)
-        at += 1
-        last[rows], counted[rows] = state, chars
-        going = np.flatnonzero((at < end) & (state != _DEAD))
-        rows, at, end, state, chars = (a.take(going) for a in (rows, at, end, state, chars))
-    for row, first, stop, current, count in zip(rows, at, end, state, chars, strict=True):
-        lex: Lex | None = states[current - 1]
-        for byte in data[first:stop].tolist():
+    def step(self, numbers: NDArray[np.intp], data: NDArray[np.uint8]) -> NDArray[np.intp]:
+        codes = numbers << 8
+        codes += data
+        following: NDArray[np.intp] = self._table.take(codes)
+        if following.min() != _UNKNOWN:
+            return following
+        wanted = np.zeros(len(self._table), dtype=np.bool_)
+        wanted[codes] = True
+        for code in np.flatnonzero(wanted & (self._table == _UNKNOWN)).tolist():
+            self._table[code] = self.number(self.states[(code >> 8) - 1].step(code & 255))
+        if new := self.states[len(self.counts) - 1 :]:
+            self._table = np.append(self._table, np.full(256 * len(new), _UNKNOWN))
+            self.counts = np.array([0, *(lex.counts for lex in self.states)], dtype=np.int32)
+        return self._table.take(codes, out=following, mode="clip")
+
+
+def _run(
+    index: TokenIndex, moves: _Moves, candidates: Words
+) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.int32]]:
+    """Tokens, each with the number of its last state, and its characters.
+
+    They are in order of length, so those that go on past some depth are one slice.
+    """
+    data, token_ids, starts, lengths = index.arrays
+    allowed = np.unpackbits(candidates.view(np.uint8), bitorder="little").view(np.bool_)
+    rows = np.flatnonzero(allowed.take(token_ids))
+    starts, lengths = starts.take(rows), lengths.take(rows)
+    state: NDArray[np.intp] = np.ones(len(rows), np.intp)
+    chars: NDArray[np.int32] = np.zeros(len(rows), np.int32)
+    depth = 0
+    while len(rows) - (done := int(lengths.searchsorted(depth, "right"))) > _FEW:
+        chars[done:] += moves.counts.take(state[done:])
+        state[done:] = following = moves.step(state[done:], data[depth:].take(starts[done:]))
+        depth += 1
+        if 2 * np.count_nonzero(following) < len(following):
+            alive = np.flatnonzero(state != _DEAD)
+            rows, starts, lengths = rows[alive], starts[alive], lengths[alive]
+            state, chars = state[alive], chars[alive]
+    for row in (done + np.flatnonzero(state[done:])).tolist():
+        lex: Lex | None = moves.states[state[row] - 1]
+        count = 0
+        for byte in data[starts[row] + depth : starts[row] + lengths[row]].tolist():
             if lex is not None:
                 count, lex = count + lex.counts, lex.step(byte)
-        last[row], counted[row] = number(lex), count
-    return states, last, counted
+        state[row] = moves.number(lex)
+        chars[row] += count
+    return token_ids.take(rows), state, chars

@@ -3,12 +3,22 @@
 import re
 from functools import cached_property
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from structgen.grammar.positions.trie import Trie
 from structgen.vocabulary import Vocabulary
+
+
+class Arrays(NamedTuple):
+    """All tokens' bytes end to end. The other arrays have one entry a token, shortest first."""
+
+    data: NDArray[np.uint8]
+    token_ids: NDArray[np.intp]
+    starts: NDArray[np.intp]
+    lengths: NDArray[np.intp]
 
 
 class TokenIndex:
@@ -49,9 +59,9 @@ class TokenIndex:
             self.echoes.setdefault((b"", mark), []).append(token_id)
 
     @cached_property
-    def arrays(self) -> tuple[NDArray[np.uint8], NDArray[np.intp], NDArray[np.intp]]:
-        """All tokens' bytes end to end, and where each token starts and ends there."""
+    def arrays(self) -> Arrays:
         lengths = np.array([len(text or b"") for text in self.texts], dtype=np.intp)
-        ends = np.cumsum(lengths)
+        starts = np.cumsum(lengths) - lengths
         data = np.frombuffer(b"".join(filter(None, self.texts)), dtype=np.uint8)
-        return data, ends - lengths, ends
+        order = np.argsort(lengths, kind="stable")
+        return Arrays(data, order, starts[order], lengths[order])
