@@ -17,6 +17,7 @@ from benchmarks import contenders, harness, llama3
 from benchmarks.report import print_table
 from structgen import ConstraintError, GuidedDecodingParams
 from structgen.grammar.compiler import Compiler
+from structgen.grammar.positions.known import Known
 from structgen.limits import Limits
 from structgen.schema.cursor.state import Cursor
 from tests.walks import draw_token
@@ -39,7 +40,8 @@ class NoTwoAlike(Cursor):
 
 def compare(cached, fresh, budget, token_ids, rng, counts):
     """Follow the tokens, or walk at random for as long as the budget lasts."""
-    fresh.compiled.origin = lambda: (NoTwoAlike(0, 0, set()), fresh.compiled.program.start())
+    store, program = fresh.compiled.store, fresh.compiled.program
+    fresh.compiled.known = lambda: Known(store, NoTwoAlike(0, 0, set()), program.start())
     matchers, steps = (cached.matcher(budget), fresh.matcher(budget)), 0
     for token_id in token_ids or [None] * budget:
         first, second = (matcher.mask().words for matcher in matchers)

@@ -68,7 +68,7 @@ class Grammar:
                     f"end-of-sequence token, and the budget is {max_tokens}",
                     hint="raise max_tokens, or shorten the prompt",
                 )
-            fits = pricer.cost(compiled.origin()[1].way(), budget) <= budget
+            fits = pricer.cost(compiled.known().start.way(), budget) <= budget
         return ClosingTrack(compiled, budget, pricer, None if fits else plan)
 
     def _cursor_grammar(self) -> CursorGrammar:

@@ -50,7 +50,7 @@ class Matcher:
         self._num_ends = 0
         # The step loop's usual case, a shared position, is served without a further call.
         self._plain = track if type(track) is CursorTrack and not ends.text_ids else None
-        self._masks = ends.store.masks
+        self._masks = self._plain.known.masks if self._plain else {}
         self._end_ids = ends.token_ids
         self._checked: object = self
 

@@ -56,11 +56,12 @@ class Node:
 
     @lazy
     def starting(self) -> dict[int, list[Form]]:
-        """The forms by their first byte."""
+        """The forms by their first byte. Bytes share a list where they can."""
         found: dict[int, list[Form]] = {}
         for form in self.forms:
+            alone = self.forms if len(self.forms) == 1 else [form]
             for byte in form.first:
-                found.setdefault(byte, []).append(form)
+                found[byte] = found[byte] + alone if byte in found else alone
         return found
 
 

@@ -107,7 +107,7 @@ class ClosingTrack(CursorTrack):
     def _is_far(self) -> bool:
         """Whether an earlier visit showed that any token leaves room to finish."""
         state, left = self.state, self._steps[-1].left
-        growth = self._grammar.store.others.get(state.key)
+        growth = self.known.others.get(state.key)
         if growth is None or (way := state.way()) is None:
             return False
         return bool(way.length + growth + (0 if state.detail == () else _KEY_MARGIN) < left)
@@ -119,8 +119,8 @@ class ClosingTrack(CursorTrack):
         shared = state.jumps is not None and promise is None
         if left <= 0:
             return whole if whole.is_empty() else store.empty
-        if shared and (known := store.masks.get(key)):
-            return whole if np.array_equal(known.words, whole.words) else known
+        if shared and (found := self.known.masks.get(key)):
+            return whole if np.array_equal(found.words, whole.words) else found
         words, longest = store.empty.words.copy(), 0.0
         way = state.way()
         with limited_search():
@@ -130,8 +130,8 @@ class ClosingTrack(CursorTrack):
                 words |= options.words()
                 longest = max(longest, options.longest)
         if way:
-            store.others[state.key] = longest - way.length
-            store.charge(ENTRY_BYTES)
+            self.known.others[state.key] = longest - way.length
+            self.known.charge(ENTRY_BYTES)
         words &= whole.words
         if np.array_equal(words, whole.words):
             return whole
@@ -140,7 +140,7 @@ class ClosingTrack(CursorTrack):
         if np.array_equal(words, whole.words):
             return whole
         if shared:
-            return store.keep(key, store.mask_of(words))
+            return self.known.keep(key, store.mask_of(words))
         return Mask(words)
 
 
@@ -183,7 +183,8 @@ def shortest_plan(grammar: CursorGrammar, pricer: Pricer) -> Plan | None:
 
     The shortest text is not always the fewest tokens, so a small beam search tries to do better.
     """
-    cursor, start = grammar.origin()
+    known = grammar.known()
+    cursor, start = known.cursor, known.start
     way = start.way()
     if way is None or pricer.cost(way, inf, exact=True) == inf:
         return None

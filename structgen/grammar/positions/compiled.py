@@ -1,8 +1,10 @@
 """A JSON Schema, regex or choice compiled for one vocabulary, and an output's way through it."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 
 from structgen.grammar.mask import Mask
+from structgen.grammar.positions.known import Known
 from structgen.grammar.positions.store import ENTRY_BYTES, STATE_BYTES, MaskStore, Part
 from structgen.grammar.positions.walk import Walk
 from structgen.grammar.positions.wide import WideMasks
@@ -28,62 +30,78 @@ class CursorGrammar:
         self.wide = WideMasks(store, backend, program.texts, deadline)
         self.size_bytes = program.size_bytes + self.wide.size_bytes
         self.releases_gil = store.pool.releases_gil(backend)
-        self.used = False
-        self._origin: tuple[Cursor, State] | None = None
+        self._used = False
+        self._known: Callable[[], Known | None] | None = None
 
     def forget(self) -> None:
-        self._origin = None
+        self._known = None
 
-    def origin(self) -> tuple[Cursor, State]:
-        origin = self._origin
-        if origin is None:
+    def known(self) -> Known:
+        """Until the grammar has a second output, this lasts little longer than the first.
+
+        Many schemas never come again, and their positions would only crowd out shared masks
+        and lengthen the garbage collector's pauses.
+        """
+        get = self._known
+        known = get() if get else None
+        if known is None:
             index = self.store.index
             cursor = Cursor(index.horizon, index.most_items, index.quoted)
-            origin = self._origin = cursor, cursor.settle(self.program.start())
+            known = Known(self.store, cursor, self.program.start())
+            self._known = weakref.ref(known)
+            self.store.recent.append(known)
             self.store.users.add(self)
-        return origin
+        return known
+
+    def enter(self) -> Known:
+        """`known`, for a new output."""
+        known = self.known()
+        if self._used and not known.cursor.sharing:
+            known.cursor.sharing = True
+            self._known = lambda: known
+            self.store.users.add(self)
+        self._used = True
+        return known
 
     def start(self) -> "CursorTrack":
         return CursorTrack(self)
 
-    def mask_at(self, cursor: Cursor, state: State) -> Mask:
-        """Compute the mask of a position that is not in the store, and keep it there."""
-        store, size = self.store, cursor.size
+    def mask_at(self, known: Known, state: State) -> Mask:
+        """Compute the mask of a position that has none yet, and keep it."""
+        store, size = self.store, known.cursor.size
         with StepDeadline(store.limits.mask_seconds):
             strands = list(state.strands())
-            parts = [part for s in strands for part in self._parts(cursor, s, len(strands) > 1)]
-        store.charge((cursor.size - size) * STATE_BYTES)
-        return store.keep(state.key, store.combine(parts))
+            parts = [part for s in strands for part in self._parts(known, s, len(strands) > 1)]
+        return known.keep(state.key, store.combine(parts), (known.cursor.size - size) * STATE_BYTES)
 
-    def _parts(self, cursor: Cursor, strand: State, in_union: bool) -> Sequence[Part]:
+    def _parts(self, known: Known, strand: State, in_union: bool) -> Sequence[Part]:
         """One strand's tokens. A scalar's are kept, as it often stays while other strands move."""
-        store = self.store
         if type(strand) is Watched:
-            return self._watched_parts(cursor, strand)
-        key = (Walk, cursor.key(strand))
-        parts: Sequence[Part] | None = store.others.get(key)
+            return self._watched_parts(known, strand)
+        key = (Walk, known.cursor.key(strand)) if in_union and type(strand) is Scalar else None
+        parts: Sequence[Part] | None = known.others.get(key)
         if parts is None:
-            walk = Walk(store, self.wide, strand, cursor)
+            walk = Walk(self.store, self.wide, strand, known)
             parts = self._guarded(strand, walk.parts, walk.suspects)
-            if in_union and type(strand) is Scalar:
-                parts = store.others[key] = (store.combine(parts),)
-                store.charge(ENTRY_BYTES)
+            if key:
+                parts = known.others[key] = (self.store.combine(parts),)
+                known.charge(ENTRY_BYTES)
         return parts
 
-    def _watched_parts(self, cursor: Cursor, strand: Watched) -> Sequence[Part]:
+    def _watched_parts(self, known: Known, strand: Watched) -> Sequence[Part]:
         store = self.store
         if any(watched.rivals for watched in watches(strand)):
             walk = Walk(store, self.wide, strand)
             return self._guarded(strand, walk.parts, walk.suspects)
         # The walk is the same whatever was written; only the tokens that close the value differ.
         unwatched = blind(strand)
-        key = (Watched, cursor.key(unwatched))
-        known = store.others.get(key)
-        if known is None:
+        key = (Watched, known.cursor.key(unwatched))
+        found = known.others.get(key)
+        if found is None:
             walk = Walk(store, self.wide, unwatched)
-            known = store.others[key] = (store.combine(walk.parts),), walk.suspects
-            store.charge(3 * ENTRY_BYTES + 60 * len(walk.suspects))
-        return self._guarded(strand, *known)
+            found = known.others[key] = (store.combine(walk.parts),), walk.suspects
+            known.charge(3 * ENTRY_BYTES + 60 * len(walk.suspects))
+        return self._guarded(strand, *found)
 
     def _guarded(self, strand: State, parts: Sequence[Part], suspects: set[int]) -> Sequence[Part]:
         texts = self.store.index.texts
@@ -94,20 +112,19 @@ class CursorGrammar:
 class CursorTrack:
     def __init__(self, grammar: CursorGrammar) -> None:
         self._grammar = grammar
-        self._masks = grammar.store.masks
         self._texts = grammar.store.index.texts
-        self._cursor, start = grammar.origin()
-        self._cursor.sharing, grammar.used = grammar.used, True
-        self.state = self._cursor.settle(start)
+        self.known = known = grammar.enter()
+        self._masks, self._cursor = known.masks, known.cursor
+        self.state = known.cursor.settle(known.start)
         self.history: list[State] = []
 
     def mask(self) -> Mask:
-        return self._masks.get(self.state.key) or self._grammar.mask_at(self._cursor, self.state)
+        return self._masks.get(self.state.key) or self._grammar.mask_at(self.known, self.state)
 
     def ready_mask(self) -> Mask | None:
         mask = self._masks.get(self.state.key)
         if mask is None and not (self._grammar.releases_gil and self._needs_backend()):
-            return self._grammar.mask_at(self._cursor, self.state)
+            return self._grammar.mask_at(self.known, self.state)
         return mask
 
     def _needs_backend(self) -> bool:
@@ -138,7 +155,7 @@ class CursorTrack:
             return following  # too many counts and tokens for a pair to come again
         if following and following.jumps is not None:
             state.jumps[token_id] = following
-            self._grammar.store.charge(ENTRY_BYTES // 2)
+            self.known.charge(ENTRY_BYTES // 2)
         return following
 
     def _inside(self, state: Scalar, text: bytes) -> State | None:
@@ -166,7 +183,7 @@ class CursorTrack:
             size = cursor.size
             state = cursor.settle(state)
             if cursor.size > size:
-                self._grammar.store.charge((cursor.size - size) * STATE_BYTES)
+                self.known.charge((cursor.size - size) * STATE_BYTES)
         return state
 
     def advance_bytes(self, data: bytes) -> bool:

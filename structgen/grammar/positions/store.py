@@ -1,5 +1,6 @@
 """One vocabulary's masks and what they are made from, within a bound in bytes."""
 
+from collections import deque
 from collections.abc import Hashable, Iterable
 from typing import Any, Protocol
 from weakref import WeakSet
@@ -18,6 +19,7 @@ Part = Mask | Group | Trie
 ENTRY_BYTES = 200
 STATE_BYTES = 1000
 _FEW = 64  # up to so many bits, a plain loop sets them sooner than numpy
+_RECENT = 4
 
 
 class Forgetful(Protocol):
@@ -39,6 +41,7 @@ class MaskStore:
         self.masks: dict[Hashable, Mask] = {}
         self.others: dict[Hashable, Any] = {}
         self.users: WeakSet[Forgetful] = WeakSet()
+        self.recent: deque[object] = deque(maxlen=_RECENT)  # only keeps them alive
         self.empty = Mask(np.zeros(num_words(self.index.width), dtype=np.int32), shared=True)
         self._size_bytes = 0
         self._lexes_before = Lex.created
@@ -49,11 +52,14 @@ class MaskStore:
 
     def charge(self, size_bytes: int) -> None:
         self._size_bytes += size_bytes
-        if self.size_bytes > self.limits.mask_cache_bytes:
+        lexes = Lex.created - self._lexes_before
+        if self._size_bytes + lexes * STATE_BYTES > self.limits.mask_cache_bytes:
             self.clear()
 
+    def refund(self, size_bytes: int) -> None:
+        self._size_bytes -= size_bytes
+
     def clear(self) -> None:
-        self._size_bytes, self._lexes_before = 0, Lex.created
         self.masks.clear()
         self.others.clear()
         Lexeme.forget_states()
@@ -62,6 +68,8 @@ class MaskStore:
                 self.users.pop().forget()
             except KeyError:
                 break
+        self.recent.clear()
+        self._size_bytes, self._lexes_before = 0, Lex.created
 
     def keep(self, key: Hashable, mask: Mask) -> Mask:
         self.masks[key] = mask

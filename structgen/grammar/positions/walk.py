@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from math import inf
 
 from structgen.grammar.mask import Mask
+from structgen.grammar.positions.known import Known
 from structgen.grammar.positions.splits import Split
 from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore, Part
 from structgen.grammar.positions.trie import Trie
@@ -17,7 +18,7 @@ from structgen.limits import tick
 from structgen.schema.cursor.places import Items
 from structgen.schema.cursor.scalars import QUOTE, UNSPELLED, Recorder, Scalar
 from structgen.schema.cursor.spacing import Place, Spaced
-from structgen.schema.cursor.state import Cursor, State
+from structgen.schema.cursor.state import State
 from structgen.schema.cursor.watch import Watched, core, if_open, rewrap, watches
 from structgen.schema.cursor.words import Word
 from structgen.schema.lexemes.lexeme import Lex
@@ -28,10 +29,10 @@ _FEW_EXITS = 16
 
 
 class Walk:
-    """Given the cursor, it reuses what an earlier walk found past the strand's own lexeme."""
+    """Given what is known, it reuses what an earlier walk found past the strand's own lexeme."""
 
     def __init__(
-        self, store: MaskStore, wide: WideMasks, strand: State, cursor: Cursor | None = None
+        self, store: MaskStore, wide: WideMasks, strand: State, known: Known | None = None
     ) -> None:
         self.store = store
         self.wide = wide
@@ -39,7 +40,7 @@ class Walk:
         self.parts: list[Part] = []
         self.suspects: set[int] = set()
         self.records = False  # whether it passed over text that a later position depends on
-        self._cursor = cursor
+        self._known = known
         self._visit(strand, store.index.trie)
 
     def _found(self, node: Trie, state: State) -> None:
@@ -99,21 +100,21 @@ class Walk:
 
     def _leave(self, state: State, rests: Trie, how: str) -> None:
         """Walk on past the strand's own lexeme, which many positions do alike."""
-        cursor, self._cursor = self._cursor, None
+        known, self._known = self._known, None
         walk = getattr(self, how)
-        if cursor is None:
+        if known is None:
             walk(state, rests)
             return
-        key = (cursor.key(state), rests, how)
-        known = self.store.others.get(key)
-        if known is None:
+        key = (known.cursor.key(state), rests, how)
+        found = known.others.get(key)
+        if found is None:
             before = len(self.parts)
             walk(state, rests)
-            known = self.store.others[key] = self.parts[before:], tuple(self.suspects)
-            self.store.charge(3 * ENTRY_BYTES + 8 * len(known[0]))
+            found = known.others[key] = self.parts[before:], tuple(self.suspects)
+            known.charge(3 * ENTRY_BYTES + 8 * len(found[0]))
         else:
-            self.parts += known[0]
-            self.suspects.update(known[1])
+            self.parts += found[0]
+            self.suspects.update(found[1])
 
     def _blanks(self, strand: State, place: Place, lex: Lex, node: Trie) -> None:
         split = self.store.split(node, lex)
@@ -125,7 +126,7 @@ class Walk:
                 strand = place
             elif not lex.accepting:
                 strand = rewrap(strand, Spaced(place, split.exits[0].lex))
-            if self._cursor is None:
+            if self._known is None:
                 self._bytes(strand, split.all_rests)
             else:
                 self._leave(strand, split.all_rests, "_bytes")
@@ -135,7 +136,7 @@ class Walk:
         low, high = scalar.bounds(index.horizon) if form.counted else (0, inf)
         plain = scalar.text is None and strand is scalar
         if not plain:
-            self.records, self._cursor = True, None
+            self.records, self._known = True, None
             if not form.endless:
                 self._suspect_rivals(scalar, node, on_the_way=True)
                 self._suspect_watched_rivals(strand, node)
