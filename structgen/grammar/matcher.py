@@ -14,6 +14,7 @@ from structgen.grammar.positions.store import MaskStore
 from structgen.grammar.track import Track
 
 _WORD_TYPES = (np.dtype(np.int32), np.dtype(np.uint32))
+_NO_BITMASK = object()
 
 
 class Ends:
@@ -52,7 +53,7 @@ class Matcher:
         self._plain = track if type(track) is CursorTrack and not ends.text_ids else None
         self._masks = self._plain.known.masks if self._plain else {}
         self._end_ids = ends.token_ids
-        self._checked: object = self
+        self._checked: object = _NO_BITMASK
 
     def mask(self) -> Mask:
         """The tokens that may follow. Empty at a dead end."""

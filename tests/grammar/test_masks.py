@@ -1,6 +1,7 @@
 """A mask is what `accept_token` takes, whether it is computed now or comes from the cache."""
 
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -152,3 +153,28 @@ def test_the_mask_cache_keeps_its_bound_and_running_requests_go_on():
     manager.close()
     assert max(sizes) <= 200_000
     assert sizes != sorted(sizes)
+
+
+def test_positions_outlast_their_output_only_once_a_grammar_has_come_again():
+    manager = GrammarManager(toy.vocabulary())
+
+    def output(grammar):
+        matcher = grammar.matcher()
+        for token_id in toy.tokenize(b'["a", "b"]'):
+            matcher.mask()
+            assert matcher.accept_token(token_id)
+        return weakref.ref(grammar.compiled.known())
+
+    schemas = [{"items": {"type": "string"}, "title": str(number)} for number in range(20)]
+    grammars = [
+        manager.compile(GuidedDecodingParams(json=s).constraint()).result() for s in schemas
+    ]
+    output(grammars[0])
+    again, once = output(grammars[0]), output(grammars[1])
+    sizes = []
+    for grammar in grammars[2:]:
+        output(grammar)
+        sizes.append(manager.compiler.store.size_bytes)
+    manager.close()
+    assert again().masks and once() is None
+    assert sizes[-1] == sizes[-10]
