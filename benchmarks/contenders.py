@@ -7,6 +7,7 @@ A constraint is a dict with one of `GuidedDecodingParams`' kinds, and a schema i
 import base64
 import json
 import re
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -78,6 +79,9 @@ class Contender:
 
 class Structgen(Contender):
     def __init__(self, backend: str) -> None:
+        from structgen import ConstraintWarning
+
+        warnings.simplefilter("ignore", ConstraintWarning)  # real schemas earn hundreds
         self._backend = backend
 
     def compile(self, constraint, **options):

@@ -8,7 +8,7 @@ from structgen.grammar import registry
 from structgen.grammar.cache import ConstraintCache
 from structgen.grammar.compiler import NATIVE_KINDS
 from structgen.grammar.native import compiler as native
-from structgen.grammar.positions.wide import regex_for
+from structgen.grammar.positions.wide import widened_for
 from structgen.limits import Deadline, Limits
 from structgen.schema.program import program_of
 
@@ -48,6 +48,6 @@ def _check(constraint: Constraint, limits: Limits) -> Report:
     backend = registry.route("regex", constraint.backend)
     program = program_of(constraint, limits)
     notes = program.notes
-    if constraint.kind != "json" and not regex_for(program.texts[0], backend)[1]:
+    if constraint.kind != "json" and widened_for(backend, program.texts[0]) is not program.texts[0]:
         notes.guarded("", "the backend gets a wider regex, and the guard narrows its masks")
     return Report(backend, tuple(notes.rewrites), tuple(notes.guards), tuple(notes.warnings))

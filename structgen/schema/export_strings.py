@@ -8,7 +8,7 @@ from structgen.schema.export import Gaps, portable
 from structgen.schema.forms import ScalarForm
 from structgen.schema.lexemes import charsets, terms
 from structgen.schema.lexemes.automaton import automaton_of
-from structgen.schema.lexemes.render import backend_regex, render
+from structgen.schema.lexemes.render import backend_regex, render, widened
 from structgen.schema.lexemes.strings import ESCAPED, Spelling, Text, spell, text_of
 from structgen.schema.lexemes.terms import ANY, ANYTHING, EMPTY, Op, Term
 
@@ -41,7 +41,7 @@ class Strings:
         assert isinstance(text, Text)
         taken = [name for name in taken if automaton_of(text.term).matches(name)]
         if text.free and not form.counted and not taken:
-            return _quoted(backend_regex(text, _MAX_SIZE)[0])
+            return _quoted(backend_regex(widened(text, _MAX_SIZE)))
         if self._intersections:
             return self._intersection(pointer, form, text.term, taken)
         if text.free and not form.counted:
@@ -72,7 +72,7 @@ class Strings:
         if term.plain:
             return _quoted(_regex(term))
         self._gaps.unenforced(pointer, "a pattern that looks around, is negated or meets another")
-        return _quoted(backend_regex(text_of(term, Spelling.CANONICAL), _MAX_SIZE)[0])
+        return _quoted(backend_regex(widened(text_of(term, Spelling.CANONICAL), _MAX_SIZE)))
 
     def _written_out(self, pointer: str, form: ScalarForm) -> str:
         one, low = _regex(ANY), min(form.low, _MAX_WRITTEN_OUT)

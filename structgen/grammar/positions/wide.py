@@ -13,22 +13,22 @@ from structgen.grammar.positions.splits import fits
 from structgen.grammar.positions.store import MaskStore
 from structgen.limits import Deadline
 from structgen.schema.lexemes.lexeme import Lex
-from structgen.schema.lexemes.render import backend_regex
-from structgen.schema.lexemes.strings import Text, TextLanguage
+from structgen.schema.lexemes.render import backend_regex, widened
+from structgen.schema.lexemes.strings import Text, TextLanguage, go_on_alike
 
 
 @dataclass
 class _Regex:
+    text: Text  # where it is wider than the lexeme, the guard narrows its masks
     grammar: BackendGrammar
-    exact: bool  # if not, the guard narrows its masks
 
 
 _compiled: WeakValueDictionary[tuple[MaskStore, str, Text], _Regex] = WeakValueDictionary()
 
 
-def regex_for(text: Text, backend: str) -> tuple[str, bool]:
+def widened_for(backend: str, text: Text) -> Text:
     # A backend that builds its whole automaton up front pays for each state with each token.
-    return backend_regex(text, 200_000 if registry.load(backend).self_limiting else 400)
+    return widened(text, 200_000 if registry.load(backend).self_limiting else 400)
 
 
 class WideMasks:
@@ -44,24 +44,26 @@ class WideMasks:
         for text in texts:
             regex = _compiled.get((store, backend, text))
             if regex is None:
-                source, exact = regex_for(text, backend)
-                regex = _Regex(store.pool.compile(backend, "regex", source, deadline), exact)
-                _compiled[store, backend, text] = regex
+                wider = widened_for(backend, text)
+                regex = _compiled.get((store, backend, wider)) or _Regex(
+                    wider, store.pool.compile(backend, "regex", backend_regex(wider), deadline)
+                )
+                _compiled[store, backend, wider] = regex
             self._regexes[text] = regex
-            self.size_bytes += 0 if text.free else regex.grammar.size_bytes
+            self.size_bytes += 0 if regex.text.free else regex.grammar.size_bytes
 
     def is_known(self, lex: Lex) -> bool:
-        return (self._backend, lex) in self._store.masks
+        return (self._backend, self._twin(lex)) in self._store.masks
 
     def inside(self, lex: Lex, low: int, high: float) -> Mask:
         """The tokens that stay inside, and leave room to end after `low` to `high` characters."""
-        store, text = self._store, _text(lex)
-        low = 0 if text.free or low <= lex.counts else low
-        if self._regexes[text].exact and (low, high) == (0, inf):
-            return self._from_backend(lex)
+        store = self._store
+        low = 0 if _text(lex).free or low <= lex.counts else low
         key = (self._backend, lex, low, high)
         mask = store.masks.get(key)
         if mask is None:
+            if (low, high) == (0, inf) and go_on_alike(lex, self._twin(lex)):
+                return store.keep(key, self._from_backend(lex))
             outcomes = self.outcomes(lex)
             wanted = [fits(after, chars, low, high) for after, chars in outcomes.groups]
             mask = store.keep(key, store.mask_of(outcomes.words(wanted)))
@@ -76,16 +78,28 @@ class WideMasks:
             store.charge(outcomes.size_bytes)
         return outcomes
 
+    def _twin(self, lex: Lex) -> Lex:
+        """The state of the backend's regex after some bytes that lead to this one."""
+        wider = self._regexes[_text(lex)].text
+        if wider is _text(lex):
+            return lex
+        twin = wider.start
+        for byte in lex.path():
+            following = twin.step(byte)
+            assert following
+            twin = following
+        return twin
+
     def _from_backend(self, lex: Lex) -> Mask:
-        store = self._store
-        mask = store.masks.get((self._backend, lex))
+        store, twin = self._store, self._twin(lex)
+        mask = store.masks.get((self._backend, twin))
         if mask is None:
             # Only now does a backend's matcher catch up, by any bytes that lead to this state.
             matcher = self._regexes[_text(lex)].grammar.matcher()
-            for byte in lex.path():
+            for byte in twin.path():
                 if not matcher.accept_token(store.pool.byte_tokens[byte]):
-                    raise RuntimeError(f"backend {self._backend!r} rejected {lex.path()!r}")
-            mask = store.keep((self._backend, lex), store.mask_of(store.pool.words(matcher)))
+                    raise RuntimeError(f"backend {self._backend!r} rejected {twin.path()!r}")
+            mask = store.keep((self._backend, twin), store.mask_of(store.pool.words(matcher)))
         return mask
 
 

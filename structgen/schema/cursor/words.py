@@ -53,7 +53,10 @@ class Word(State):
 
     def only_rest(self) -> tuple[bytes, int] | None:
         """The rest of the word and its index, if one word is left."""
-        return next(self.rests()) if self.end - self.start == 1 else None
+        if self.end - self.start > 1:
+            return None
+        text, index = self.entries[self.start]
+        return text[self.depth :], index
 
     def rests(self) -> Iterator[tuple[bytes, int]]:
         return ((text[self.depth :], index) for text, index in self.entries[self.start : self.end])

@@ -4,7 +4,7 @@ from math import inf
 
 from structgen.schema.lexemes import charsets, terms
 from structgen.schema.lexemes.charsets import Ranges
-from structgen.schema.lexemes.strings import ESCAPED, Spelling, Text
+from structgen.schema.lexemes.strings import ESCAPED, Spelling, Text, text_of
 from structgen.schema.lexemes.terms import ANYTHING, EMPTY, NOTHING, Op, Term
 
 _UNESCAPED = charsets.complement(charsets.union((code, code) for code in ESCAPED))
@@ -17,19 +17,24 @@ _ANY_ESCAPE = (
 _LONG_REPEAT = 8
 
 
-def backend_regex(text: Text, max_size: int) -> tuple[str, bool]:
-    """A regex for at least the lexeme's texts, and whether it matches no others.
+def widened(text: Text, max_size: int) -> Text:
+    """A lexeme with at least these texts that a backend can compile: this one, if it can.
 
     `max_size` bounds the regex with its counted repeats written out.
     """
-    if text.spelling is Spelling.ANY_ESCAPE:
-        return f"(?:{_class(_UNESCAPED)}|{_ANY_ESCAPE})*", True
     term = _loosen(text.term, inf)
     if _size(term) > max_size:
         term = _loosen(term, _LONG_REPEAT)
     if _size(term) > max_size or term is EMPTY or term is NOTHING:
         term = ANYTHING
-    return render(term, escaped=text.spelling is not Spelling.BARE), term is text.term
+    return text_of(term, text.spelling)
+
+
+def backend_regex(text: Text) -> str:
+    """For a lexeme that `widened` gave."""
+    if text.spelling is Spelling.ANY_ESCAPE:
+        return f"(?:{_class(_UNESCAPED)}|{_ANY_ESCAPE})*"
+    return render(text.term, escaped=text.spelling is not Spelling.BARE)
 
 
 def _loosen(term: Term, longest: float) -> Term:

@@ -95,6 +95,13 @@ class TextLanguage(Language):
         return self.states.get(options) or self.states.setdefault(options, _Escape(self, options))
 
 
+def go_on_alike(first: Lex, second: Lex) -> bool:
+    """True only if the same bytes can follow both states, which must have one spelling."""
+    if isinstance(first, _Between) and isinstance(second, _Between):
+        return first.char.term is second.char.term and first.char.term.plain
+    return first is second
+
+
 class _Between(Lex):
     __slots__ = ("char",)
     counts = 1
