@@ -1,7 +1,7 @@
 """The rewritten tree as the cursor reads it: a node is a union of forms."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from structgen.schema.shapes import Conjunction, NumberShape, StringShape
 # A longer counted repeat is followed with a counter, so that its states share their masks.
 _LONG_REPEAT = 32
 _FEW = 500
+_FEW_WORDS = 3
 
 Entries = Sequence[tuple[bytes, int]]  # words in sorted order, each with an index
 
@@ -63,6 +64,21 @@ class Node:
             for byte in form.first:
                 found[byte] = found[byte] + alone if byte in found else alone
         return found
+
+    @lazy
+    def outline(self) -> Hashable:
+        """Equal for simple nodes of any schema that take the same texts. None for the others."""
+        if self.anything:
+            return True
+        parts: list[Hashable] = []
+        for form in self.forms:
+            if isinstance(form, WordsForm) and len(form.texts) <= _FEW_WORDS:
+                parts += form.texts
+            elif isinstance(form, ScalarForm):
+                parts.append(form)
+            else:
+                return None
+        return tuple(parts)
 
 
 NodeOf = Callable[[Conjunction], Node]

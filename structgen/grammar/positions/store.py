@@ -88,11 +88,11 @@ class MaskStore:
     def split(self, trie: Trie, lex: Lex, quoted: bool = False) -> Split:
         split: Split | None = self.others.get((trie, lex))
         if split is None:
-            split = self.others[trie, lex] = Split(trie, lex, self.index.width, self._merge, quoted)
+            split = self.others[trie, lex] = Split(trie, lex, self.index.width, self.merge, quoted)
             self.charge(split.size_bytes)
         return split
 
-    def _merge(self, tries: list[Trie]) -> Trie:
+    def merge(self, tries: list[Trie]) -> Trie:
         key = frozenset(tries)
         merged: Trie | None = self.others.get(key)
         if merged is None:

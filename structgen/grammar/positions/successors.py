@@ -8,6 +8,7 @@ from structgen.grammar.positions.store import MaskStore
 from structgen.grammar.positions.trie import Trie
 from structgen.grammar.positions.walk import Walk
 from structgen.grammar.positions.wide import WideMasks
+from structgen.schema.cursor.places import Value
 from structgen.schema.cursor.scalars import UNSPELLED, Scalar
 from structgen.schema.cursor.spacing import Place, Spaced
 from structgen.schema.cursor.state import State
@@ -29,6 +30,9 @@ class Successors(Walk):
 
     def _word(self, word: Word, rest: bytes, index: int, start: Trie) -> None:
         self._bytes(word, start)
+
+    def _value(self, value: Value, node: Trie) -> None:
+        self._bytes(value, node)
 
     def _add(self, groups: Iterable[tuple[State | None, list[int]]]) -> None:
         merged: dict[State, list[int]] = {}

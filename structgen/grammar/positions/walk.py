@@ -15,10 +15,10 @@ from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore, Part
 from structgen.grammar.positions.trie import Trie
 from structgen.grammar.positions.wide import WideMasks
 from structgen.limits import tick
-from structgen.schema.cursor.places import Items
+from structgen.schema.cursor.places import Items, Value
 from structgen.schema.cursor.scalars import QUOTE, UNSPELLED, Recorder, Scalar
 from structgen.schema.cursor.spacing import Place, Spaced
-from structgen.schema.cursor.state import State
+from structgen.schema.cursor.state import END, State
 from structgen.schema.cursor.watch import Watched, core, if_open, rewrap, watches
 from structgen.schema.cursor.words import Word
 from structgen.schema.lexemes.lexeme import Lex
@@ -32,7 +32,12 @@ class Walk:
     """Given what is known, it reuses what an earlier walk found past the strand's own lexeme."""
 
     def __init__(
-        self, store: MaskStore, wide: WideMasks, strand: State, known: Known | None = None
+        self,
+        store: MaskStore,
+        wide: WideMasks,
+        strand: State,
+        known: Known | None = None,
+        node: Trie | None = None,
     ) -> None:
         self.store = store
         self.wide = wide
@@ -41,7 +46,7 @@ class Walk:
         self.suspects: set[int] = set()
         self.records = False  # whether it passed over text that a later position depends on
         self._known = known
-        self._visit(strand, store.index.trie)
+        self._visit(strand, node or store.index.trie)
 
     def _found(self, node: Trie, state: State) -> None:
         self.parts.append(node)
@@ -98,14 +103,17 @@ class Walk:
             assert not isinstance(part, Mask)  # only a walk's first part can be
             self.suspects.update(part.values)
 
-    def _leave(self, state: State, rests: Trie, how: str) -> None:
-        """Walk on past the strand's own lexeme, which many positions do alike."""
+    def _leave(self, state: State, rests: Trie, how: str, like: State | None = None) -> None:
+        """Walk on past the strand's own lexeme, which many positions do alike.
+
+        `like` is a state whose key stands in for that of `state`.
+        """
         known, self._known = self._known, None
         walk = getattr(self, how)
         if known is None:
             walk(state, rests)
             return
-        key = (known.cursor.key(state), rests, how)
+        key = (known.cursor.key(like or state), rests, how)
         found = known.others.get(key)
         if found is None:
             before = len(self.parts)
@@ -123,6 +131,9 @@ class Walk:
         if split.exits:
             tick()
             if type(strand) is not Watched and place.space.accepting:
+                if type(place) is Value and place.node.outline and not place.distinct:
+                    self._value(place, split.all_rests)
+                    return
                 strand = place
             elif not lex.accepting:
                 strand = rewrap(strand, Spaced(place, split.exits[0].lex))
@@ -131,12 +142,28 @@ class Walk:
             else:
                 self._leave(strand, split.all_rests, "_bytes")
 
+    def _value(self, value: Value, node: Trie) -> None:
+        """A simple value is walked once for all schemas, as far as its end."""
+        store, key = self.store, (value.node.outline, value.space, node)
+        found = store.others.get(key)
+        if found is None:
+            walk = _ValueWalk(store, self.wide, value, node)
+            rests = store.merge(walk.ends) if walk.ends else None
+            found = store.others[key] = tuple(walk.parts), tuple(walk.suspects), rests
+            store.charge(3 * ENTRY_BYTES + 8 * (len(walk.parts) + len(walk.suspects)))
+        self.parts += found[0]
+        self.suspects.update(found[1])
+        if found[2]:
+            self._visit(value.next, found[2])
+
     def _scalar(self, strand: State, scalar: Scalar, node: Trie) -> None:
         index, form = self.store.index, scalar.form
         low, high = scalar.bounds(index.horizon) if form.counted else (0, inf)
         plain = scalar.text is None and strand is scalar
         if not plain:
-            self.records, self._known = True, None
+            self.records = True
+            if _is_apart(strand, scalar):
+                self._known = None
             if not form.endless:
                 self._suspect_rivals(scalar, node, on_the_way=True)
                 self._suspect_watched_rivals(strand, node)
@@ -160,13 +187,12 @@ class Walk:
     ) -> None:
         """Leave a lexeme whose text matters: as it stands, and after any further text."""
         form, quote = scalar.form, b'"' * scalar.form.quoted
-        leave = self._arrive if form.quoted else self._visit
-        # Free text that is no rival ends as any other would, but for the echoes.
-        apart = strand is not scalar or not form.endless or b'"' in scalar.rivals
+        how = "_arrive" if form.quoted else "_visit"
+        apart = _is_apart(strand, scalar)
         rests = split.rests(low, high, spelled=apart)
         closed = scalar.close() if apart and not split.exits[0].spelled else None
         if closed and (state := if_open(rewrap(strand, closed, quote))):
-            leave(state, split.exits[0].rest)
+            self._leave(state, split.exits[0].rest, how)
         if scalar.text is not None:
             mark = b"," if isinstance(scalar.next, Items) else b":"
             self.suspects.update(self.store.index.echoes.get((scalar.text, mark), ()))
@@ -176,7 +202,7 @@ class Walk:
         if scalar.text is not None and isinstance(closed, Recorder):
             closed = closed.record(scalar.text + UNSPELLED, form)
         assert closed
-        leave(rewrap(strand, closed, UNSPELLED + quote), rests)
+        self._leave(rewrap(strand, closed, UNSPELLED + quote), rests, how, like=scalar.next)
         if form.endless:
             self._suspect_rivals(scalar, node, on_the_way=False)
         few = scalar.text is not None and not form.endless and len(split.exits) <= _FEW_EXITS
@@ -199,6 +225,26 @@ class Walk:
             for rival in watched.rivals:
                 nodes = start.along(rival[len(watched.text) :])
                 self.suspects.update(i for node in nodes for i in node.values)
+
+
+class _ValueWalk(Walk):
+    """`ends` are the nodes at which the value can end. Nothing below them is walked."""
+
+    def __init__(self, store: MaskStore, wide: WideMasks, value: Value, node: Trie) -> None:
+        self.ends: list[Trie] = []
+        super().__init__(store, wide, Value(value.space, value.node, END, root=True), node=node)
+
+    def _visit(self, state: State, node: Trie) -> None:
+        for strand in state.strands():
+            if strand is END:
+                self.ends.append(node)
+            else:
+                super()._visit(strand, node)
+
+
+def _is_apart(strand: State, scalar: Scalar) -> bool:
+    """If not, it is free text that is no rival, and ends as any other would but for the echoes."""
+    return strand is not scalar or not scalar.form.endless or b'"' in scalar.rivals
 
 
 def _leaving(node: Trie, quoted: bool) -> Iterable[int]:
