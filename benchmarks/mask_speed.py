@@ -8,6 +8,7 @@ a server sees when every request brings a schema of its own.
 import json
 import random
 import time
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -126,17 +127,23 @@ def microseconds(seconds: np.ndarray) -> list[str]:
     return [f"{1e6 * each:.1f}" for each in (seconds.mean(), *np.percentile(seconds, [50, 99]))]
 
 
+def median_run(runs: list):
+    failures = [run for run in runs if isinstance(run, Failure)]
+    return failures[0] if failures else sorted(runs, key=lambda run: run[1].mean())[len(runs) // 2]
+
+
 def report_warm(arguments, log) -> None:
     rng = random.Random(arguments.seed)
     texts = [random_order(rng) for _ in range(2 * arguments.documents)]
     documents = [contenders.token_ids_of(text) for text in texts]
     work = partial(warm_run, documents=documents, clock=CLOCKS[arguments.clock])
-    results = {}
-    for name in arguments.contenders:
+    runs = defaultdict(list)
+    for name in [*arguments.contenders] * arguments.repeats:
         # One at a time, so that they do not slow each other.
         for guarded in (False, True) if name.startswith("structgen") else (False,):
             [(_, result)] = harness.run_cases(name, work, [guarded], arguments, timeout=600)
-            results[f"{name}, guarded schema" if guarded else name] = result
+            runs[f"{name}, guarded schema" if guarded else name].append(result)
+    results = {name: median_run(each) for name, each in runs.items()}
     timed = {name: result for name, result in results.items() if not isinstance(result, Failure)}
     best = min((timed[name][1].mean() for name in timed if name in contenders.BARE), default=np.nan)
     rows = []
@@ -200,6 +207,7 @@ def main() -> None:
     parser = harness.new_parser(__doc__, timeout=20)
     harness.add_maskbench(parser)
     parser.add_argument("--documents", type=int, default=256, help="0 skips the warm measure")
+    parser.add_argument("--repeats", type=int, default=5, help="warm runs; the median is reported")
     parser.add_argument(
         "--clock",
         choices=CLOCKS,
