@@ -72,7 +72,7 @@ class ObjectForm(Form):
         self.low, self.high = shape.min_properties, shape.max_properties
         self.extras_anywhere = constraint.extra_keys or constraint.key_order == "any"
         self.checks = shape.checks
-        self._needs = self._tracked_needs(shape)
+        self._needs = tuple(self._tracked_needs(shape))
         self.all_owed = (1 << len(self._needs)) - 1
 
         def keys(more: Conjunction = ()) -> list[StringShape]:
@@ -108,18 +108,20 @@ class ObjectForm(Form):
     def _order(self, names: list[str], listings: tuple[tuple[str, ...], ...]) -> None:
         """Keys keep their order within the longest `properties` that lists them, and no other."""
         chain_of = {name: listing for listing in sorted(listings, key=len) for name in listing}
-        self.names: list[str] = []
-        self._chains: list[int] = []
-        self._chain_starts: list[int] = []
+        ordered: list[str] = []
+        chains: list[int] = []
+        starts: list[int] = []
         for listing in listings:
             chain = [name for name in listing if chain_of[name] is listing]
-            start = len(self.names)
-            self.names += chain
-            self._chain_starts += [start] * len(chain)
-            self._chains.append((1 << len(self.names)) - (1 << start))
-        self._loose = -1 << len(self.names)
-        self.names += [name for name in names if name not in chain_of]
-        self._chain_starts += range(len(self._chain_starts), len(self.names))
+            start = len(ordered)
+            ordered += chain
+            starts += [start] * len(chain)
+            chains.append((1 << len(ordered)) - (1 << start))
+        self._loose = -1 << len(ordered)
+        # Tuples of plain values, which the garbage collector stops visiting.
+        self.names = (*ordered, *(name for name in names if name not in chain_of))
+        self._chains = tuple(chains)
+        self._chain_starts = (*starts, *range(len(starts), len(self.names)))
 
     def _options(self, shape: ObjectShape, name: str, node_of: NodeOf) -> list[Option]:
         value = algebra.value_of(shape, name)

@@ -3,7 +3,7 @@
 A split depends on no schema, so one serves every request that has the lexeme.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -24,8 +24,8 @@ class Group:
 
     __slots__ = ("mask", "values")
 
-    def __init__(self, values: list[int], width: int = 0) -> None:
-        self.values = values
+    def __init__(self, values: Sequence[int], width: int = 0) -> None:
+        self.values = tuple(values)
         self.mask = Mask(words_of(values, width)) if width and len(values) >= _WIDE else None
 
 
@@ -49,7 +49,7 @@ class Split:
     ) -> None:
         self._merge = merge
         self._width = width
-        self.groups: dict[tuple[Lex, int], list[int]] = {}
+        groups: dict[tuple[Lex, int], list[int]] = {}
         self.exits: list[Exit] = []
         self._inside: dict[tuple[int, float], Group] = {}
         self._rests: dict[tuple[int, float, bool], Trie | None] = {}
@@ -62,7 +62,7 @@ class Split:
                     child, count = children[byte], chars + lex.counts
                     staying += 1
                     if child.values:
-                        self.groups.setdefault((following, count), []).extend(child.values)
+                        groups.setdefault((following, count), []).extend(child.values)
                     if child.children:
                         tick()
                         pending.append((child, following, count))
@@ -71,6 +71,7 @@ class Split:
                 too_long = not quoted and lex.counts and BLANKS.issuperset(children)
                 if not too_long and (rest := children.get(QUOTE) if quoted else node):
                     self.exits.append(Exit(chars, node is not trie, lex, rest))
+        self.groups = {after: tuple(token_ids) for after, token_ids in groups.items()}
         self._longest = max((way.chars for way in self.exits), default=0)
         self._free = isinstance(start.language, TextLanguage) and start.language.text.free
         self._most_chars = max((chars for _, chars in self.groups), default=0)
@@ -89,7 +90,7 @@ class Split:
         low *= not self._free
         if (low, high) not in self._inside:
             groups = (ids for after, ids in self.groups.items() if fits(*after, low, high))
-            values = [token_id for token_ids in groups for token_id in token_ids]
+            values = tuple(token_id for token_ids in groups for token_id in token_ids)
             self._inside[low, high] = self.whole if values == self.whole.values else Group(values)
         return self._inside[low, high]
 

@@ -1,6 +1,6 @@
 """The walk again, noting where each group of tokens leads, so that closing can price it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from structgen.grammar.positions.guard import Outcomes
 from structgen.grammar.positions.splits import Group, Split
@@ -34,7 +34,7 @@ class Successors(Walk):
     def _value(self, value: Value, node: Trie) -> None:
         self._bytes(value, node)
 
-    def _add(self, groups: Iterable[tuple[State | None, list[int]]]) -> None:
+    def _add(self, groups: Iterable[tuple[State | None, Sequence[int]]]) -> None:
         merged: dict[State, list[int]] = {}
         for state, token_ids in groups:
             if state is not None:
