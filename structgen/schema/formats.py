@@ -4,6 +4,8 @@ Validators disagree at the edges of every format, so each has two expressions. B
 Python's syntax and are matched against the whole string.
 """
 
+import difflib
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -249,3 +251,10 @@ FORMATS: dict[str, Format] = {
     "relative-json-pointer": Format(_RELATIVE_POINTER, _WIDE_RELATIVE_POINTER),
     "regex": Format(_REGEX, f"(?:[^)*+?]{_ANY}*)?"),
 }
+
+
+@lru_cache(maxsize=256)
+def misspelt_format(name: str) -> str | None:
+    """The standard format that an unknown one is close to."""
+    spelling = name.lower().replace("_", "-").replace("url", "uri")
+    return next(iter(difflib.get_close_matches(spelling, FORMATS, 1, 0.85)), None)

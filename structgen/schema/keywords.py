@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from structgen.errors import ConstraintError
 from structgen.schema import algebra
 from structgen.schema.document import Place, escape
-from structgen.schema.formats import FORMATS
+from structgen.schema.formats import FORMATS, misspelt_format
 from structgen.schema.lexemes.patterns import Pattern, PatternError, pattern_of, unenforced
 from structgen.schema.notes import Notes
 from structgen.schema.shapes import (
@@ -194,6 +194,11 @@ class Keywords:
             patterns.append(self.pattern(self.get("pattern", str), self.pointer("pattern")))
         if (name := self.get("format", str)) in FORMATS:
             patterns.append(_format(name))
+        elif name:
+            self._notes.rewrote(self.pointer("format"), "an unknown format is an annotation")
+            if meant := misspelt_format(name[:40]):
+                reason = f"not enforced: it is no format; was {meant} meant?"
+                self._notes.warn(self.pointer("format"), reason)
         if not patterns and not low and high == inf:
             return ANY_VALUE[Kind.STRING]
         matched = frozenset((pattern, True) for pattern in patterns)

@@ -82,3 +82,16 @@ def test_contains_evaluates_items_only_from_2020():
     schema = {"contains": {"const": 1}, "unevaluatedItems": False}
     assert toy.generable(toy.compiled(schema), [1])
     assert not toy.generable(toy.compiled({"$schema": DRAFTS[2019], **schema}), [1])
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [("datetime", "date-time"), ("date_time", "date-time"), ("url", "uri"), ("UUID", "uuid")],
+)
+def test_a_misspelt_format_is_an_annotation_with_a_warning(name, meant):
+    with pytest.warns(ConstraintWarning, match=f"^/format: not enforced.* {meant} meant"):
+        assert toy.generable(toy.compiled({"type": "string", "format": name}), "any text")
+
+
+def test_a_format_of_ones_own_gets_no_warning():
+    assert not toy.compiled({"type": "string", "format": "phone"}).warnings

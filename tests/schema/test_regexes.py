@@ -123,3 +123,27 @@ def test_ignoring_case_lets_in_nothing_that_re_refuses(source):
     assert all(re.fullmatch(source, text) for text in matches), matches
     misses = taken(texts, {"not": {"pattern": source}})
     assert not any(re.search(source, text) for text in misses), misses
+
+
+@pytest.mark.parametrize(
+    ("source", "allowed"),
+    [
+        (r"[\w-.]", "-.1aA"),
+        (r"[+-\d]", "+-1"),
+        (r"[+-\p{Lu}]", "+-A"),
+        (r"[\d-\s-.]", " -.1"),
+        (r"[\d-+-]", "+-1"),
+        (r"[^\w-.]", " +,:"),
+        (r"[+-.\d]", "+,-.1"),
+        (r"[+--\d]", "+,-1"),
+        (r"[\d-]-?", "-1"),
+    ],
+)
+def test_a_hyphen_beside_a_set_stands_for_itself(source, allowed):
+    assert "".join(taken(" +,-.1:aA", regex=source)) == allowed
+
+
+@pytest.mark.parametrize("source", [r"[\w--_]", r"[\d-a-z]", r"[\d-\x41-z]"])
+def test_a_hyphen_that_reads_in_two_ways_is_refused(source):
+    with pytest.raises(ConstraintError, match="bad character range"):
+        toy.compiled(regex=source)

@@ -38,6 +38,8 @@ _PIECE = re.compile(
     rf"\[:(?:{_POSIX}):\]|\[\^\]|\(\?<(?![=!])[^>]*>|.",
     re.DOTALL,
 )
+_SET = re.compile(rf"\\[dDwWsSpP]|\[:(?:{_POSIX}):\]")
+_RANGE = re.compile(r"(?:\\[xuUN0-9][\w{}]*|\\.|[^\\\]])-[^\]]", re.DOTALL)
 
 
 class PatternError(ValueError):
@@ -94,8 +96,9 @@ def _as_python(source: str) -> str:
     """Respell what ECMA-262 and Rust have and Python's parser lacks."""
     pieces: list[str] = []
     opened = -1  # the index of the first piece inside the open class
-    for piece in _PIECE.findall(source):
-        inside = opened >= 0
+    previous = ""
+    for found in _PIECE.finditer(source):
+        piece, inside = found[0], opened >= 0
         if piece == "[" and not inside:
             opened = len(pieces) + 1
         elif piece == "^" and opened == len(pieces) and pieces[-1] == "[":
@@ -111,8 +114,23 @@ def _as_python(source: str) -> str:
             piece = _class_body(charsets.intersection(ranges, ((0, 0x7F),)))
         elif piece[0] == "\\" and len(piece) > 1:
             piece = _escape(piece, inside)
+        elif piece == "-" and inside and _is_plain_hyphen(previous, source, found.end()):
+            piece = r"\-"
         pieces.append(piece)
+        previous = found[0]
     return "".join(pieces)
+
+
+def _is_plain_hyphen(previous: str, source: str, after: int) -> bool:
+    r"""ECMA-262 takes the hyphen of `[\w-.]` for itself, since a set can bound no range.
+
+    What reads in two ways, as `[\w--_]` and `[\w-a-z]` do, is left for the parser to refuse.
+    """
+    if previous == "-" or source.startswith("-", after):
+        return False
+    if _SET.match(source, after):
+        return True
+    return bool(_SET.match(previous)) and not _RANGE.match(source, after)
 
 
 def _escape(piece: str, inside: bool) -> str:
