@@ -165,6 +165,9 @@ def _row(text: str, number: int) -> Row:
         value = {"messages": value}
     elif not isinstance(value, dict):
         return Row(number, number, digest, error='a row must be an object, as {"prompt": "..."}')
+    if isinstance(body := value.get("body"), dict) and not value.keys() & {"prompt", "messages"}:
+        value = {**body, **value}  # a row of OpenAI's Batch API
+        value.setdefault("max_tokens", value.pop("max_completion_tokens", None))
     # Tables that are exported as JSON write null for an empty cell.
     fields = {key: item for key, item in value.items() if item is not None}
     return Row(_id_of(fields, number), number, digest, fields)

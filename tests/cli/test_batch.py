@@ -159,3 +159,21 @@ def test_a_result_is_written_while_the_input_is_still_open(generate, tmp_path):
         feeding = pool.submit(feed)
         assert generate(*DIGITS, *FILES)[0] == 0
     feeding.result()
+
+
+def test_a_row_of_openais_batch_api(generate, tmp_path):
+    body = {
+        "model": "another",
+        "messages": [{"role": "user", "content": "Hi"}],
+        "response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": TAGS}},
+    }
+    request = {"method": "POST", "url": "/v1/chat/completions"}
+    rows = [
+        {"custom_id": "whole", **request, "body": body},
+        {"custom_id": "short", **request, "body": body | {"max_completion_tokens": 1}},
+    ]
+    write_rows(tmp_path, rows)
+    generate(*FILES)
+    by_id = {record["id"]: record for record in records(tmp_path)}
+    jsonschema.validate(by_id["whole"]["parsed"], TAGS)
+    assert "limit of 1 tokens" in by_id["short"]["error"]
