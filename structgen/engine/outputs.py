@@ -60,10 +60,17 @@ class CompletionOutput:
             remedy += ", or set thinking_token_budget"
         elif self._guided.grammar is None and self._guided.structural_tag is None:
             remedy += ", or set close_on_limit=True"
+            is_json = self._guided.regex is None and self._guided.choice is None
+            if is_json and _mostly_blank(self.text):
+                remedy += "; much of it is whitespace, which disable_any_whitespace=True prevents"
         raise IncompleteOutputError(
             f"the output was cut off at the limit of {len(self.token_ids)} tokens "
             f'(finish_reason "length"); {remedy}'
         )
+
+
+def _mostly_blank(text: str) -> bool:
+    return 2 * sum(map(str.isspace, text)) > len(text)
 
 
 @dataclass

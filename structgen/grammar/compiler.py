@@ -95,6 +95,8 @@ class Grammar:
 
     def accepts(self, data: bytes) -> bool:
         """Whether this is a whole, valid output."""
+        if not isinstance(data, bytes | bytearray):
+            raise TypeError(f"accepts() takes bytes, not {type(data).__name__}")
         track = self.compiled.start()
         return track.advance_bytes(data) and track.is_complete()
 
@@ -137,6 +139,13 @@ def _compiler_for(vocabulary: Vocabulary) -> Compiler:
 
 def compile_grammar(params: GuidedDecodingParams | Constraint, vocabulary: Vocabulary) -> Grammar:
     """Compile, or take from the cache. Raises `ConstraintError` for what cannot be enforced."""
+    if not isinstance(params, GuidedDecodingParams | Constraint):
+        raise TypeError(f"params must be a GuidedDecodingParams, not {params!r:.60}")
+    if not isinstance(vocabulary, Vocabulary):
+        raise TypeError(
+            f"vocabulary must be a Vocabulary, not a {type(vocabulary).__name__}; "
+            "see Vocabulary.from_tokenizer"
+        )
     constraint = params if isinstance(params, Constraint) else params.constraint()
     grammar = _compiler_for(vocabulary).compile(constraint)
     for warning in grammar.warnings:

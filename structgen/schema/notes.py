@@ -22,6 +22,6 @@ class Notes:
     def refuse(self, pointer: str, reason: str, hint: str = "") -> None:
         """Raise, unless the caller asked to go on without what cannot be enforced."""
         if self.strict:
-            ways = filter(None, (hint, "pass strict=False to leave it unenforced"))
+            ways = filter(None, (hint, "pass strict=False (--no-strict) to leave it unenforced"))
             raise ConstraintError(reason, pointer=pointer, hint=", or ".join(ways)) from None
         self.warn(pointer, f"not enforced: {reason}")

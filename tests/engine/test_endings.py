@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from structgen import CompletionOutput, GuidedDecodingParams
 from structgen.errors import ConstraintError, IncompleteOutputError
 from tests.engine.support import STORY, Person, assert_valid, greedy, guided, output, outputs
 
@@ -150,3 +151,10 @@ def test_a_stop_id_is_allowed_only_where_the_constraint_is_complete(llm):
     assert stop in {each.stop_reason for each in result.outputs}
     with pytest.raises(ValueError, match="stop_token_ids has 99999"):
         output(llm, "Ada", greedy(stop_token_ids=[99999]))
+
+
+def test_an_output_that_blanks_cut_off_names_the_option_against_them():
+    guided = GuidedDecodingParams(json_object=True)
+    output = CompletionOutput(0, '{"a":' + "\t" * 9, [0] * 12, "length", _guided=guided)
+    with pytest.raises(IncompleteOutputError, match="disable_any_whitespace"):
+        _ = output.parsed

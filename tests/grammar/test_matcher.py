@@ -113,3 +113,13 @@ def test_nothing_is_forced_where_the_output_may_end(real):
     matcher = compile_grammar(GuidedDecodingParams(regex="yes( indeed)?"), vocabulary).matcher()
     assert matcher.accept_bytes(b"yes")
     assert matcher.forced_tokens(encode) == []
+
+
+def test_an_argument_of_the_wrong_type_is_named():
+    params = GuidedDecodingParams(regex="a")
+    with pytest.raises(TypeError, match="must be a GuidedDecodingParams"):
+        compile_grammar({"type": "string"}, toy.vocabulary())
+    with pytest.raises(TypeError, match="from_tokenizer"):
+        compile_grammar(params, "a model's name")
+    with pytest.raises(TypeError, match="takes bytes, not str"):
+        compile_grammar(params, toy.vocabulary()).accepts("a")
