@@ -1,5 +1,6 @@
 """Draws docs/throughput.svg from the vLLM table of docs/performance.md."""
 
+import argparse
 import re
 from pathlib import Path
 
@@ -11,6 +12,7 @@ ROW = re.compile(r"^\| (H\d+), (.+?) \| (\d+) \| (\d+)% \| (\d+)% \|", re.MULTIL
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     rows = ROW.findall((DOCS / "performance.md").read_text())
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "structgen"})
     figure = Figure(figsize=(8, 0.5 * len(rows) + 1.2), layout="constrained")

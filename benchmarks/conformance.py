@@ -70,7 +70,7 @@ def fault_cases(path: Path) -> list[Case]:
             instances += [(text, False) for text in fault["reject"]]
             request = fault.get("request", {})
             options = {key: request[key] for key in request.keys() & {"whitespace_pattern"}}
-            cases.append(Case(fault["id"], constraint, instances, options))
+            cases.append(Case(fault.get("id", fault["url"]), constraint, instances, options))
     return cases
 
 

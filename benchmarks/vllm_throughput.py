@@ -7,6 +7,7 @@ with its own unconstrained rate, since that differs between processes.
 """
 
 import argparse
+import importlib.util
 import json
 import multiprocessing
 import os
@@ -202,6 +203,8 @@ def main() -> None:
     )
     parser.add_argument("--ranks", type=Path, help="Llama 3's tokenizer.model (llama-models')")
     arguments = parser.parse_args()
+    if importlib.util.find_spec("vllm") is None:
+        raise SystemExit('this benchmark needs a GPU and vLLM: pip install ".[vllm]"')
 
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
