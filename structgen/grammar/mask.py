@@ -45,6 +45,10 @@ def pack(allowed: NDArray[np.bool_]) -> Words:
     return packed.view(np.int32)
 
 
+def unpack(words: Words) -> NDArray[np.bool_]:
+    return np.unpackbits(words.view(np.uint8), bitorder="little").view(np.bool_)
+
+
 def words_of(token_ids: Iterable[int], width: int) -> Words:
     allowed = np.zeros(width, dtype=np.bool_)
     allowed[token_ids if isinstance(token_ids, np.ndarray) else list(token_ids)] = True
@@ -52,4 +56,4 @@ def words_of(token_ids: Iterable[int], width: int) -> Words:
 
 
 def token_ids_of(words: Words) -> NDArray[np.intp]:
-    return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little").view(np.bool_))
+    return np.flatnonzero(unpack(words))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from structgen.grammar.mask import Words, pack
+from structgen.grammar.mask import Words, pack, unpack
 from structgen.grammar.positions.tokens import TokenIndex
 from structgen.limits import tick
 from structgen.schema.lexemes.lexeme import Lex
@@ -90,8 +90,7 @@ def _run(
     They are in order of length, so those that go on past some depth are one slice.
     """
     data, token_ids, starts, lengths = index.arrays
-    allowed = np.unpackbits(candidates.view(np.uint8), bitorder="little").view(np.bool_)
-    rows = np.flatnonzero(allowed.take(token_ids))
+    rows = np.flatnonzero(unpack(candidates).take(token_ids))
     starts, lengths = starts.take(rows), lengths.take(rows)
     state: NDArray[np.intp] = np.ones(len(rows), np.intp)
     chars: NDArray[np.int32] = np.zeros(len(rows), np.int32)

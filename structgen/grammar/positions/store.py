@@ -52,8 +52,7 @@ class MaskStore:
 
     def charge(self, size_bytes: int) -> None:
         self._size_bytes += size_bytes
-        lexes = Lex.created - self._lexes_before
-        if self._size_bytes + lexes * STATE_BYTES > self.limits.mask_cache_bytes:
+        if self.size_bytes > self.limits.mask_cache_bytes:
             self.clear()
 
     def refund(self, size_bytes: int) -> None:

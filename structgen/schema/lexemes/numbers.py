@@ -108,9 +108,6 @@ class Number(Lexeme):
         last = len(str(high + 1)) - 1 - self.places
         return range(first, _DECADES.stop if last >= self.whole else min(last, _DECADES.stop))
 
-    def satisfiable(self) -> bool:
-        return bool(self.start.first)
-
 
 @interned
 def number_of(shape: NumberShape, distinct: bool) -> Number:
