@@ -89,6 +89,9 @@ def main() -> None:
                 compare(*grammars, budget, token_ids and token_ids[:300], rng, counts)
         except ConstraintError:
             continue
+        except TimeoutError:
+            counts["over time"] += 1
+            print(f"{path.name} has a mask past the time limit under {options}")
         counts["schemas"] += 1
         counts["with a guard"] += bool(grammars[0].compiled.program.notes.guards)
         if counts["different"] > before:
