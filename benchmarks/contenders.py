@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import llama3
-from structgen.grammar.mask import num_words, words_of
+from structgen.vocabulary.mask import num_words, words_of
 
 BARE = ("llguidance", "xgrammar", "outlines-core", "lm-format-enforcer")
 DEFAULT = ("structgen", "llguidance", "xgrammar")

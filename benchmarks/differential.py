@@ -16,10 +16,10 @@ import numpy as np
 from benchmarks import contenders, harness, llama3
 from benchmarks.report import print_table
 from structgen import ConstraintError, GuidedDecodingParams
+from structgen.cursor.state import Cursor
 from structgen.grammar.compiler import Compiler
-from structgen.grammar.positions.known import Known
+from structgen.grammar.positions.state_cache import Known
 from structgen.limits import Limits
-from structgen.schema.cursor.state import Cursor
 from tests.walks import draw_token
 
 OPTIONS = [

@@ -17,9 +17,9 @@ import torch
 
 from benchmarks import llama3
 from benchmarks.report import print_table
-from structgen.grammar.mask import Mask, num_words
 from structgen.masks import MaskLedger, MaskTable, apply_bitmask
 from structgen.masks.plain import apply_with_torch
+from structgen.vocabulary.mask import Mask, num_words
 
 # Prepares a step, untimed, and returns the call to time.
 Step = Callable[[], Callable[[], None]]

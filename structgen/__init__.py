@@ -7,9 +7,9 @@ from structgen.errors import ConstraintError, ConstraintWarning, IncompleteOutpu
 from structgen.params import GuidedDecodingParams
 
 if TYPE_CHECKING:
+    from structgen.backend.protocol import Backend
     from structgen.engine import LLM, CompletionOutput, EngineDeadError, RequestOutput
     from structgen.grammar import Grammar, Matcher, compile_grammar
-    from structgen.grammar.backend import Backend
     from structgen.masks import apply_bitmask
     from structgen.processor import LogitsProcessor
     from structgen.sampling_params import SamplingParams
@@ -42,7 +42,7 @@ __all__ = [
 # Imported on first use, so that `import structgen` loads neither torch nor a backend.
 _HOMES = {
     "LLM": "engine",
-    "Backend": "grammar.backend",
+    "Backend": "backend.protocol",
     "CompletionOutput": "engine",
     "EngineDeadError": "engine",
     "Grammar": "grammar",

@@ -83,7 +83,7 @@ class GuidedDecodingParams:
         kind: Kind = "json" if name == "json_object" else name  # type: ignore[assignment]
         value = {"type": "object"} if name == "json_object" else getattr(self, name)
         if self._is_type():
-            from structgen.pydantic_schema import schema_text_of
+            from structgen.schema.pydantic import schema_text_of
 
             value = schema_text_of(value)
         return Constraint(
@@ -104,7 +104,7 @@ class GuidedDecodingParams:
     def parse(self, text: str) -> Any:
         """A finished output as an instance of the type, as plain data, or else as it is."""
         if self._is_type():
-            from structgen.pydantic_schema import adapter_of
+            from structgen.schema.pydantic import adapter_of
 
             return adapter_of(self.json).validate_json(text)
         return jsonlib.loads(text) if self.json is not None or self.json_object else text
@@ -136,7 +136,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, type):  # a Pydantic model as a tag's schema
-        from structgen.pydantic_schema import schema_of
+        from structgen.schema.pydantic import schema_of
 
         return schema_of(value)
     if hasattr(value, "model_dump"):

@@ -10,10 +10,10 @@ import torch
 
 from structgen.errors import ConstraintError, ConstraintWarning
 from structgen.grammar import Matcher, check_constraint, compile_grammar
-from structgen.grammar.mask import Words, words_of
 from structgen.masks import apply_bitmask
 from structgen.params import GuidedDecodingParams
 from structgen.vocabulary import Vocabulary
+from structgen.vocabulary.mask import Words, words_of
 
 # Below any real score, and still finite after division by a temperature.
 _LAST_RESORT = -1e20

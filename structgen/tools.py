@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
 from structgen.errors import ConstraintError
 from structgen.params import GuidedDecodingParams
-from structgen.pydantic_schema import schema_of
+from structgen.schema.pydantic import schema_of
 
 Tool = Callable[..., Any]
 

@@ -4,7 +4,7 @@ import json
 from functools import cache
 
 from structgen import GuidedDecodingParams, Vocabulary, compile_grammar
-from structgen.grammar.mask import token_ids_of
+from structgen.vocabulary.mask import token_ids_of
 
 BACKENDS = ("guidance", "xgrammar", "outlines", "lm-format-enforcer")
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from structgen.grammar.mask import Words, num_words, words_of
 from structgen.vocabulary import Vocabulary
+from structgen.vocabulary.mask import Words, num_words, words_of
 
 
 @dataclass

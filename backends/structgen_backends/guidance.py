@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
+from structgen.backend.cfg import gbnf, lark
+from structgen.backend.cfg.tag_lark import tag_as_lark
+from structgen.backend.protocol import Backend, try_out
 from structgen.errors import ConstraintError
-from structgen.grammar.backend import Backend, try_out
-from structgen.grammar.mask import Words, num_words
-from structgen.grammar.native import gbnf, lark
-from structgen.grammar.native.tag_lark import tag_as_lark
 from structgen.vocabulary import Vocabulary
+from structgen.vocabulary.mask import Words, num_words
 
 # With forcing on, the mask holds only the canonical tokenisation of text that is forced.
 _OPTIONS = '\n%llguidance {"no_forcing": true}\n'

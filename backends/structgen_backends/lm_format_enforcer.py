@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from lmformatenforcer import CharacterLevelParser, TokenEnforcer, TokenEnforcerTokenizerData
 
-from structgen.grammar.backend import Backend
-from structgen.grammar.mask import Words, words_of
-from structgen.grammar.native.automaton import DEAD, Automaton, AutomatonMatcher
-from structgen.grammar.native.rules import parse_regex
+from structgen.backend.automaton import DEAD, Automaton, AutomatonMatcher
+from structgen.backend.cfg.rules import parse_regex
+from structgen.backend.protocol import Backend
 from structgen.vocabulary import Vocabulary
+from structgen.vocabulary.mask import Words, words_of
 
 
 class FormatEnforcerBackend(Backend):

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import outlines_core
 
+from structgen.backend.automaton import DEAD, Automaton, AutomatonMatcher
+from structgen.backend.cfg import rules
+from structgen.backend.protocol import Backend
 from structgen.errors import ConstraintError
-from structgen.grammar.backend import Backend
-from structgen.grammar.mask import Words, pack
-from structgen.grammar.native import rules
-from structgen.grammar.native.automaton import DEAD, Automaton, AutomatonMatcher
 from structgen.vocabulary import Vocabulary
+from structgen.vocabulary.mask import Words, pack
 
 # outlines-core builds an automaton that also searches, which can grow exponentially, and it
 # refuses an anchor near the start. Both go away if each pattern opens with bytes that no text

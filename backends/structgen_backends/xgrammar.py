@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import xgrammar
 
+from structgen.backend.cfg import gbnf, rules
+from structgen.backend.protocol import Backend, try_out
 from structgen.errors import ConstraintError
-from structgen.grammar.backend import Backend, try_out
-from structgen.grammar.mask import Words, num_words
-from structgen.grammar.native import gbnf, rules
 from structgen.vocabulary import Vocabulary
+from structgen.vocabulary.mask import Words, num_words
 
 # A mask lacks the tokens that run past the end of the first rule, even where that rule was
 # called from inside the grammar. So each grammar goes under a first rule that nothing calls.

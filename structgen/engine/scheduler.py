@@ -32,9 +32,9 @@ from structgen.engine.outputs import CompletionOutput, Delta, EngineStats
 from structgen.engine.sequence import Sequence, Shared
 from structgen.errors import ConstraintError
 from structgen.grammar import Grammar, GrammarManager
-from structgen.grammar.mask import Mask
 from structgen.grammar.reasoning import Marker
 from structgen.masks import MaskLedger
+from structgen.vocabulary.mask import Mask
 
 
 class Executor(Protocol):

@@ -11,9 +11,9 @@ from structgen.engine.outputs import CompletionOutput, Delta, FinishReason, Logp
 from structgen.engine.text import Answer, Increments
 from structgen.errors import ConstraintError
 from structgen.grammar import Grammar, GrammarManager, Matcher
-from structgen.grammar.mask import Mask
 from structgen.grammar.reasoning import Marker, Reasoning
 from structgen.vocabulary import Vocabulary
+from structgen.vocabulary.mask import Mask
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from functools import cache
 
+from structgen.backend import registry
 from structgen.constraint import Constraint
-from structgen.grammar import registry
+from structgen.cursor.source import program_of
 from structgen.grammar.cache import ConstraintCache
 from structgen.grammar.compiler import NATIVE_KINDS
-from structgen.grammar.native import compiler as native
-from structgen.grammar.positions.wide import widened_for
+from structgen.grammar.positions.lexemes import widened_for
+from structgen.grammar.recursive import compiler as native
 from structgen.limits import Deadline, Limits
-from structgen.schema.program import program_of
 
 
 @dataclass(frozen=True)

@@ -4,22 +4,22 @@ import warnings
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
+from structgen.backend import registry
+from structgen.backend.pool import BackendPool
 from structgen.constraint import Constraint
+from structgen.cursor.source import program_of
 from structgen.errors import ConstraintError, ConstraintWarning
-from structgen.grammar import registry
 from structgen.grammar.cache import ConstraintCache
 from structgen.grammar.jump import JumpForward
 from structgen.grammar.matcher import Ends, Matcher
-from structgen.grammar.native import compiler as native
-from structgen.grammar.pool import BackendPool
 from structgen.grammar.positions.closing import ClosingTrack, Plan, shortest_plan
 from structgen.grammar.positions.compiled import CursorGrammar
 from structgen.grammar.positions.prices import Pricer
 from structgen.grammar.positions.store import MaskStore
-from structgen.grammar.track import Compiled, Track
+from structgen.grammar.recognizer import Compiled, Track
+from structgen.grammar.recursive import compiler as native
 from structgen.limits import Deadline, Limits
 from structgen.params import GuidedDecodingParams
-from structgen.schema.program import program_of
 from structgen.vocabulary import Vocabulary
 
 NATIVE_KINDS = ("grammar", "structural_tag")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
-from structgen.grammar.positions.trie import Trie
-from structgen.grammar.track import Track
+from structgen.grammar.recognizer import Track
+from structgen.vocabulary.trie import Trie
 
 _CONTEXT = 2  # earlier tokens to encode along, since a tokenizer splits words by what precedes
 _UNSETTLED = 2  # last tokens that the text after the forced part could still change

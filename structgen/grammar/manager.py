@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.grammar.compiler import Compiler, Grammar
-from structgen.grammar.mask import Mask
 from structgen.grammar.matcher import Matcher
 from structgen.limits import Deadline, Limits
 from structgen.vocabulary import Vocabulary
+from structgen.vocabulary.mask import Mask
 
 logger = logging.getLogger("structgen")
 

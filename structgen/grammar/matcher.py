@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from structgen.grammar.jump import JumpForward
-from structgen.grammar.mask import Mask
 from structgen.grammar.positions.closing import ClosingTrack
 from structgen.grammar.positions.compiled import CursorTrack
 from structgen.grammar.positions.splits import Group
 from structgen.grammar.positions.store import MaskStore
-from structgen.grammar.track import Track
+from structgen.grammar.recognizer import Track
+from structgen.vocabulary.mask import Mask
 
 _WORD_TYPES = (np.dtype(np.int32), np.dtype(np.uint32))
 _NO_BITMASK = object()

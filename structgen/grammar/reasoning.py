@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from structgen.grammar.mask import Mask, pack, words_of
 from structgen.vocabulary import Vocabulary
+from structgen.vocabulary.mask import Mask, pack, words_of
 
 
 class Marker:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from structgen.grammar.mask import Mask, num_words
+from structgen.vocabulary.mask import Mask, num_words
 
 # A slot that is not a row of the table: no mask at all, or `FRESH - i` for `update.masks[i]`.
 UNCONSTRAINED = -1

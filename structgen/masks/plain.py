@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
-from structgen.grammar.mask import Words
+from structgen.vocabulary.mask import Words
 
 # The fast paths move bits, not numbers: an integer of each float's size, and -inf in it.
 AS_BITS = {

@@ -6,10 +6,10 @@ from fractions import Fraction
 from math import inf
 
 from structgen.limits import tick
-from structgen.schema.lexemes import terms
-from structgen.schema.lexemes.automaton import automaton_of
-from structgen.schema.lexemes.patterns import Pattern
-from structgen.schema.lexemes.terms import Term
+from structgen.regex import terms
+from structgen.regex.automaton import automaton_of
+from structgen.regex.patterns import Pattern
+from structgen.regex.terms import Term
 from structgen.schema.shapes import (
     ANY_VALUE,
     NEVER,

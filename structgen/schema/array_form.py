@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Iterable
 from math import inf
 
+from structgen.lazy import lazy
 from structgen.limits import tick
 from structgen.schema.forms import Form, Node, NodeOf, NumberForm, Option, ScalarForm, subsets
-from structgen.schema.lazy import lazy
 from structgen.schema.notes import Notes
 from structgen.schema.rewrite import MAX_OBLIGATIONS
 from structgen.schema.shapes import ArrayShape, Atom

@@ -9,11 +9,11 @@ from math import inf
 from typing import Any
 
 from structgen.limits import tick
+from structgen.regex.render import render
+from structgen.regex.strings import Text
+from structgen.regex.terms import EMPTY
 from structgen.schema.array_form import ArrayForm
 from structgen.schema.forms import Form, Node, NumberForm, Option, ScalarForm, WordsForm
-from structgen.schema.lexemes.render import render
-from structgen.schema.lexemes.strings import Text
-from structgen.schema.lexemes.terms import EMPTY
 from structgen.schema.object_form import ObjectForm
 from structgen.schema.shapes import Exact
 from structgen.schema.tree import Tree

@@ -11,17 +11,17 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from structgen.constraint import Constraint
+from structgen.cursor.spacing import whitespace_of
 from structgen.errors import ConstraintError
 from structgen.limits import tick
+from structgen.regex.lexeme import Lex
+from structgen.regex.render import render
+from structgen.regex.terms import EMPTY
 from structgen.schema.array_form import ArrayForm, Hits
-from structgen.schema.cursor.spacing import whitespace_of
 from structgen.schema.export import Gaps, portable
 from structgen.schema.export_strings import Strings, quote
 from structgen.schema.forms import Form, Node, NumberForm, ScalarForm, WordsForm
-from structgen.schema.lexemes.lexeme import Lex
-from structgen.schema.lexemes.numbers import FRACTION_DIGITS, WHOLE_DIGITS
-from structgen.schema.lexemes.render import render
-from structgen.schema.lexemes.terms import EMPTY
+from structgen.schema.numbers import FRACTION_DIGITS, WHOLE_DIGITS
 from structgen.schema.object_form import ObjectForm, bits_of
 from structgen.schema.shapes import Interval
 from structgen.schema.tree import Tree

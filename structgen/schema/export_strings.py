@@ -4,13 +4,13 @@ import json
 from collections.abc import Sequence
 from math import inf
 
+from structgen.regex import charsets, terms
+from structgen.regex.automaton import automaton_of
+from structgen.regex.render import backend_regex, render, widened
+from structgen.regex.strings import ESCAPED, Spelling, Text, spell, text_of
+from structgen.regex.terms import ANY, ANYTHING, EMPTY, Op, Term
 from structgen.schema.export import Gaps, portable
 from structgen.schema.forms import ScalarForm
-from structgen.schema.lexemes import charsets, terms
-from structgen.schema.lexemes.automaton import automaton_of
-from structgen.schema.lexemes.render import backend_regex, render, widened
-from structgen.schema.lexemes.strings import ESCAPED, Spelling, Text, spell, text_of
-from structgen.schema.lexemes.terms import ANY, ANYTHING, EMPTY, Op, Term
 
 _MAX_SIZE = 1 << 20
 # XGrammar is slow inside a counted repeat, so a short one is written out and a long one dropped.

@@ -5,14 +5,14 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from math import inf
 from typing import NamedTuple
 
+from structgen.lazy import interned, lazy
 from structgen.limits import tick
+from structgen.regex import terms
+from structgen.regex.lexeme import Lexeme
+from structgen.regex.strings import Spelling, Text, text_of
+from structgen.regex.terms import ANYTHING, Op, Term
 from structgen.schema import algebra
-from structgen.schema.lazy import interned, lazy
-from structgen.schema.lexemes import terms
-from structgen.schema.lexemes.lexeme import Lexeme
-from structgen.schema.lexemes.numbers import number_of
-from structgen.schema.lexemes.strings import Spelling, Text, text_of
-from structgen.schema.lexemes.terms import ANYTHING, Op, Term
+from structgen.schema.numbers import number_of
 from structgen.schema.shapes import Conjunction, NumberShape, StringShape
 
 # A longer counted repeat is followed with a counter, so that its states share their masks.

@@ -3,9 +3,9 @@
 from math import inf
 from typing import NamedTuple
 
+from structgen.regex.patterns import Pattern
 from structgen.schema import algebra
 from structgen.schema.forms import string_form
-from structgen.schema.lexemes.patterns import Pattern
 from structgen.schema.shapes import NEVER, Conjunction, Rule, StringShape
 
 # Past so many, keys that match several patterns at once are not generated.

@@ -7,10 +7,10 @@ from math import inf
 from typing import Any, TypeVar
 
 from structgen.errors import ConstraintError
+from structgen.regex.patterns import Pattern, PatternError, pattern_of, unenforced
 from structgen.schema import algebra
 from structgen.schema.document import Place, escape
 from structgen.schema.formats import FORMATS, misspelt_format
-from structgen.schema.lexemes.patterns import Pattern, PatternError, pattern_of, unenforced
 from structgen.schema.notes import Notes
 from structgen.schema.shapes import (
     ANY_VALUE,

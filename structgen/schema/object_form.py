@@ -9,7 +9,9 @@ from math import inf
 from typing import NamedTuple
 
 from structgen.constraint import Constraint
+from structgen.lazy import lazy
 from structgen.limits import tick
+from structgen.regex.strings import spell
 from structgen.schema import algebra
 from structgen.schema.evaluate import satisfies
 from structgen.schema.forms import (
@@ -23,8 +25,6 @@ from structgen.schema.forms import (
     subsets,
 )
 from structgen.schema.key_regions import regions
-from structgen.schema.lazy import lazy
-from structgen.schema.lexemes.strings import spell
 from structgen.schema.rewrite import MAX_OBLIGATIONS
 from structgen.schema.shapes import (
     ALWAYS,

@@ -7,7 +7,7 @@ from fractions import Fraction
 from math import inf
 from typing import ClassVar, NamedTuple
 
-from structgen.schema.lexemes.patterns import Pattern
+from structgen.regex.patterns import Pattern
 
 Exact = int | Fraction | float  # a float only for infinity
 Conjunction = tuple["Formula", ...]  # all must hold; empty for any value

@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.limits import Limits, tick
+from structgen.regex.strings import Text, spell
 from structgen.schema import reader
 from structgen.schema.array_form import ArrayForm
 from structgen.schema.forms import Form, Node, ScalarForm, WordsForm, number_form, string_form
-from structgen.schema.lexemes.strings import Text, spell
 from structgen.schema.notes import Notes
 from structgen.schema.object_form import ObjectForm, is_stray
 from structgen.schema.rewrite import Rewriter, key_of

@@ -8,9 +8,9 @@ if it is valid in some case whose subschemas it passes.
 from typing import NamedTuple
 
 from structgen.limits import tick
+from structgen.regex.patterns import Pattern
 from structgen.schema.document import Draft
 from structgen.schema.keywords import Keywords
-from structgen.schema.lexemes.patterns import Pattern
 from structgen.schema.notes import Notes
 from structgen.schema.shapes import (
     UNENFORCED,

@@ -5,8 +5,8 @@ import importlib.util
 import os
 import platform
 
+from structgen.backend import registry
 from structgen.errors import ConstraintError
-from structgen.grammar import registry
 from structgen.vllm import seams
 
 _PACKAGES = (

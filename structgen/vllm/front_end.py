@@ -4,8 +4,8 @@ import copy
 from dataclasses import dataclass
 from typing import Any
 
+from structgen.backend import registry
 from structgen.errors import ConstraintError
-from structgen.grammar import registry
 from structgen.params import GuidedDecodingParams
 from structgen.vllm import http, logger, options, settings
 from structgen.vocabulary import Vocabulary

@@ -10,11 +10,11 @@ from weakref import WeakSet
 import numpy as np
 
 from structgen.grammar import Grammar, GrammarManager
-from structgen.grammar.mask import Mask, Words, num_words, pack, words_of
 from structgen.masks import MaskLedger, MaskUpdate
 from structgen.vllm import logger, options, settings
 from structgen.vllm.request_grammar import RequestGrammar
 from structgen.vocabulary import Vocabulary, encoder_of
+from structgen.vocabulary.mask import Mask, Words, num_words, pack, words_of
 
 Drafts = dict[str, list[int]]
 VllmFill = Callable[[list[str]], Words]

@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 
+from structgen.backend import registry
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError, ConstraintWarning
-from structgen.grammar import Grammar, check_constraint, compile_grammar, registry
+from structgen.grammar import Grammar, check_constraint, compile_grammar
 from structgen.grammar.compiler import NATIVE_KINDS
-from structgen.grammar.mask import num_words
 from structgen.vllm import options, outputs
 from structgen.vllm.front_end import front_end_of
+from structgen.vocabulary.mask import num_words
 
 
 def wrap_add_request(original: Any) -> Any:

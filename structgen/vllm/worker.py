@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 from vllm.config import get_current_vllm_config_or_none
 
-from structgen.grammar.mask import Mask, words_of
 from structgen.masks import MaskLedger, MaskTable, MaskUpdate
 from structgen.vllm import settings
+from structgen.vocabulary.mask import Mask, words_of
 
 
 def wrap_init(original: Any) -> Any:

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from structgen.grammar import registry
+from structgen.backend import registry
 from tests.backends.support import FAULT_BACKENDS
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import regex
 
 from structgen import GuidedDecodingParams, compile_grammar
-from structgen.grammar.mask import token_ids_of
-from structgen.grammar.pool import BackendPool
+from structgen.backend.pool import BackendPool
 from structgen.limits import Deadline, Limits
 from structgen.vocabulary import Vocabulary
+from structgen.vocabulary.mask import token_ids_of
 
 BUILT_IN = ["guidance", "xgrammar", "outlines", "lm-format-enforcer"]
 ALL = [*BUILT_IN, "fifth"]

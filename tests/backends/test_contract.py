@@ -14,9 +14,9 @@ import pydantic
 import pytest
 
 from structgen import ConstraintError, Vocabulary
-from structgen.grammar import registry
-from structgen.grammar.mask import token_ids_of
+from structgen.backend import registry
 from structgen.vocabulary import encoder_of
+from structgen.vocabulary.mask import token_ids_of
 from tests import tokenizers
 from tests.backends.support import ALL, grammar_of, mask_ids, random_output, small_vocabulary
 

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
+from structgen.backend.cfg import gbnf, lark
 from structgen.errors import ConstraintError
-from structgen.grammar.native import gbnf, lark
 from tests.backends.support import allowed, compile_on, pool_of, small_vocabulary
 
 BACKENDS = ["guidance", "xgrammar"]

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from structgen.backend import registry
 from structgen.errors import ConstraintError
-from structgen.grammar import registry
 from tests.backends.support import BUILT_IN
 
 

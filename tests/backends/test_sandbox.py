@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from structgen.backend import sandbox
+from structgen.backend.pool import BackendPool
 from structgen.errors import ConstraintError
-from structgen.grammar import sandbox
-from structgen.grammar.pool import BackendPool
 from structgen.limits import Deadline, Limits
 from tests.backends.support import FAULT_BACKENDS, compile_on, pool_of, small_vocabulary
 
@@ -117,7 +117,7 @@ def test_a_hung_helper_dies_with_a_host_that_is_killed(hung_pid, tmp_path):
     script.write_text(
         "import os, sys, time\n"
         f"sys.path.append({FAULT_BACKENDS!r})\n"
-        "from structgen.grammar.pool import BackendPool\n"
+        "from structgen.backend.pool import BackendPool\n"
         "from structgen.limits import Deadline, Limits\n"
         "from structgen.vocabulary import Vocabulary\n"
         "pool = BackendPool(Vocabulary([b'a', None], [1]), Limits())\n"

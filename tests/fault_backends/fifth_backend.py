@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from structgen.backend.automaton import DEAD, Automaton, AutomatonMatcher
+from structgen.backend.cfg import gbnf, greedy, rules
+from structgen.backend.protocol import Backend
 from structgen.errors import ConstraintError
-from structgen.grammar.backend import Backend
-from structgen.grammar.mask import words_of
-from structgen.grammar.native import gbnf, greedy, rules
-from structgen.grammar.native.automaton import DEAD, Automaton, AutomatonMatcher
+from structgen.vocabulary.mask import words_of
 
 
 class Fifth(Backend):

@@ -5,8 +5,8 @@ import pytest
 
 from structgen import ConstraintError, GuidedDecodingParams
 from structgen.grammar import compiler
-from structgen.grammar.mask import token_ids_of
 from structgen.limits import tick
+from structgen.vocabulary.mask import token_ids_of
 from tests import toy
 from tests.grammar.examples import INTEGER, SCHEMAS, record
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from structgen import GuidedDecodingParams, Vocabulary, compile_grammar
-from structgen.grammar.mask import num_words, token_ids_of
 from structgen.vocabulary import encoder_of
+from structgen.vocabulary.mask import num_words, token_ids_of
 from tests import tokenizers, toy
 from tests.grammar.examples import BOOLEAN, INTEGER, STRING, record
 

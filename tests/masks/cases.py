@@ -5,9 +5,9 @@ import pickle
 import numpy as np
 import torch
 
-from structgen.grammar.mask import Mask, num_words, pack
 from structgen.masks import MaskLedger, MaskTable, apply_bitmask
 from structgen.masks.plain import AS_BITS, apply_with_torch
+from structgen.vocabulary.mask import Mask, num_words, pack
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 LAYOUTS = ["contiguous", "padded", "offset", "last_position", "transposed"]

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from structgen.grammar.mask import words_of
 from structgen.masks import apply_bitmask, kernel_status
 from structgen.masks.plain import apply_with_torch
+from structgen.vocabulary.mask import words_of
 from tests.masks import cases
 
 

@@ -5,8 +5,8 @@ import sys
 import pytest
 import torch
 
-from structgen.grammar.mask import Mask, words_of
 from structgen.masks import MaskLedger, MaskTable
+from structgen.vocabulary.mask import Mask, words_of
 from tests.masks import cases
 
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from structgen.grammar.mask import Mask, Words
+from structgen.cursor.guard import limited_search
+from structgen.cursor.state import State
 from structgen.grammar.positions.compiled import CursorGrammar, CursorTrack
 from structgen.grammar.positions.prices import Pricer
 from structgen.grammar.positions.splits import Group
 from structgen.grammar.positions.store import ENTRY_BYTES, Part
 from structgen.grammar.positions.successors import Successors
 from structgen.limits import StepDeadline
-from structgen.schema.cursor.state import State
-from structgen.schema.cursor.watch import limited_search
+from structgen.vocabulary.mask import Mask, Words
 
 # Tokens held back where a way was found without spelling out a value that must not repeat.
 _UNSPELLED_MARGIN = 2

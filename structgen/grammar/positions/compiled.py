@@ -3,18 +3,18 @@
 import weakref
 from collections.abc import Callable, Sequence
 
-from structgen.grammar.mask import Mask
-from structgen.grammar.positions.known import Known
+from structgen.cursor.guard import Watched, blind, core, watches
+from structgen.cursor.scalars import Scalar
+from structgen.cursor.source import Program
+from structgen.cursor.spacing import BLANKS
+from structgen.cursor.state import Cursor, State
+from structgen.grammar.positions.lexemes import WideMasks
+from structgen.grammar.positions.state_cache import Known
 from structgen.grammar.positions.store import ENTRY_BYTES, STATE_BYTES, MaskStore, Part
 from structgen.grammar.positions.walk import Walk
-from structgen.grammar.positions.wide import WideMasks
 from structgen.limits import Deadline, StepDeadline
-from structgen.schema.cursor.scalars import Scalar
-from structgen.schema.cursor.spacing import BLANKS
-from structgen.schema.cursor.state import Cursor, State
-from structgen.schema.cursor.watch import Watched, blind, core, watches
-from structgen.schema.lexemes.strings import Text
-from structgen.schema.program import Program
+from structgen.regex.strings import Text
+from structgen.vocabulary.mask import Mask
 
 _MAX_FORCED = 1024
 

@@ -3,9 +3,9 @@
 from math import inf
 from typing import NamedTuple
 
-from structgen.grammar.positions.tokens import TokenIndex
+from structgen.cursor.state import Way
 from structgen.limits import tick
-from structgen.schema.cursor.state import Way
+from structgen.vocabulary.index import TokenIndex
 
 
 class _Prices(NamedTuple):

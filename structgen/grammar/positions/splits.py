@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from math import inf
 from typing import NamedTuple
 
-from structgen.grammar.mask import Mask, words_of
-from structgen.grammar.positions.trie import Trie
+from structgen.cursor.scalars import QUOTE
+from structgen.cursor.spacing import BLANKS
+from structgen.lazy import lazy
 from structgen.limits import tick
-from structgen.schema.cursor.scalars import QUOTE
-from structgen.schema.cursor.spacing import BLANKS
-from structgen.schema.lazy import lazy
-from structgen.schema.lexemes.lexeme import Lex
-from structgen.schema.lexemes.strings import TextLanguage
+from structgen.regex.lexeme import Lex
+from structgen.regex.strings import TextLanguage
+from structgen.vocabulary.mask import Mask, words_of
+from structgen.vocabulary.trie import Trie
 
 _WIDE = 48  # from so many tokens on, a row of bits is quicker to combine than their ids
 

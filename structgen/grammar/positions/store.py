@@ -7,12 +7,12 @@ from weakref import WeakSet
 
 import numpy as np
 
-from structgen.grammar.mask import Mask, Words, num_words
-from structgen.grammar.pool import BackendPool
+from structgen.backend.pool import BackendPool
 from structgen.grammar.positions.splits import Group, Split
-from structgen.grammar.positions.tokens import TokenIndex
-from structgen.grammar.positions.trie import Trie
-from structgen.schema.lexemes.lexeme import Lex, Lexeme
+from structgen.regex.lexeme import Lex, Lexeme
+from structgen.vocabulary.index import TokenIndex
+from structgen.vocabulary.mask import Mask, Words, num_words
+from structgen.vocabulary.trie import Trie
 
 Part = Mask | Group | Trie
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 
-from structgen.grammar.positions.guard import Outcomes
+from structgen.cursor.containers import Value
+from structgen.cursor.guard import rewrap
+from structgen.cursor.scalars import UNSPELLED, Scalar
+from structgen.cursor.spacing import Place, Spaced
+from structgen.cursor.state import State
+from structgen.cursor.words import Word
+from structgen.grammar.positions.lexemes import WideMasks
+from structgen.grammar.positions.scan import Outcomes
 from structgen.grammar.positions.splits import Group, Split
 from structgen.grammar.positions.store import MaskStore
-from structgen.grammar.positions.trie import Trie
 from structgen.grammar.positions.walk import Walk
-from structgen.grammar.positions.wide import WideMasks
-from structgen.schema.cursor.places import Value
-from structgen.schema.cursor.scalars import UNSPELLED, Scalar
-from structgen.schema.cursor.spacing import Place, Spaced
-from structgen.schema.cursor.state import State
-from structgen.schema.cursor.watch import rewrap
-from structgen.schema.cursor.words import Word
-from structgen.schema.lexemes.lexeme import Lex
+from structgen.regex.lexeme import Lex
+from structgen.vocabulary.trie import Trie
 
 
 class Successors(Walk):

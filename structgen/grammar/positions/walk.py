@@ -8,21 +8,21 @@ key that must not repeat, the few tokens concerned become suspects, to be tried 
 from collections.abc import Iterable
 from math import inf
 
-from structgen.grammar.mask import Mask
-from structgen.grammar.positions.known import Known
+from structgen.cursor.containers import Items, Value
+from structgen.cursor.guard import Watched, core, if_open, rewrap, watches
+from structgen.cursor.scalars import QUOTE, UNSPELLED, Recorder, Scalar
+from structgen.cursor.spacing import Place, Spaced
+from structgen.cursor.state import END, State
+from structgen.cursor.words import Word
+from structgen.grammar.positions.lexemes import WideMasks
 from structgen.grammar.positions.splits import Split
+from structgen.grammar.positions.state_cache import Known
 from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore, Part
-from structgen.grammar.positions.trie import Trie
-from structgen.grammar.positions.wide import WideMasks
 from structgen.limits import tick
-from structgen.schema.cursor.places import Items, Value
-from structgen.schema.cursor.scalars import QUOTE, UNSPELLED, Recorder, Scalar
-from structgen.schema.cursor.spacing import Place, Spaced
-from structgen.schema.cursor.state import END, State
-from structgen.schema.cursor.watch import Watched, core, if_open, rewrap, watches
-from structgen.schema.cursor.words import Word
-from structgen.schema.lexemes.lexeme import Lex
-from structgen.schema.lexemes.strings import Text
+from structgen.regex.lexeme import Lex
+from structgen.regex.strings import Text
+from structgen.vocabulary.mask import Mask
+from structgen.vocabulary.trie import Trie
 
 # With so few ways to end a lexeme, the values that are taken may use them all up.
 _FEW_EXITS = 16

@@ -1,0 +1,365 @@
+"""Positions between JSON's tokens: before a value, a key, a comma, a colon or a bracket."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from math import inf
+
+from structgen.cursor.guard import Verdict, Watch, Watched
+from structgen.cursor.scalars import QUOTE, Recorder, Scalar
+from structgen.cursor.spacing import Mark, Place
+from structgen.cursor.state import Cursor, Hop, Signature, State, union, with_count
+from structgen.cursor.words import DistinctWord, Word
+from structgen.lazy import lazy
+from structgen.limits import tick
+from structgen.regex.lexeme import Lex
+from structgen.schema import numbers
+from structgen.schema.array_form import ArrayForm, Hits
+from structgen.schema.forms import Form, Node, NumberForm, Option, ScalarForm, WordsForm, entries_of
+from structgen.schema.object_form import Extra, ObjectForm
+
+# No output is this long, so no way to the end is spelled out through a value that is.
+_MAX_WAY = 1 << 22
+COMMA, COLON = b",:"
+OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
+
+
+class Value(Place):
+    """Before a value. With `distinct`, the value must differ from those that `next` has taken."""
+
+    def __init__(
+        self, space: Lex, node: Node, following: State, distinct: bool = False, root: bool = False
+    ) -> None:
+        self.space = space
+        self.node = node
+        self.next = following
+        self.distinct = distinct
+        self.spaced = not root
+
+    @lazy
+    def _opened(self) -> dict[int, State | None]:
+        return {}
+
+    def local(self) -> Hashable:
+        return self if self.distinct else self.node
+
+    def followed_by(self, following: State) -> State:
+        return Value(self.space, self.node, following)
+
+    def signature(self, cursor: Cursor) -> Signature:
+        key = cursor.key(self.next)
+        return (self.node, key, self.distinct, self.spaced), self.next.detail
+
+    @property
+    def first(self) -> Iterable[int]:
+        return self.node.starting
+
+    def take(self, byte: int) -> State | None:
+        forms = self.node.starting.get(byte, ())
+        if byte in b"[{":
+            if not self.distinct:
+                return self._open(byte, forms)
+            if byte not in self._opened:  # each token that follows a comma asks again
+                self._opened[byte] = self._open(byte, forms)
+            return self._opened[byte]
+        if len(forms) == 1:
+            return self._enter(forms[0], byte)
+        return union([self._enter(form, byte) for form in forms])
+
+    def _enter(self, form: Form, byte: int) -> State | None:
+        if isinstance(form, WordsForm):
+            word = self._word(form)
+            return word and word.step(byte)
+        assert isinstance(form, ScalarForm)
+        scalar = self._scalar(form)
+        if form.quoted:
+            return scalar if scalar.has_ending() else None
+        return scalar.step(byte)
+
+    def _open(self, bracket: int, forms: Sequence[Form]) -> State | None:
+        """One watch serves all the forms, so that their readings can still merge inside it."""
+        if not (self.distinct or any(form.checks for form in forms)):
+            return union([self._inside(form, self.next) for form in forms])
+        inner = union([self._inside(form, Verdict(form.checks)) for form in forms])
+        taken = self._taken()
+        watch = Watch(self.next, taken)
+        return inner and Watched(watch, inner, bytes((bracket,)), taken or ()).if_open()
+
+    def _inside(self, form: Form, following: State) -> State | None:
+        if isinstance(form, ArrayForm):
+            return self._items(form, following).opened()
+        assert isinstance(form, ObjectForm)
+        return Members(self.space, form, 0, 0, form.all_owed, (), following, b'"}')
+
+    def _items(self, form: ArrayForm, following: State) -> "Items":
+        return Items(self.space, form, 0, (0,) * len(form.contains), (), following)
+
+    def _taken(self) -> tuple[bytes, ...] | None:
+        return self.next.taken if self.distinct and isinstance(self.next, Recorder) else None
+
+    def _word(self, form: WordsForm) -> Word | None:
+        if (taken := self._taken()) is None:
+            return Word(form, form.entries, self.next)
+        entries = entries_of(set(form.texts).difference(taken))
+        return DistinctWord(form, entries, self.next) if entries else None
+
+    def _scalar(self, form: ScalarForm) -> Scalar:
+        if (taken := self._taken()) is None:
+            return Scalar(form, form.lexeme.start, 0, self.next)
+        if form.quoted:
+            taken = tuple([text[1:] for text in taken if text[0] == QUOTE])
+        form = form.distinct
+        return Scalar(form, form.lexeme.start, 0, self.next, b"", taken)
+
+    def stretches(self) -> Iterator[Hop]:
+        """A first stretch into each form that can still end, the cheapest first."""
+        for form in self.node.forms:
+            if form.cost > _MAX_WAY:
+                break
+            hop: Hop | None
+            if isinstance(form, WordsForm):
+                word = self._word(form)
+                hop = word.hop() if word else None
+            elif isinstance(form, ScalarForm):
+                scalar = self._scalar(form)
+                hop = scalar.hop() if form.quoted or scalar.lex.first else None
+                hop = hop and (b'"' * form.quoted + hop[0], hop[1])
+            else:
+                bracket = OPEN_ARRAY if isinstance(form, ArrayForm) else OPEN_OBJECT
+                if form.checks or self.distinct:
+                    state = self._open(bracket, (form,))
+                    state = state if state and state.way() else None
+                elif isinstance(form, ArrayForm):
+                    state = self._items(form, self.next).opened_cheaply()
+                else:
+                    state = self._inside(form, self.next)
+                hop = (bytes((bracket,)), state) if state else None
+            if hop:
+                yield hop
+
+    def onward(self) -> Hop | None:
+        return next(self.stretches(), None)
+
+    def is_open(self) -> bool:
+        """Whether a value is left that is not taken."""
+        if any(isinstance(form, ScalarForm) and form.endless for form in self.node.forms):
+            return True
+        return any(self.take(byte) for byte in self.first)
+
+
+class Items(Place, Recorder):
+    """After an item of an array. `taken` holds the items so far, if they must all differ."""
+
+    first = (COMMA, CLOSE_ARRAY)
+
+    def __init__(
+        self,
+        space: Lex,
+        form: ArrayForm,
+        count: int,
+        hits: Hits,
+        taken: tuple[bytes, ...],
+        following: State,
+    ) -> None:
+        self.space = space
+        self.form = form
+        self.count = count
+        self.hits = hits
+        self.taken = taken
+        self.next = following
+
+    def local(self) -> Hashable:
+        return self.form, self.count, self.hits, self.taken
+
+    def followed_by(self, following: State) -> State:
+        return Items(self.space, self.form, self.count, self.hits, self.taken, following)
+
+    def record(self, text: bytes, form: ScalarForm | None) -> State:
+        texts = [text]
+        if form and form.quoted:
+            texts = [b'"%s"' % text]
+        elif isinstance(form, NumberForm) and text.isascii():
+            texts = [spelling + b'"' for spelling in numbers.spellings(text, self.form.fractions)]
+        taken = (*self.taken, *texts)
+        return Items(self.space, self.form, self.count, self.hits, taken, self.next)
+
+    def opened(self) -> State | None:
+        can_close = self.form.can_close(self.count, self.hits)
+        return union((self._item, Mark(self.space, CLOSE_ARRAY, self.next) if can_close else None))
+
+    def opened_cheaply(self) -> State | None:
+        """Only the reading that ends soonest. Another may hold such an array again, and so on."""
+        if self.form.can_close(self.count, self.hits):
+            return Mark(self.space, CLOSE_ARRAY, self.next)
+        hop = self.onward()
+        return hop[1] if hop else None
+
+    def _values(self) -> Iterator[tuple[Option, Value]]:
+        form = self.form
+        count = form.next_count(self.count)
+        for option, hits in form.moves(self.count, self.hits):
+            if not form.contains or form.way_out(count, hits)[0] < inf:
+                after = Items(self.space, form, count, hits, self.taken, self.next)
+                value = Value(self.space, option.node, after, form.unique)
+                if not self.taken or value.is_open():
+                    yield option, value
+
+    @lazy
+    def _item(self) -> State | None:
+        return union([value for _, value in self._values()])
+
+    def take(self, byte: int) -> State | None:
+        if byte == COMMA:
+            return self._item
+        closes = byte == CLOSE_ARRAY and self.form.can_close(self.count, self.hits)
+        return self.next if closes else None
+
+    def onward(self) -> Hop | None:
+        tick()
+        if self.form.can_close(self.count, self.hits):
+            return b"]", self.next
+        wanted = self.form.way_out(self.count, self.hits)[1]
+        values = sorted(self._values(), key=lambda pair: pair[0] != wanted)
+        return (b",", values[0][1]) if values else None
+
+    def signature(self, cursor: Cursor) -> Signature:
+        form, key = self.form, cursor.key(self.next)
+        count, taken, detail = self.count, frozenset(self.taken), self.next.detail
+        reach = count + cursor.most_items
+        if count >= len(form.slots) - 1:
+            if count >= form.low and reach + form.owing < form.high:
+                count, detail = -1, detail if form.high == inf else with_count(count, detail)
+            elif reach < form.low and not form.contains:
+                count, detail = -2, with_count(count, detail)
+        if taken and form.endless:
+            taken, detail = frozenset(text for text in taken if text[1:-1] in cursor.quoted), None
+        return (form, count, self.hits, taken, key), detail
+
+
+class Members(Place):
+    """In an object, before one of the bytes in `first`: by default, after a member.
+
+    `taken` holds the keys so far that it does not name, each with its closing quote.
+    """
+
+    def __init__(
+        self,
+        space: Lex,
+        form: ObjectForm,
+        gone: int,
+        count: int,
+        owed: int,
+        taken: tuple[bytes, ...],
+        following: State,
+        first: bytes = b",}",
+    ) -> None:
+        self.space = space
+        self.form = form
+        self.progress = (gone, count, owed)
+        self.taken = taken
+        self.next = following
+        self._first = first
+
+    def local(self) -> Hashable:
+        return self.form, self.progress, self.taken, self._first
+
+    def followed_by(self, following: State) -> State:
+        return Members(self.space, self.form, *self.progress, self.taken, following, self._first)
+
+    @property
+    def first(self) -> Iterable[int]:
+        return self._first
+
+    def take(self, byte: int) -> State | None:
+        if byte not in self._first:
+            return None
+        if byte == CLOSE_OBJECT:
+            return self.next if self.form.can_close(*self.progress) else None
+        if byte == QUOTE:
+            return self._key()
+        at_key = Members(self.space, self.form, *self.progress, self.taken, self.next, b'"')
+        return at_key if self.form.next_keys(*self.progress)[0] or at_key._key() else None
+
+    def _key(self) -> State | None:
+        form = self.form
+        entries, extras = form.next_keys(*self.progress)
+        name = Name(form, entries, self) if entries else None
+        return union([name, *map(self._free_key, extras)]) if extras else name
+
+    def _free_key(self, extra: Extra) -> Scalar | None:
+        rivals = self.form.texts + self.taken
+        key = Scalar(extra.key, extra.key.lexeme.start, 0, _FreeKey(self, extra), b"", rivals)
+        return key if key.has_ending() else None
+
+    def after(self, option: Option, gone: int, taken: tuple[bytes, ...]) -> Value:
+        _, count, owed = self.progress
+        progress = (gone, self.form.next_count(count), owed & ~option.meets)
+        return Value(
+            self.space, option.node, Members(self.space, self.form, *progress, taken, self.next)
+        )
+
+    def named(self, index: int, options: Iterable[Option]) -> State | None:
+        gone = self.form.passing(self.progress[0], index)
+        value = union([self.after(option, gone, self.taken) for option in options])
+        return value and Mark(self.space, COLON, value)
+
+    def onward(self) -> Hop | None:
+        tick()
+        form = self.form
+        if CLOSE_OBJECT in self._first and form.can_close(*self.progress):
+            return b"}", self.next
+        if COMMA in self._first:
+            at_key = self.take(COMMA)
+            return (b",", at_key) if at_key else None
+        choice = form.next_choice(*self.progress)
+        key: State | None
+        if choice and choice[0] is not None:
+            key = self.named(choice[0], (choice[1],))
+            return (b'"' + form.texts[choice[0]], key) if key else None
+        key = (choice and self._free_key(choice[1])) or self._key()
+        return (b'"', key) if key else None
+
+    def signature(self, cursor: Cursor) -> Signature:
+        key, taken, detail = cursor.key(self.next), self.taken, self.next.detail
+        if taken and all(extra.key.endless for extra in self.form.usable_extras):
+            taken, detail = tuple([text for text in taken if text[:-1] in cursor.quoted]), None
+        return (self.form, self.progress, self._first, taken, key), detail
+
+
+class Name(Word):
+    """Part of the way through a key that the object names."""
+
+    next: Members
+
+    def finish(self, index: int) -> State | None:
+        members = self.next
+        return members.named(index, members.form.next_values(index, *members.progress))
+
+    def cost(self, entry: tuple[bytes, int]) -> float:
+        """A key that is required anyway adds nothing to the document."""
+        form, index = self.next.form, entry[1]
+        if form.required >> index & 1:
+            return 0
+        return len(form.texts[index]) + form.members[index][0].node.cost
+
+
+class _FreeKey(Recorder):
+    """What follows a key that the object does not name. The output is never in this state."""
+
+    first = ()
+
+    def __init__(self, members: Members, extra: Extra) -> None:
+        self.members = members
+        self.extra = extra
+
+    def record(self, text: bytes, form: ScalarForm | None) -> State:
+        members = self.members
+        value = members.after(self.extra.option, members.progress[0], (*members.taken, text + b'"'))
+        return Mark(members.space, COLON, value)
+
+    def signature(self, cursor: Cursor) -> Signature:
+        return (self.extra, cursor.key(self.members)), self.members.detail
+
+    def step(self, byte: int) -> None:
+        return None
+
+    def hop(self) -> None:
+        return None

@@ -1,0 +1,279 @@
+"""The guard's watch over an array or object that is judged when it closes."""
+
+import heapq
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import TypeGuard
+
+from structgen.cursor.scalars import UNSPELLED, Recorder, Scalar
+from structgen.cursor.spacing import BLANKS, Place, Spaced
+from structgen.cursor.state import Cursor, End, Hop, Signature, State
+from structgen.limits import tick
+from structgen.schema.evaluate import satisfies
+from structgen.schema.shapes import Conjunction
+from structgen.schema.values import canonical
+
+_SEARCH_STEPS = 1500  # positions that searches look at before they give up
+_SAMPLES = 3  # bytes that they try where a string or number offers many
+_MAX_DEPTH = 12  # watched values, one inside another, that a way may pass through
+_CHUNK = 512  # a long text is kept in pieces, which the positions along it share
+
+_depth = ContextVar("depth", default=0)
+_steps_left: ContextVar[Iterator[int] | None] = ContextVar("steps_left", default=None)
+
+
+@contextmanager
+def limited_search() -> Iterator[Iterator[int]]:
+    """All searches for a way inside it share one budget, so that many cannot add up to a stall."""
+    steps = _steps_left.get() or iter(range(_SEARCH_STEPS))
+    token = _steps_left.set(steps)
+    try:
+        yield steps
+    finally:
+        _steps_left.reset(token)
+
+
+class Verdict(End):
+    """The end of a watched value, which counts only if the value passes the checks."""
+
+    def __init__(self, checks: Conjunction) -> None:
+        super().__init__()
+        self.checks = checks
+
+    def signature(self, cursor: Cursor) -> Signature:
+        return (Verdict, self.checks), ()
+
+
+class Watch:
+    """`taken` are the items that the value must differ from, if it must."""
+
+    def __init__(self, following: State, taken: tuple[bytes, ...] | None) -> None:
+        self.next = following
+        self.taken = taken
+        self.fresh: list[bytes] = []  # starts of values that differ from all that are taken
+        self.last_closed: tuple[bytes, State | None] = (b"", None)
+
+    def record(self, text: bytes) -> State | None:
+        """The state after the item, which is taken as written and in its canonical spelling."""
+        assert isinstance(self.next, Recorder)
+        same = text if UNSPELLED in text else _canonical(text)
+        if UNSPELLED not in text and same in (self.taken or ()):
+            return None
+        recorded = self.next.record(text, None)
+        assert isinstance(recorded, Recorder)
+        return recorded if same == text else recorded.record(same, None)
+
+
+class Watched(State):
+    """`inner` follows the value alone, up to a `Verdict`.
+
+    `earlier` and `text` are the value so far, without whitespace. `rivals` are the taken items
+    that start the same way.
+    """
+
+    def __init__(
+        self,
+        watch: Watch,
+        inner: State,
+        text: bytes,
+        rivals: tuple[bytes, ...] = (),
+        earlier: tuple[bytes, ...] = (),
+    ) -> None:
+        self.watch = watch
+        self.inner = inner
+        self.rivals = rivals and tuple(rival for rival in rivals if rival.startswith(text))
+        if len(text) > _CHUNK and not self.rivals:
+            earlier, text = (*earlier, text), b""
+        self.earlier = earlier
+        self.text = text
+
+    @property
+    def first(self) -> Iterable[int]:
+        return self.inner.first
+
+    def strands(self) -> Iterable[State]:
+        return map(self.around, self.inner.strands())
+
+    def around(self, inner: State, added: bytes = b"") -> "Watched":
+        return Watched(self.watch, inner, self.text + added, self.rivals, self.earlier)
+
+    def step(self, byte: int) -> State | None:
+        state = self._step(byte)
+        return state.if_open() if self._is_inside(state) else state
+
+    def _is_inside(self, state: State | None) -> TypeGuard["Watched"]:
+        return type(state) is Watched and state.watch is self.watch
+
+    def _step(self, byte: int) -> State | None:
+        inner = self.inner.step(byte)
+        if inner is None:
+            return None
+        if inner.complete:
+            return self._close(inner, b"".join((*self.earlier, self.text, bytes((byte,)))))
+        blank = byte in BLANKS and type(core(inner)) is Spaced
+        return self.around(inner, b"" if blank else bytes((byte,)))
+
+    def _close(self, ends: State, text: bytes) -> State | None:
+        watch = self.watch
+        if UNSPELLED not in text:
+            verdicts = (end for end in ends.threads() if isinstance(end, Verdict))
+            if not any(not end.checks or _passes(end.checks, text) for end in verdicts):
+                return None
+        if watch.taken is None:
+            return watch.next
+        closed = watch.last_closed
+        if closed[0] != text:
+            closed = watch.last_closed = text, watch.record(text)
+        return closed[1]
+
+    def if_open(self) -> "Watched | None":
+        """None if all that can follow repeats an earlier item."""
+        if not self.rivals or any(text.startswith(self.text) for text in self.watch.fresh):
+            return self
+        pending = [self]
+        for state in pending:
+            tick()
+            for byte in state._choices():
+                following = state._step(byte)
+                if self._is_inside(following) and following.rivals:
+                    pending.append(following)
+                elif following:
+                    self.watch.fresh = [*self.watch.fresh[-3:], state.text]
+                    return self
+        return None
+
+    def _choices(self) -> Iterator[int]:
+        """Bytes to try in a search: no needless whitespace, and few of a scalar's many."""
+        seen = set()
+        for inner in map(core, self.strands()):
+            choices = inner.first
+            if isinstance(inner, Scalar):
+                fresh = (byte for byte in inner.lex.first if inner.step(byte))
+                samples = itertools.islice(fresh, _SAMPLES + len(self.rivals))
+                choices = itertools.chain(samples, inner.closers, _owed_blanks(inner.next)[:1])
+            elif blanks := _owed_blanks(inner):
+                choices = blanks[:1]
+            for byte in choices:
+                if byte not in seen:
+                    seen.add(byte)
+                    yield byte
+
+    def signature(self, cursor: Cursor) -> Signature:
+        if self.text != UNSPELLED or self.earlier:
+            return (object(),), None
+        distinct = self.watch.taken is not None
+        return (Watched, distinct, cursor.key(self.inner), cursor.key(self.watch.next)), None
+
+    def hop(self) -> Hop | None:
+        """Try the value's own shortest endings, then those after ever longer detours."""
+        if UNSPELLED in (text := b"".join((*self.earlier, self.text))):
+            return Watched(self.watch, self.inner, text.replace(UNSPELLED, b"1")).hop()
+        if (depth := _depth.get()) >= _MAX_DEPTH:
+            return None
+        token = _depth.set(depth + 1)
+        try:
+            return self._hop()
+        finally:
+            _depth.reset(token)
+
+    def _hop(self) -> Hop | None:
+        tried = set()
+        # An array that may close at once has that reading last.
+        for part in reversed(self.inner.threads()):
+            if way := part.way():
+                tried.add(ending := way.text())
+                if len(ending) == 1 and (following := self._finish(ending)):
+                    return ending, following
+        for ending in sorted(tried, key=lambda ending: (len(ending), ending)):
+            if following := self._finish(ending):
+                return ending, following
+        with limited_search() as steps:
+            return self._search(steps, tried)
+
+    def _search(self, steps: Iterator[int], tried: set[bytes]) -> Hop | None:
+        queue: list[tuple[int, int, bytes, Watched]] = [(0, 0, b"", self)]
+        while queue and next(steps, None) is not None:
+            tick()
+            _, _, path, state = heapq.heappop(queue)
+            here = state.inner.way()
+            in_scalar = isinstance(core(state), Scalar)
+            for byte, order in zip(state._choices(), steps, strict=False):
+                longer = state._step(byte)
+                if here and self._is_inside(longer) and (rest := longer.inner.way()):
+                    ending = path + bytes((byte,)) + rest.text()
+                    if ending not in tried and (following := self._finish(ending)):
+                        return ending, following
+                    tried.add(ending)
+                    # More filler in a scalar seldom changes a verdict that the first did not.
+                    cost = len(ending) + 16 * (in_scalar and rest.length >= here.length)
+                    heapq.heappush(queue, (cost, order, path + bytes((byte,)), longer))
+        return None
+
+    def _finish(self, ending: bytes) -> State | None:
+        state: State | None = self
+        for byte in ending:
+            state = state._step(byte) if self._is_inside(state) else None
+        return state
+
+
+def _owed_blanks(state: State) -> bytes:
+    if isinstance(state, Spaced):
+        return state.lex.shortest
+    return state.space.shortest if isinstance(state, Place) and state.spaced else b""
+
+
+def core(state: State) -> State:
+    """The innermost state of the first strand."""
+    state = state.threads()[0]
+    while type(state) is Watched:
+        state = state.inner.threads()[0]
+    return state
+
+
+def watches(strand: State) -> Iterator[Watched]:
+    while type(strand) is Watched:
+        yield strand
+        strand = strand.inner
+
+
+def rewrap(strand: State, inner: State, added: bytes = b"") -> State:
+    """The strand with another core."""
+    if type(strand) is Watched:
+        return strand.around(rewrap(strand.inner, inner, added), added)
+    return inner
+
+
+def blind(strand: State) -> State:
+    """The strand with its watched text forgotten: every value that it can close passes."""
+    if type(strand) is Watched:
+        return Watched(strand.watch, blind(strand.inner), UNSPELLED)
+    return strand
+
+
+def if_open(strand: State) -> State | None:
+    """The check that `step` makes, for a strand that was moved by `rewrap`."""
+    if type(strand) is not Watched:
+        return strand
+    inner = if_open(strand.inner)
+    return inner and strand.around(inner).if_open()
+
+
+@lru_cache(maxsize=64)
+def _canonical(text: bytes) -> bytes:
+    try:
+        return canonical(text)
+    except ValueError:  # see `_passes`
+        return text
+
+
+@lru_cache(maxsize=64)
+def _passes(checks: Conjunction, text: bytes) -> bool:
+    try:
+        value = json.loads(text)
+    except ValueError:  # `hop` put its stand-in in the middle of a character
+        return True
+    return satisfies(checks, value)

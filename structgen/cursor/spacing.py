@@ -1,0 +1,115 @@
+"""Whitespace between JSON's tokens."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from math import inf
+
+from structgen.constraint import Constraint
+from structgen.cursor.state import Cursor, Hop, Signature, State
+from structgen.errors import ConstraintError
+from structgen.regex import charsets, terms
+from structgen.regex.automaton import automaton_of
+from structgen.regex.lexeme import Lex
+from structgen.regex.patterns import PatternError, pattern_of
+from structgen.regex.strings import Spelling, Text, text_of
+
+BLANKS = frozenset(b" \t\n\r")
+DEFAULT_PATTERN = r"[ \t]{0,16}(?:(?:\r?\n){1,2}[ \t]{0,128})?"
+
+
+def whitespace_of(constraint: Constraint) -> Text:
+    source = constraint.whitespace_pattern
+    if source is None:
+        source = "" if constraint.disable_any_whitespace else DEFAULT_PATTERN
+    try:
+        term = pattern_of(source, search=False).narrow
+    except PatternError as error:
+        raise ConstraintError(f"whitespace_pattern {source!r} is refused: {error}") from None
+    if constraint.whitespace_pattern is not None:
+        # `\s` also holds form feeds, which JSON does not allow; those are just left out.
+        loose, blank = (
+            terms.repeat(terms.chars(charsets.of(characters)), 0, inf)
+            for characters in (" \t\n\r\f\v", " \t\n\r")
+        )
+        other = automaton_of(terms.both((term, terms.negate(loose))))
+        term = terms.both((term, blank))
+        if other.start.distance < inf or automaton_of(term).start.distance == inf:
+            raise ConstraintError(
+                f"whitespace_pattern {source!r} must match spaces, tabs and line ends, and no more"
+            )
+    return text_of(term, Spelling.BARE)
+
+
+class Place(State):
+    """A position where whitespace may come first."""
+
+    space: Lex
+    spaced = True
+
+    @abstractmethod
+    def take(self, byte: int) -> State | None:
+        """Step past the first byte after the whitespace."""
+
+    @abstractmethod
+    def onward(self) -> Hop | None:
+        """`hop`, from after the whitespace."""
+
+    def step(self, byte: int) -> State | None:
+        if byte in BLANKS:
+            lex = self.space.step(byte) if self.spaced else None
+            return Spaced(self, lex) if lex else None
+        return self.take(byte) if self.space.accepting or not self.spaced else None
+
+    def hop(self) -> Hop | None:
+        if self.space.accepting or not self.spaced:
+            return self.onward()
+        return Spaced(self, self.space).hop()
+
+
+class Spaced(State):
+    """Part of the way through the whitespace before a place."""
+
+    def __init__(self, place: Place, lex: Lex) -> None:
+        self.place = place
+        self.lex = lex
+
+    @property
+    def first(self) -> Iterable[int]:
+        return self.place.first
+
+    def step(self, byte: int) -> State | None:
+        if byte in BLANKS:
+            lex = self.lex.step(byte)
+            return Spaced(self.place, lex) if lex else None
+        return self.place.take(byte) if self.lex.accepting else None
+
+    def signature(self, cursor: Cursor) -> Signature:
+        return (self.lex, cursor.key(self.place)), self.place.detail
+
+    def hop(self) -> Hop | None:
+        if self.lex.accepting and self.place.space.accepting:
+            return b"", self.place
+        hop = self.place.onward()
+        return hop and (self.lex.ending() + hop[0], hop[1])
+
+
+class Mark(Place):
+    """Before the one punctuation mark that can come."""
+
+    def __init__(self, space: Lex, byte: int, following: State) -> None:
+        self.space = space
+        self.byte = byte
+        self.next = following
+
+    @property
+    def first(self) -> Iterable[int]:
+        return (self.byte,)
+
+    def take(self, byte: int) -> State | None:
+        return self.next if byte == self.byte else None
+
+    def onward(self) -> Hop:
+        return bytes((self.byte,)), self.next
+
+    def signature(self, cursor: Cursor) -> Signature:
+        return (Mark, self.byte, cursor.key(self.next)), self.next.detail

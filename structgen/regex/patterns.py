@@ -1,0 +1,281 @@
+r"""A regular expression's text as terms.
+
+ECMA-262, Python and Rust read `\d`, `\w`, `\s`, `.` and `$` differently, and any of them may
+judge the output. So a pattern has two terms: `narrow` matches only what all of them match,
+and `wide` all that any does. Text that must match follows the first; text that must not
+avoids the second.
+"""
+
+import re
+import warnings
+from functools import cache, cached_property, lru_cache
+from importlib import import_module
+from math import inf
+from typing import Any
+
+import regex
+
+from structgen.errors import ConstraintError
+from structgen.limits import tick
+from structgen.regex import charsets, terms
+from structgen.regex.charsets import Ranges
+from structgen.regex.terms import ANY, ANYTHING, EMPTY, NOTHING, Term
+
+_parser: Any = import_module("re._parser")
+
+_NEWLINE = terms.chars(charsets.of("\n"))
+_LINE_ENDS = charsets.of("\n\r\u2028\u2029")
+_ASCII = {
+    "DIGIT": ((0x30, 0x39),),
+    "WORD": ((0x30, 0x39), (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A)),
+    "SPACE": charsets.of(" \t\n\r\f\v"),
+}
+_UNICODE = {"DIGIT": r"\d", "WORD": r"[\w\p{N}]", "SPACE": r"[\s\x1c-\x1f\ufeff]"}
+_POSIX = "alnum|alpha|ascii|blank|cntrl|digit|graph|lower|print|punct|space|upper|word|xdigit"
+
+_PIECE = re.compile(
+    r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\[pPux]\{[^}]*\}|\\[pP][A-Z]|\\c[A-Za-z]|\\.|"
+    rf"\[:(?:{_POSIX}):\]|\[\^\]|\(\?<(?![=!])[^>]*>|.",
+    re.DOTALL,
+)
+_SET = re.compile(rf"\\[dDwWsSpP]|\[:(?:{_POSIX}):\]")
+_RANGE = re.compile(r"(?:\\[xuUN0-9][\w{}]*|\\.|[^\\\]])-[^\]]", re.DOTALL)
+
+
+class PatternError(ValueError):
+    """The text is no regular expression, or none that an automaton can follow."""
+
+
+class Pattern:
+    """With `search`, a match anywhere counts, as in JSON Schema; else the whole text must."""
+
+    max_length = inf  # bounds `narrow` alone
+
+    def __init__(self, source: str, *, search: bool, wide_source: str | None = None) -> None:
+        self.source = source
+        self._search = search
+        self._wide_source = wide_source or source
+        self.narrow = _term(source, search, wide=False)
+
+    @cached_property
+    def wide(self) -> Term:
+        return _term(self._wide_source, self._search, wide=True)
+
+    def term(self, positive: bool) -> Term:
+        return self.narrow if positive else terms.negate(self.wide)
+
+
+def unenforced() -> Pattern:
+    """Stands in for a pattern that is left out: all text passes, as a match and as a miss."""
+    pattern = Pattern("", search=True)
+    pattern.wide = NOTHING
+    return pattern
+
+
+def pattern_of(source: str, *, search: bool) -> Pattern:
+    return (_remembered if len(source) < 2000 else Pattern)(source, search=search)
+
+
+_remembered = lru_cache(maxsize=1024)(Pattern)
+
+
+def _term(source: str, search: bool, wide: bool) -> Term:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            parsed = _parser.parse(_as_python(source))
+        return _Converter(wide).anchored(list(parsed), parsed.state.flags, search, search)
+    except (PatternError, ConstraintError):
+        raise
+    except (re.error, regex.error, OverflowError, ValueError) as error:
+        raise PatternError(f"it is not a valid regular expression ({error})") from None
+    except RecursionError:
+        raise PatternError("its groups nest too deeply") from None
+
+
+def _as_python(source: str) -> str:
+    """Respell what ECMA-262 and Rust have and Python's parser lacks."""
+    pieces: list[str] = []
+    opened = -1  # the index of the first piece inside the open class
+    previous = ""
+    for found in _PIECE.finditer(source):
+        piece, inside = found[0], opened >= 0
+        if piece == "[" and not inside:
+            opened = len(pieces) + 1
+        elif piece == "^" and opened == len(pieces) and pieces[-1] == "[":
+            opened += 1
+        elif piece == "]" and inside and opened < len(pieces):
+            opened = -1
+        elif piece == "[^]":
+            piece, opened = (r"\[\^]", -1) if inside else (r"[\s\S]", -1)
+        elif piece.startswith("(?<") and not inside:
+            piece = "(?:"
+        elif piece.startswith("[:") and inside:
+            ranges = charsets.matching(f"[{piece}]")
+            piece = _class_body(charsets.intersection(ranges, ((0, 0x7F),)))
+        elif piece[0] == "\\" and len(piece) > 1:
+            piece = _escape(piece, inside)
+        elif piece == "-" and inside and _is_plain_hyphen(previous, source, found.end()):
+            piece = r"\-"
+        pieces.append(piece)
+        previous = found[0]
+    return "".join(pieces)
+
+
+def _is_plain_hyphen(previous: str, source: str, after: int) -> bool:
+    r"""ECMA-262 takes the hyphen of `[\w-.]` for itself, since a set can bound no range.
+
+    What reads in two ways, as `[\w--_]` and `[\w-a-z]` do, is left for the parser to refuse.
+    """
+    if previous == "-" or source.startswith("-", after):
+        return False
+    if _SET.match(source, after):
+        return True
+    return bool(_SET.match(previous)) and not _RANGE.match(source, after)
+
+
+def _escape(piece: str, inside: bool) -> str:
+    letter, rest = piece[1], piece[2:]
+    if letter in "pP" and rest:
+        body = _class_body(charsets.matching(piece))
+        return body if inside else f"[{body}]"
+    if letter in "ux" and rest.startswith("{"):
+        return rf"\U{rest[1:-1]:0>8}"
+    if letter == "u" and rest:
+        pair = piece.encode().decode("unicode_escape")
+        return pair.encode("utf-16", "surrogatepass").decode("utf-16")
+    if letter == "c" and rest:
+        return rf"\x{ord(rest) % 32:02x}"
+    return r"\Z" if letter == "z" else piece
+
+
+def _class_body(ranges: Ranges) -> str:
+    return "".join(rf"\U{low:08x}-\U{high:08x}" for low, high in ranges)
+
+
+@cache
+def _category(name: str, unicode: bool) -> Ranges:
+    base = name.rsplit("_", 1)[1]
+    ranges = charsets.matching(_UNICODE[base]) if unicode else _ASCII[base]
+    return charsets.complement(ranges) if "_NOT_" in name else ranges
+
+
+class _Converter:
+    def __init__(self, wide: bool) -> None:
+        self.wide = wide
+
+    def anchored(self, items: list[Any], flags: int, left: bool | None, right: bool | None) -> Term:
+        """Convert a sequence whose left and right may be the pattern's own ends.
+
+        True stands for an end that any text may adjoin, False for the end of the text,
+        and None for no end of the pattern. Anchors there vanish, which keeps the term plain.
+        """
+        after = EMPTY
+        if not flags & re.MULTILINE:
+            while left is not None and items and _is_anchor(items[0], "AT_BEGINNING"):
+                items, left = items[1:], False
+            while right is not None and items and _is_anchor(items[-1], "AT_END"):
+                if self.wide and right:
+                    after = terms.repeat(_NEWLINE, 0, 1)
+                items, right = items[:-1], False
+        if not items:
+            return ANYTHING if left or right else after
+        last = len(items) - 1
+        return terms.cat(
+            *(
+                self._item(item, flags, left if i == 0 else None, right if i == last else None)
+                for i, item in enumerate(items)
+            ),
+            after,
+        )
+
+    def _item(self, item: Any, flags: int, left: bool | None, right: bool | None) -> Term:
+        tick()
+        op, value = item[0].name, item[1]
+        if op == "BRANCH":
+            return terms.alt([self.anchored(list(part), flags, left, right) for part in value[1]])
+        if op == "SUBPATTERN":
+            return self.anchored(list(value[3]), (flags | value[1]) & ~value[2], left, right)
+        term = self._inner(op, value, flags)
+        return terms.cat(ANYTHING if left else EMPTY, term, ANYTHING if right else EMPTY)
+
+    def _inner(self, op: str, value: Any, flags: int) -> Term:
+        match op:
+            case "LITERAL":
+                return self._class([(_parser.LITERAL, value)], flags)
+            case "NOT_LITERAL":
+                return self._class([(_parser.NEGATE, None), (_parser.LITERAL, value)], flags)
+            case "IN":
+                return self._class(value, flags)
+            case "ANY":
+                ends = _NEWLINE.ranges if self.wide else _LINE_ENDS
+                return ANY if flags & re.DOTALL else terms.chars(charsets.complement(ends))
+            case "MAX_REPEAT" | "MIN_REPEAT":
+                low, high, body = value
+                part = self.anchored(list(body), flags, None, None)
+                return terms.repeat(part, low, inf if high == _parser.MAXREPEAT else high)
+            case "ASSERT" | "ASSERT_NOT":
+                forwards, positive = value[0] > 0, op == "ASSERT"
+                inner = _Converter(self.wide == positive)
+                left, right = (None, True) if forwards else (True, None)
+                body = inner.anchored(list(value[1]), flags, left, right)
+                if not forwards and _looks_ahead(body):
+                    raise PatternError("a look-ahead inside a look-behind cannot be enforced")
+                look = terms.ahead if forwards else terms.behind
+                return look(body if positive else terms.negate(body))
+            case "AT":
+                return self._anchor(value.name, flags)
+            case "FAILURE":
+                return NOTHING
+        what = "back-references" if "GROUPREF" in op else "atomic groups and possessive repeats"
+        raise PatternError(f"{what} cannot be enforced")
+
+    def _anchor(self, name: str, flags: int) -> Term:
+        lines = flags & re.MULTILINE
+        if name.startswith("AT_BEGINNING"):
+            line = terms.cat(ANYTHING, _NEWLINE) if lines and name == "AT_BEGINNING" else NOTHING
+            return terms.behind(terms.alt((EMPTY, line)))
+        if name.startswith("AT_END"):
+            line = terms.cat(_NEWLINE, ANYTHING) if lines and name == "AT_END" else NOTHING
+            return terms.ahead(terms.alt((EMPTY, line, _NEWLINE if self.wide else NOTHING)))
+        word = terms.chars(_category("_WORD", self.wide))
+        maybe = terms.chars(_category("_WORD", not self.wide))
+        after = (terms.cat(ANYTHING, word), terms.negate(terms.cat(ANYTHING, maybe)))
+        before = (terms.cat(word, ANYTHING), terms.negate(terms.cat(maybe, ANYTHING)))
+        pairs = zip(after, before[::-1] if name == "AT_BOUNDARY" else before, strict=True)
+        return terms.alt([terms.cat(terms.behind(past), terms.ahead(rest)) for past, rest in pairs])
+
+    def _class(self, members: list[Any], flags: int) -> Term:
+        negated = members[0][0].name == "NEGATE"
+        listed = charsets.union(
+            (value, value) if op.name == "LITERAL" else value
+            for op, value in members
+            if op.name in ("LITERAL", "RANGE")
+        )
+        if flags & re.IGNORECASE:
+            loose, ascii_only = self.wide != negated, bool(flags & re.ASCII)
+            listed = charsets.either_case(listed, loose=loose, ascii_only=ascii_only)
+        names = tuple(value.name for op, value in members if op.name == "CATEGORY")
+        if names:
+            return terms.chars(_with_categories(listed, names, negated, self.wide))
+        return terms.chars(charsets.complement(listed) if negated else listed)
+
+
+@lru_cache(maxsize=512)
+def _with_categories(listed: Ranges, names: tuple[str, ...], negated: bool, wide: bool) -> Ranges:
+    def reading(unicode: bool) -> Ranges:
+        ranges = charsets.union(sum((_category(name, unicode) for name in names), listed))
+        return charsets.complement(ranges) if negated else ranges
+
+    if wide:
+        return charsets.union(reading(False) + reading(True))
+    if not negated and not any("_NOT_" in name for name in names):
+        return reading(False)
+    return charsets.intersection(reading(False), reading(True))
+
+
+def _is_anchor(item: Any, name: str) -> bool:
+    return bool(item[0].name == "AT" and item[1].name.startswith(name))
+
+
+def _looks_ahead(term: Term) -> bool:
+    return not term.plain and (term.op is terms.Op.AHEAD or any(map(_looks_ahead, term.parts)))

@@ -1,0 +1,124 @@
+"""A text lexeme as the plain regular expression that a backend compiles."""
+
+from math import inf
+
+from structgen.regex import charsets, terms
+from structgen.regex.charsets import Ranges
+from structgen.regex.strings import ESCAPED, Spelling, Text, text_of
+from structgen.regex.terms import ANYTHING, EMPTY, NOTHING, Op, Term
+
+_UNESCAPED = charsets.complement(charsets.union((code, code) for code in ESCAPED))
+_HEX = "[0-9A-Fa-f]"
+_ANY_ESCAPE = (
+    r"\x5c(?:[\x22\x2f\x5cbfnrt]|u(?:"
+    rf"[0-9A-Ca-cEFef]{_HEX}{{3}}|[Dd][0-7]{_HEX}{{2}}|"
+    rf"[Dd][89ABab]{_HEX}{{2}}\x5cu[Dd][C-Fc-f]{_HEX}{{2}}))"
+)
+_LONG_REPEAT = 8
+
+
+def widened(text: Text, max_size: int) -> Text:
+    """A lexeme with at least these texts that a backend can compile: this one, if it can.
+
+    `max_size` bounds the regex with its counted repeats written out.
+    """
+    term = _loosen(text.term, inf)
+    if _size(term) > max_size:
+        term = _loosen(term, _LONG_REPEAT)
+    if _size(term) > max_size or term is EMPTY or term is NOTHING:
+        term = ANYTHING
+    return text_of(term, text.spelling)
+
+
+def backend_regex(text: Text) -> str:
+    """For a lexeme that `widened` gave."""
+    if text.spelling is Spelling.ANY_ESCAPE:
+        return f"(?:{_class(_UNESCAPED)}|{_ANY_ESCAPE})*"
+    return render(text.term, escaped=text.spelling is not Spelling.BARE)
+
+
+def _loosen(term: Term, longest: float) -> Term:
+    """A plain term that matches all that this one does, with no count above `longest`."""
+    if term.plain and longest == inf:
+        return term
+    match term.op:
+        case Op.CAT:
+            return terms.cat(*(_loosen(part, longest) for part in terms.sequence(term)))
+        case Op.ALT:
+            return terms.alt([_loosen(part, longest) for part in term.parts])
+        case Op.REPEAT:
+            low = term.low if term.low <= longest else 1
+            high = term.high if term.high <= longest else inf
+            return terms.repeat(_loosen(term.parts[0], longest), low, high)
+        case Op.AND:
+            options = [_loosen(part, longest) for part in term.parts]
+            return min(options, key=lambda option: terms.sequence(option)[0] is ANYTHING)
+        case Op.NOT:
+            return ANYTHING
+        case Op.AHEAD | Op.BEHIND:
+            return EMPTY
+    return term
+
+
+def _size(term: Term) -> float:
+    match term.op:
+        case Op.CHARS:
+            return 1 + len(term.ranges) // 4
+        case Op.WORDS:
+            return sum(map(len, term.words))
+        case Op.REPEAT:
+            return _size(term.parts[0]) * (term.high if term.high < inf else term.low + 1)
+    return sum(map(_size, terms.sequence(term) if term.op is Op.CAT else term.parts))
+
+
+def render(term: Term, *, escaped: bool) -> str:
+    """A plain term that matches some text other than the empty one, as a regex."""
+    match term.op:
+        case Op.CHARS:
+            return _escaped_class(term.ranges) if escaped else _class(term.ranges)
+        case Op.CAT:
+            return "".join(render(part, escaped=escaped) for part in terms.sequence(term))
+        case Op.REPEAT:
+            high = "" if term.high == inf else int(term.high)
+            counts = {(0, ""): "*", (1, ""): "+", (0, 1): "?"}
+            count = counts.get((term.low, high), f"{{{term.low},{high}}}")
+            return f"(?:{render(term.parts[0], escaped=escaped)}){count}"
+        case Op.WORDS:
+            options = ["".join(_character(ord(c)) for c in word) for word in term.words]
+        case _:
+            options = [
+                "" if part is EMPTY else render(part, escaped=escaped) for part in term.parts
+            ]
+    return f"(?:{'|'.join(filter(None, options))})" + ("?" if "" in options else "")
+
+
+def _escaped_class(ranges: Ranges) -> str:
+    endings: dict[bytes, list[int]] = {}
+    for code, text in ESCAPED.items():
+        if charsets.contains(ranges, code):
+            endings.setdefault(text[:-1], []).append(text[-1])
+    if not endings:
+        return _class(ranges)
+    options = [
+        "".join(map(_character, head)) + _class(charsets.union((last, last) for last in lasts))
+        for head, lasts in endings.items()
+    ]
+    if plain := charsets.intersection(ranges, _UNESCAPED):
+        options.insert(0, _class(plain))
+    return f"(?:{'|'.join(options)})"
+
+
+def _class(ranges: Ranges) -> str:
+    if len(ranges) == 1 and ranges[0][0] == ranges[0][1]:
+        return _character(ranges[0][0])
+    members = (
+        _character(low) if low == high else f"{_character(low)}-{_character(high)}"
+        for low, high in ranges
+    )
+    return f"[{''.join(members)}]"
+
+
+def _character(code: int) -> str:
+    if code < 0x80:
+        return chr(code) if chr(code).isalnum() else rf"\x{code:02x}"
+    return rf"\u{code:04x}" if code <= 0xFFFF else rf"\U{code:08x}"

@@ -1,0 +1,285 @@
+"""JSON numbers within bounds and on a step, digit by digit, in exact arithmetic."""
+
+import math
+from bisect import bisect_left
+from fractions import Fraction
+from functools import lru_cache
+
+from structgen.errors import ConstraintError
+from structgen.lazy import interned
+from structgen.limits import tick
+from structgen.regex.lexeme import Language, Lex, Lexeme
+from structgen.schema.shapes import Exact, NumberShape
+
+WHOLE_DIGITS = 40
+FRACTION_DIGITS = 24
+# Up to this many digits, numbers that differ as text differ as floats too.
+FLOAT_DIGITS = 15
+# With more digits before the point, a float cannot tell a number from its bound.
+_WHOLE_DIGITS_WITH_FRACTION = 15
+_MAX_DIGITS = 1000
+_DECADES = range(-307, 308)
+
+
+class Number(Lexeme):
+    """The spellings of a shape's values. With `distinct`, two differ only by trailing zeros.
+
+    Values are counted in units of the last fraction digit.
+    """
+
+    span = 0
+
+    def __init__(self, shape: NumberShape, distinct: bool) -> None:
+        super().__init__()
+        steps = (shape.multiple_of, *shape.not_multiple_of)
+        edges = [edge for interval in shape.intervals for edge, _ in interval]
+        stated = [value for value in (*steps, *edges) if value and abs(value) != math.inf]
+        if any(max(map(abs, value.as_integer_ratio())) > 10**_MAX_DIGITS for value in stated):
+            raise ConstraintError(f"a number in the schema needs over {_MAX_DIGITS} digits")
+        places = max((_places(value) for value in stated), default=0)
+        self.whole = max(WHOLE_DIGITS, *(len(str(abs(int(value)))) + 1 for value in (0, *stated)))
+        self.places = max(FRACTION_DIGITS, places + 1)
+        self.unit: int = 10**self.places
+        # Past the digits that the values have, only zeros could come, and models run on in them.
+        fixed = shape.multiple_of or all(low == high for low, high in shape.intervals)
+        self._max_places = 0 if shape.integer else max(places, 1) if fixed else self.places
+        self._float_digits = max(FLOAT_DIGITS, places + 2) if distinct or steps[1:] else math.inf
+        self._step = int((shape.multiple_of or 0) * self.unit) or 1
+        self._avoided = [int(step * self.unit) for step in shape.not_multiple_of]
+        self.modulus = math.lcm(self._step, *self._avoided)
+        spans = [
+            (self._units(low, bool(low_open), 1), self._units(high, bool(high_open), -1))
+            for (low, low_open), (high, high_open) in shape.intervals
+        ]
+        # By sign, the magnitudes allowed. A minus is offered only if some value is negative.
+        self._spans = (
+            [(max(low, 0), high) for low, high in spans if high >= max(low, 0)],
+            [(max(-high, 0), -low) for low, high in reversed(spans) if low <= min(high, -1)],
+        )
+        self._highs = [[high for _, high in side] for side in self._spans]
+        self.edges = [
+            sorted(str(edge).zfill(self.places + 1) for span in side for edge in span)
+            for side in self._spans
+        ]
+        self._exponents = not (shape.integer or distinct or self.modulus > 1)
+
+    def _build(self) -> Language:
+        return _NumberLanguage(self)
+
+    def _units(self, bound: Exact, is_open: bool, inwards: int) -> int:
+        if abs(bound) == math.inf:
+            largest: int = 10**self.whole * self.unit - 1
+            return largest if bound == math.inf else -largest
+        if is_open and -(2**53) < bound < 2**53:
+            # Validators read floats: stay a whole float away from an exclusive bound.
+            bound = Fraction(repr(math.nextafter(float(bound), inwards * math.inf)))
+        elif is_open:
+            bound += inwards
+        return (math.ceil if inwards > 0 else math.floor)(bound * self.unit)
+
+    def places_after(self, whole_digits: int) -> int:
+        if whole_digits > _WHOLE_DIGITS_WITH_FRACTION:
+            return 0
+        return int(max(0, min(self._max_places, self._float_digits - whole_digits)))
+
+    def find(self, negative: bool, low: int, size: int, places: int) -> int | None:
+        """The least magnitude in `[low, low + size)` that has only so many fraction digits."""
+        step = math.lcm(self._step, 10 ** (self.places - places))
+        if any(step % avoided == 0 for avoided in self._avoided):
+            return None
+        spans = self._spans[negative]
+        for index in range(bisect_left(self._highs[negative], low), len(spans)):
+            first, last = max(spans[index][0], low), min(spans[index][1], low + size - 1)
+            if first > last:
+                break
+            for value in range(-(-first // step) * step, last + 1, step):
+                if all(value % avoided for avoided in self._avoided):
+                    return value
+        return None
+
+    def decades(self, negative: bool) -> range:
+        """The powers of ten at which every mantissa is allowed."""
+        if not self._exponents or not self._spans[negative]:
+            return range(0)
+        low, high = max(self._spans[negative], key=lambda span: span[1] - span[0])
+        first = _DECADES.start
+        if low > 1 or low == high:
+            first = max(first, len(str(low - 1)) - self.places)
+        last = len(str(high + 1)) - 1 - self.places
+        return range(first, _DECADES.stop if last >= self.whole else min(last, _DECADES.stop))
+
+
+@interned
+def number_of(shape: NumberShape, distinct: bool) -> Number:
+    return Number(shape, distinct)
+
+
+def _places(value: Exact) -> int:
+    denominator, places = Fraction(value).denominator, 0
+    while denominator > 1:
+        denominator //= math.gcd(denominator, 10)
+        places += 1
+    return places
+
+
+def spellings(text: bytes, fractions: bool) -> list[bytes]:
+    """Every way in which a `distinct` number of this value can be written."""
+    whole, _, fraction = text.partition(b".")
+    fraction = fraction.rstrip(b"0")
+    widths = range(max(len(fraction), 1), max(FRACTION_DIGITS, len(fraction)) + 1)
+    found = [whole + b"." + fraction.ljust(width, b"0") for width in widths if fractions]
+    if not fraction:
+        found.append(whole)
+        if not int(whole):
+            found += [text.removeprefix(b"-") if whole == b"-0" else b"-" + text for text in found]
+    return found
+
+
+class _NumberLanguage(Language):
+    alphabet = b"0123456789-.eE+"
+
+    def __init__(self, number: Number) -> None:
+        super().__init__()
+        self.number = number
+        self.start = _Mantissa(self, False, "", None)
+
+    def mantissa(self, negative: bool, whole: str, fraction: str | None) -> Lex | None:
+        """Prefixes with one key have one future: they sort alike among the bounds' digits."""
+        number = self.number
+        digits = whole + (fraction or "")
+        edges = number.edges[negative]
+        rank = bisect_left(edges, digits)
+        on_edge = rank < len(edges) and edges[rank].startswith(digits)
+        places = -1 if fraction is None else len(fraction)
+        residue = int(digits or 0) * 10 ** (number.places - max(places, 0)) % number.modulus
+        key = (negative, len(whole), places, whole == "0", rank, on_edge, residue)
+        state = self.states.get(key)
+        if state is None:
+            tick()
+            state = _Mantissa(self, negative, whole, fraction)
+            state = self.states.setdefault(key, state) if state.reaches() else None
+        return state
+
+    def exponent(self, allowed: range, text: str) -> Lex | None:
+        rest = _exponent_endings(allowed).get(text)
+        if rest is None:
+            return None
+        key = (allowed, text)
+        return self.states.get(key) or self.states.setdefault(key, _Exponent(self, *key, rest))
+
+
+class _Mantissa(Lex):
+    __slots__ = ("fraction", "negative", "whole")
+    language: _NumberLanguage
+
+    def __init__(
+        self, language: _NumberLanguage, negative: bool, whole: str, fraction: str | None
+    ) -> None:
+        super().__init__(language, False)
+        self.negative, self.whole, self.fraction = negative, whole, fraction
+        if whole and fraction != "":
+            self.accepting = self._find(0, len(fraction or "")) is not None
+
+    def _find(self, more: int, places: int) -> int | None:
+        """A value that starts like this, with `more` whole digits and `places` in the fraction."""
+        number, written = self.language.number, len(self.fraction or "")
+        if not written <= places <= number.places_after(len(self.whole) + more):
+            return None
+        size: int = 10 ** (number.places - written + more)
+        if self.whole:
+            low = int(self.whole + (self.fraction or "")) * size
+        else:
+            low = size // 10 if more > 1 else 0
+            size -= low
+        return number.find(self.negative, low, size, places)
+
+    def _more_digits(self) -> range:
+        if self.fraction is not None or self.whole == "0":
+            return range(1)
+        return range(0 if self.whole else 1, self.language.number.whole - len(self.whole) + 1)
+
+    def reaches(self) -> bool:
+        for more in self._more_digits():
+            places = self.language.number.places_after(len(self.whole) + more)
+            if (places or self.fraction is None) and self._find(more, places) is not None:
+                return True
+        return False
+
+    def ending(self, at_least: int = 0) -> bytes:
+        if self.accepting:
+            return b""
+        endings = [ending] if (ending := self._unsigned_ending()) else []
+        if self.is_start() and (minus := self.step(ord("-"))):
+            endings.append(b"-" + minus.ending())
+        return min(endings, key=len)
+
+    def _unsigned_ending(self) -> bytes:
+        number = self.language.number
+        written = self.whole + ("" if self.fraction is None else "." + self.fraction)
+        best = ""
+        for more in self._more_digits():
+            for places in range(self.fraction is not None, number.places + 1):
+                if best and len(self.whole) + more + places + bool(places) >= len(best):
+                    break
+                tick()
+                value = self._find(more, places)
+                if value is not None:
+                    whole, fraction = divmod(value, number.unit)
+                    digits = str(fraction).zfill(number.places)[:places]
+                    best = f"{whole}.{digits}" if places else str(whole)
+        return best[len(written) :].encode()
+
+    def _move(self, byte: int) -> Lex | None:
+        language, character = self.language, chr(byte)
+        if "0" <= character <= "9":
+            if self.fraction is not None:
+                if len(self.fraction) == language.number.places:
+                    return None
+                return language.mantissa(self.negative, self.whole, self.fraction + character)
+            if self.whole != "0":
+                return language.mantissa(self.negative, self.whole + character, None)
+        elif character == "-" and self.is_start():
+            return language.mantissa(True, "", None)
+        elif character == "." and self.whole and self.fraction is None:
+            return language.mantissa(self.negative, self.whole, "")
+        elif character in "eE" and self.whole and self.fraction != "":
+            return language.exponent(self._exponents(), "")
+        return None
+
+    def _exponents(self) -> range:
+        number = self.language.number
+        decades = number.decades(self.negative)
+        if self.whole != "0":
+            shift = len(self.whole) - 1
+            return range(decades.start - shift, decades.stop - shift)
+        if decades == _DECADES and number.find(self.negative, 0, 1, 0) is not None:
+            return range(decades.start + number.places, decades.stop)
+        return range(0)
+
+
+@lru_cache(maxsize=32)
+def _exponent_endings(allowed: range) -> dict[str, str]:
+    """For each start of an allowed exponent, the shortest rest."""
+    endings: dict[str, str] = {}
+    for value in sorted(allowed, key=abs):
+        for sign in ("-",) if value < 0 else ("", "+") if value else ("", "+", "-"):
+            for text in (f"{sign}{abs(value)}", f"{sign}{abs(value):02}"):
+                for cut in range(len(text) + 1):
+                    if len(text) - cut < len(endings.get(text[:cut], "+0000")):
+                        endings[text[:cut]] = text[cut:]
+    return endings
+
+
+class _Exponent(Lex):
+    __slots__ = ("allowed", "rest", "text")
+    language: _NumberLanguage
+
+    def __init__(self, language: _NumberLanguage, allowed: range, text: str, rest: str) -> None:
+        super().__init__(language, not rest)
+        self.allowed, self.text, self.rest = allowed, text, rest
+
+    def ending(self, at_least: int = 0) -> bytes:
+        return self.rest.encode()
+
+    def _move(self, byte: int) -> Lex | None:
+        return self.language.exponent(self.allowed, self.text + chr(byte))

@@ -1,0 +1,256 @@
+"""Loading, drift and settings. Each case runs in a fresh fork of a process that imported vLLM."""
+
+import contextlib
+import io
+import logging
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.vllm.processes import Remote, environment, in_fork
+
+
+@pytest.fixture(scope="module")
+def fresh(log_path):
+    def import_vllm():
+        import vllm.entrypoints.llm
+        import vllm.v1.worker.gpu.model_runner  # noqa: F401
+
+    with Remote(log_path, environment()) as remote:
+        remote.call(import_vllm)
+        yield lambda function: remote.call(in_fork, function)
+
+
+def patched():
+    """The targets that hold a function of structgen's."""
+    from structgen.vllm import seams
+
+    found = {s.target: seams._resolve(f"vllm.{s.target}") for s in seams.SERVING if s.wrapper}
+    return {k: f for k, f in found.items() if "structgen/vllm" in f.__code__.co_filename}
+
+
+def load_plugins():
+    """Returns what structgen logged."""
+    from vllm.plugins import load_general_plugins
+
+    logging.getLogger("vllm.structgen").addHandler(logging.StreamHandler(log := io.StringIO()))
+    load_general_plugins()
+    return log.getvalue()
+
+
+def drift():
+    from vllm.v1.worker.cpu.structured_outputs import CPUStructuredOutputsWorker
+
+    CPUStructuredOutputsWorker.apply_grammar_bitmask = lambda self, logits, grammar_output: None
+
+
+def run_doctor():
+    from structgen.vllm import doctor
+
+    with contextlib.redirect_stdout(io.StringIO()) as report:
+        return doctor.main(), report.getvalue()
+
+
+def input_processor(model, **settings):
+    from vllm import EngineArgs
+    from vllm.v1.engine.input_processor import InputProcessor
+
+    arguments = EngineArgs(model, dtype="float32", enforce_eager=True, **settings)
+    return InputProcessor(arguments.create_engine_config())
+
+
+def processed(processor, params):
+    prompt = {"type": "token", "prompt_token_ids": [5]}
+    return processor.process_inputs("0", prompt, params, ("generate",)).sampling_params
+
+
+def test_importing_the_plugin_loads_nothing_heavy():
+    script = "import sys, structgen.vllm.doctor; assert not {'vllm', 'torch'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_doctor_works_without_vllm():
+    script = "import sys; sys.modules['vllm'] = None; from structgen.vllm import doctor; "
+    script += "sys.exit(doctor.main())"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "vLLM is not installed" in result.stdout and "lm-format-enforcer" in result.stdout
+
+
+def test_loading_twice_patches_once_and_leaves_cuda_alone(fresh):
+    def case():
+        import torch
+
+        import structgen.vllm
+        from structgen.vllm import seams
+
+        def fail():
+            raise AssertionError("CUDA was initialised")
+
+        torch.cuda._lazy_init = fail
+        assert not patched()
+        assert load_plugins() == ""
+        first = patched()
+        assert len(first) == sum(bool(seam.wrapper) for seam in seams.SERVING)
+        structgen.vllm.register()
+        structgen.vllm.install()
+        structgen.vllm.install()
+        assert patched() == first
+
+    fresh(case)
+
+
+def test_doctor_reports_each_seam(fresh):
+    from structgen.vllm import seams
+
+    status, report = fresh(run_doctor)
+    assert status == 0 and "DRIFT" not in report
+    assert all(seam.target in report for seam in seams.SERVING + seams.JUMP_FORWARD)
+
+
+def test_drift_patches_nothing_and_warns(fresh):
+    def case():
+        from vllm.config import StructuredOutputsConfig
+
+        import structgen.vllm
+
+        drift()
+        warning = load_plugins()
+        with pytest.raises(ValueError, match="structgen"):
+            StructuredOutputsConfig(backend="structgen")
+        with pytest.raises(RuntimeError, match="patched nothing"):
+            structgen.vllm.install()
+        assert not patched()
+        return warning, *run_doctor()
+
+    warning, status, report = fresh(case)
+    assert "CPUStructuredOutputsWorker.apply_grammar_bitmask takes (self logits" in warning
+    assert status == 1 and report.count("DRIFT") == 1
+
+
+def test_another_version_stops_start_up_if_structgen_was_named(fresh):
+    def case():
+        import vllm
+
+        vllm.__version__ = "0.36.0"
+        os.environ["VLLM_PLUGINS"] = "cpu_harness,structgen"
+        with pytest.raises(RuntimeError, match=r"vLLM is 0\.36\.0"):
+            load_plugins()
+        assert not patched()
+
+    fresh(case)
+
+
+def test_one_variable_turns_it_off(fresh):
+    def case():
+        os.environ["STRUCTGEN_VLLM"] = "0"
+        load_plugins()
+        assert not patched()
+
+    fresh(case)
+
+
+def test_an_explicit_backend_is_left_alone(fresh, tiny_model):
+    def case():
+        from vllm.config import StructuredOutputsConfig
+        from vllm.v1.serial_utils import MsgpackEncoder
+
+        import structgen.vllm
+
+        structgen.vllm.install()
+        from vllm.sampling_params import GuidedDecodingParams, SamplingParams
+
+        config = StructuredOutputsConfig(backend="xgrammar")
+        processor = input_processor(tiny_model, structured_outputs_config=config)
+        params = SamplingParams(guided_decoding=GuidedDecodingParams(json=list[int]))
+        MsgpackEncoder().encode(params := processed(processor, params))
+        return params.structured_outputs._backend
+
+    assert fresh(case) == "xgrammar"
+
+
+def test_install_mends_a_name_that_the_script_imported_before_it(fresh):
+    script = """
+from vllm import SamplingParams
+import structgen.vllm
+structgen.vllm.install()
+from vllm.sampling_params import GuidedDecodingParams
+guided = GuidedDecodingParams(regex="a", backend="xgrammar:no-fallback")
+assert SamplingParams(guided_decoding=guided).guided_decoding.backend == "xgrammar"
+"""
+    fresh(lambda: exec(script, {}))
+
+
+def test_the_old_keywords_of_llm_become_the_engines_options(fresh, tiny_model):
+    def case():
+        import structgen.vllm
+
+        structgen.vllm.install()
+        from vllm import LLM
+        from vllm.v1.engine.llm_engine import LLMEngine
+
+        def stop_before_the_engine(engine_args, **_):
+            raise InterruptedError(engine_args.additional_config)
+
+        LLMEngine.from_engine_args = stop_before_the_engine
+        with pytest.raises(InterruptedError) as stopped:
+            LLM(
+                tiny_model,
+                guided_decoding_backend="xgrammar:no-additional-properties",
+                guided_decoding_disable_any_whitespace=True,
+                guided_decoding_disable_fallback=True,
+                additional_config={"other": 1, "structgen": {"key_order": "any"}},
+            )
+        return stopped.value.args[0]
+
+    options = {"backend": "xgrammar", "extra_keys": False, "disable_any_whitespace": True}
+    assert fresh(case) == {"other": 1, "structgen": options | {"key_order": "any"}}
+
+
+def test_a_requests_options_lie_over_the_servers(fresh, tiny_model):
+    def case():
+        from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+
+        server = {"close_on_limit": True, "disable_any_whitespace": True, "backend": "xgrammar"}
+        processor = input_processor(tiny_model, additional_config={"structgen": server})
+        from structgen.vllm import options
+
+        def resolved(extra_args=None, **constraint):
+            structured = StructuredOutputsParams(**constraint)
+            params = SamplingParams(structured_outputs=structured, extra_args=extra_args)
+            found = options.attached(processed(processor, params))
+            return found.close_on_limit, found.disable_any_whitespace, found.backend
+
+        assert resolved(json={}) == (True, True, "xgrammar")
+        assert resolved(json={}, whitespace_pattern=" ") == (True, False, "xgrammar")
+        own = {"structgen_close_on_limit": 0, "structgen_backend": "auto"}
+        assert resolved(own, json={}) == (False, True, "auto")
+        assert resolved(grammar='root ::= "a"') == (False, False, "xgrammar")
+
+    fresh(case)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [({"colour": 1}, "colour"), ({"key_order": "up"}, "key_order"), ({"backend": "no"}, "'no'")],
+)
+def test_a_bad_server_option_stops_start_up(fresh, tiny_model, options, words):
+    def case():
+        with pytest.raises(ValueError, match=words):
+            input_processor(tiny_model, additional_config={"structgen": options})
+
+    fresh(case)
+
+
+def test_jump_forward_is_refused_under_async_scheduling(fresh, tiny_model):
+    def case():
+        import cpu_harness.platform
+
+        cpu_harness.platform.MODE = "triton"
+        drafts = {"method": "structgen", "num_speculative_tokens": 4}
+        with pytest.raises(ValueError, match="async_scheduling=False"):
+            input_processor(tiny_model, speculative_config=drafts)
+
+    fresh(case)

@@ -1,0 +1,99 @@
+"""vLLM's GPU runner, with its kernels in Triton's interpreter. Slow, so outputs are short."""
+
+import json
+import re
+
+import pytest
+
+from tests.vllm.engines import PERMUTATION, metric, request, start_engine
+from tests.vllm.processes import environment
+
+ANSWER = "</think>"
+COMPACT = {"disable_any_whitespace": True}
+SMALL = {"max_num_seqs": 4, "max_model_len": 128}
+
+
+class TestAsyncSchedulingWithDraftsAndReasoning:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def engine(tiny_model, log_path):
+        drafts = {"method": "ngram", "num_speculative_tokens": 2}
+        drafts |= {"prompt_lookup_min": 1, "prompt_lookup_max": 2}
+        with start_engine(
+            tiny_model,
+            log_path,
+            environment("triton"),
+            speculative_config=drafts,
+            reasoning_parser="deepseek_r1",
+            **SMALL,
+        ) as llm:
+            assert llm.run(lambda llm: llm.llm_engine.vllm_config.scheduler_config.async_scheduling)
+            yield llm
+
+    def test_drafts_are_accepted_and_rolled_back(self, engine):
+        unique, repeating, stopped, free = engine.generate(
+            request(f'["a","a","b"]{ANSWER}', json=PERMUTATION, **COMPACT),
+            request(f"7;7;7;7;{ANSWER}", regex="(7;){4}8"),
+            request(f"7;7;7;7;{ANSWER}", regex="7;7;7(;7){0,4}", stop=";", logit_bias={1: -100}),
+            request(max_tokens=3),
+        )
+        assert sorted(json.loads(unique.text)) == list("abcd")
+        assert (repeating.text, stopped.text, free.finish_reason) == (
+            "7;7;7;7;8",
+            "7;7;7",
+            "length",
+        )
+        accepted = engine.run(metric, "vllm:spec_decode_num_accepted_tokens")
+        assert 0 < accepted < engine.run(metric, "vllm:spec_decode_num_draft_tokens")
+
+    def test_the_constraint_starts_where_reasoning_ends(self, engine):
+        thinking = {"prompt": "<think>", "thinking_token_budget": 3}
+        digits, closed = engine.generate(
+            request(regex="[0-9]{2}", logit_bias={1: 100}, **thinking),
+            request(
+                regex=r"\([a-z]+\)",
+                max_tokens=10,
+                logit_bias={engine.token_id(")"): -100},
+                options={"close_on_limit": True},
+                **thinking,
+            ),
+        )
+        reasoning, _, answer = digits.text.partition(ANSWER)
+        assert reasoning and re.fullmatch("[0-9]{2}", answer) and digits.finish_reason == "stop"
+        assert re.fullmatch(r"\([a-z]+\)", closed.text.partition(ANSWER)[2])
+        assert closed.stop_reason == "close_on_limit"
+
+    def test_a_fault_ends_its_own_request_alone(self, engine):
+        failed, neighbour = engine.generate(
+            request(
+                ANSWER, grammar="root ::= [a-z]+", min_tokens=20, options={"backend": "raises"}
+            ),
+            request(ANSWER, regex="[0-9]{6}"),
+        )
+        assert failed.finish_reason == "error" and re.fullmatch("[0-9]{6}", neighbour.text)
+
+
+class TestJumpForward:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def engine(tiny_model, log_path):
+        with start_engine(
+            tiny_model,
+            log_path,
+            environment("triton"),
+            speculative_config={"method": "structgen", "num_speculative_tokens": 6},
+            async_scheduling=False,
+            distributed_executor_backend="mp",
+            **SMALL,
+        ) as llm:
+            yield llm
+
+    def test_forced_text_takes_few_passes_in_the_models_own_tokens(self, engine):
+        text = "the quick brown fox jumps over the lazy dog; customer reference number: "
+        forced, free = engine.generate(request(regex=f"{text}[0-9]", seed=0), request(max_tokens=2))
+        assert re.fullmatch(f"{text}[0-9]", forced.text) and len(free.token_ids) == 2
+        skipped = engine.run(metric, "vllm:spec_decode_num_accepted_tokens")
+        assert skipped == engine.run(metric, "vllm:spec_decode_num_draft_tokens")
+        assert skipped >= len(forced.token_ids) / 2
+        *usual, _ = engine.run(lambda llm: llm.get_tokenizer().encode(text))
+        assert forced.token_ids[: len(usual)] == usual
