@@ -16,9 +16,9 @@ import numpy as np
 from benchmarks import contenders, harness, llama3
 from benchmarks.report import print_table
 from structgen import ConstraintError, GuidedDecodingParams
-from structgen.cursor.state import Cursor
+from structgen.cursor.state import StateTable
 from structgen.grammar.compiler import Compiler
-from structgen.grammar.positions.state_cache import Known
+from structgen.grammar.positions.state_cache import StateCache
 from structgen.limits import Limits
 from tests.walks import draw_token
 
@@ -29,7 +29,7 @@ OPTIONS = [
 _unique = itertools.count(-1, -1)
 
 
-class NoTwoAlike(Cursor):
+class NoTwoAlike(StateTable):
     """Gives every position a key of its own, so that none takes another's mask."""
 
     def key(self, state):
@@ -40,8 +40,8 @@ class NoTwoAlike(Cursor):
 
 def compare(cached, fresh, budget, token_ids, rng, counts):
     """Follow the tokens, or walk at random for as long as the budget lasts."""
-    store, program = fresh.compiled.store, fresh.compiled.program
-    fresh.compiled.known = lambda: Known(store, NoTwoAlike(0, 0, set()), program.start())
+    store, parsed = fresh.compiled.store, fresh.compiled.parsed
+    fresh.compiled.state_cache = lambda: StateCache(store, NoTwoAlike(0, 0, set()), parsed.start())
     matchers, steps = (cached.matcher(budget), fresh.matcher(budget)), 0
     for token_id in token_ids or [None] * budget:
         first, second = (matcher.mask().words for matcher in matchers)
@@ -93,7 +93,7 @@ def main() -> None:
             counts["over time"] += 1
             print(f"{path.name} has a mask past the time limit under {options}")
         counts["schemas"] += 1
-        counts["with a guard"] += bool(grammars[0].compiled.program.notes.guards)
+        counts["with a guard"] += bool(grammars[0].compiled.parsed.notes.guards)
         if counts["different"] > before:
             print(f"{path.name} differs under {options}")
     print_table("Cached masks against fresh ones", list(counts), [counts.values()])

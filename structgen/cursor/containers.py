@@ -3,10 +3,10 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from math import inf
 
-from structgen.cursor.guard import Verdict, Watch, Watched
+from structgen.cursor.guard import Guard, Guarded, Verdict
 from structgen.cursor.scalars import QUOTE, Recorder, Scalar
 from structgen.cursor.spacing import Mark, Place
-from structgen.cursor.state import Cursor, Hop, Signature, State, union, with_count
+from structgen.cursor.state import Signature, State, StateTable, Stretch, union, with_count
 from structgen.cursor.words import DistinctWord, Word
 from structgen.lazy import lazy
 from structgen.limits import tick
@@ -17,7 +17,7 @@ from structgen.schema.forms import Form, Node, NumberForm, Option, ScalarForm, W
 from structgen.schema.object_form import Extra, ObjectForm
 
 # No output is this long, so no way to the end is spelled out through a value that is.
-_MAX_WAY = 1 << 22
+_MAX_COMPLETION = 1 << 22
 COMMA, COLON = b",:"
 OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
 
@@ -44,8 +44,8 @@ class Value(Place):
     def followed_by(self, following: State) -> State:
         return Value(self.space, self.node, following)
 
-    def signature(self, cursor: Cursor) -> Signature:
-        key = cursor.key(self.next)
+    def signature(self, table: StateTable) -> Signature:
+        key = table.key(self.next)
         return (self.node, key, self.distinct, self.spaced), self.next.detail
 
     @property
@@ -80,8 +80,8 @@ class Value(Place):
             return union([self._inside(form, self.next) for form in forms])
         inner = union([self._inside(form, Verdict(form.checks)) for form in forms])
         taken = self._taken()
-        watch = Watch(self.next, taken)
-        return inner and Watched(watch, inner, bytes((bracket,)), taken or ()).if_open()
+        guard = Guard(self.next, taken)
+        return inner and Guarded(guard, inner, bytes((bracket,)), taken or ()).if_open()
 
     def _inside(self, form: Form, following: State) -> State | None:
         if isinstance(form, ArrayForm):
@@ -109,33 +109,33 @@ class Value(Place):
         form = form.distinct
         return Scalar(form, form.lexeme.start, 0, self.next, b"", taken)
 
-    def stretches(self) -> Iterator[Hop]:
+    def stretches(self) -> Iterator[Stretch]:
         """A first stretch into each form that can still end, the cheapest first."""
         for form in self.node.forms:
-            if form.cost > _MAX_WAY:
+            if form.cost > _MAX_COMPLETION:
                 break
-            hop: Hop | None
+            stretch: Stretch | None
             if isinstance(form, WordsForm):
                 word = self._word(form)
-                hop = word.hop() if word else None
+                stretch = word.stretch() if word else None
             elif isinstance(form, ScalarForm):
                 scalar = self._scalar(form)
-                hop = scalar.hop() if form.quoted or scalar.lex.first else None
-                hop = hop and (b'"' * form.quoted + hop[0], hop[1])
+                stretch = scalar.stretch() if form.quoted or scalar.lex.first else None
+                stretch = stretch and (b'"' * form.quoted + stretch[0], stretch[1])
             else:
                 bracket = OPEN_ARRAY if isinstance(form, ArrayForm) else OPEN_OBJECT
                 if form.checks or self.distinct:
                     state = self._open(bracket, (form,))
-                    state = state if state and state.way() else None
+                    state = state if state and state.completion() else None
                 elif isinstance(form, ArrayForm):
                     state = self._items(form, self.next).opened_cheaply()
                 else:
                     state = self._inside(form, self.next)
-                hop = (bytes((bracket,)), state) if state else None
-            if hop:
-                yield hop
+                stretch = (bytes((bracket,)), state) if state else None
+            if stretch:
+                yield stretch
 
-    def onward(self) -> Hop | None:
+    def onward(self) -> Stretch | None:
         return next(self.stretches(), None)
 
     def is_open(self) -> bool:
@@ -189,8 +189,8 @@ class Items(Place, Recorder):
         """Only the reading that ends soonest. Another may hold such an array again, and so on."""
         if self.form.can_close(self.count, self.hits):
             return Mark(self.space, CLOSE_ARRAY, self.next)
-        hop = self.onward()
-        return hop[1] if hop else None
+        stretch = self.onward()
+        return stretch[1] if stretch else None
 
     def _values(self) -> Iterator[tuple[Option, Value]]:
         form = self.form
@@ -212,7 +212,7 @@ class Items(Place, Recorder):
         closes = byte == CLOSE_ARRAY and self.form.can_close(self.count, self.hits)
         return self.next if closes else None
 
-    def onward(self) -> Hop | None:
+    def onward(self) -> Stretch | None:
         tick()
         if self.form.can_close(self.count, self.hits):
             return b"]", self.next
@@ -220,17 +220,17 @@ class Items(Place, Recorder):
         values = sorted(self._values(), key=lambda pair: pair[0] != wanted)
         return (b",", values[0][1]) if values else None
 
-    def signature(self, cursor: Cursor) -> Signature:
-        form, key = self.form, cursor.key(self.next)
+    def signature(self, table: StateTable) -> Signature:
+        form, key = self.form, table.key(self.next)
         count, taken, detail = self.count, frozenset(self.taken), self.next.detail
-        reach = count + cursor.most_items
+        reach = count + table.most_items
         if count >= len(form.slots) - 1:
             if count >= form.low and reach + form.owing < form.high:
                 count, detail = -1, detail if form.high == inf else with_count(count, detail)
             elif reach < form.low and not form.contains:
                 count, detail = -2, with_count(count, detail)
         if taken and form.endless:
-            taken, detail = frozenset(text for text in taken if text[1:-1] in cursor.quoted), None
+            taken, detail = frozenset(text for text in taken if text[1:-1] in table.quoted), None
         return (form, count, self.hits, taken, key), detail
 
 
@@ -301,7 +301,7 @@ class Members(Place):
         value = union([self.after(option, gone, self.taken) for option in options])
         return value and Mark(self.space, COLON, value)
 
-    def onward(self) -> Hop | None:
+    def onward(self) -> Stretch | None:
         tick()
         form = self.form
         if CLOSE_OBJECT in self._first and form.can_close(*self.progress):
@@ -317,10 +317,10 @@ class Members(Place):
         key = (choice and self._free_key(choice[1])) or self._key()
         return (b'"', key) if key else None
 
-    def signature(self, cursor: Cursor) -> Signature:
-        key, taken, detail = cursor.key(self.next), self.taken, self.next.detail
+    def signature(self, table: StateTable) -> Signature:
+        key, taken, detail = table.key(self.next), self.taken, self.next.detail
         if taken and all(extra.key.endless for extra in self.form.usable_extras):
-            taken, detail = tuple([text for text in taken if text[:-1] in cursor.quoted]), None
+            taken, detail = tuple([text for text in taken if text[:-1] in table.quoted]), None
         return (self.form, self.progress, self._first, taken, key), detail
 
 
@@ -355,11 +355,11 @@ class _FreeKey(Recorder):
         value = members.after(self.extra.option, members.progress[0], (*members.taken, text + b'"'))
         return Mark(members.space, COLON, value)
 
-    def signature(self, cursor: Cursor) -> Signature:
-        return (self.extra, cursor.key(self.members)), self.members.detail
+    def signature(self, table: StateTable) -> Signature:
+        return (self.extra, table.key(self.members)), self.members.detail
 
     def step(self, byte: int) -> None:
         return None
 
-    def hop(self) -> None:
+    def stretch(self) -> None:
         return None

@@ -11,7 +11,7 @@ from typing import TypeGuard
 
 from structgen.cursor.scalars import UNSPELLED, Recorder, Scalar
 from structgen.cursor.spacing import BLANKS, Place, Spaced
-from structgen.cursor.state import Cursor, End, Hop, Signature, State
+from structgen.cursor.state import End, Signature, State, StateTable, Stretch
 from structgen.limits import tick
 from structgen.schema.evaluate import satisfies
 from structgen.schema.shapes import Conjunction
@@ -19,7 +19,7 @@ from structgen.schema.values import canonical
 
 _SEARCH_STEPS = 1500  # positions that searches look at before they give up
 _SAMPLES = 3  # bytes that they try where a string or number offers many
-_MAX_DEPTH = 12  # watched values, one inside another, that a way may pass through
+_MAX_DEPTH = 12  # guarded values, one inside another, that a way may pass through
 _CHUNK = 512  # a long text is kept in pieces, which the positions along it share
 
 _depth = ContextVar("depth", default=0)
@@ -38,17 +38,17 @@ def limited_search() -> Iterator[Iterator[int]]:
 
 
 class Verdict(End):
-    """The end of a watched value, which counts only if the value passes the checks."""
+    """The end of a guarded value, which counts only if the value passes the checks."""
 
     def __init__(self, checks: Conjunction) -> None:
         super().__init__()
         self.checks = checks
 
-    def signature(self, cursor: Cursor) -> Signature:
+    def signature(self, table: StateTable) -> Signature:
         return (Verdict, self.checks), ()
 
 
-class Watch:
+class Guard:
     """`taken` are the items that the value must differ from, if it must."""
 
     def __init__(self, following: State, taken: tuple[bytes, ...] | None) -> None:
@@ -68,7 +68,7 @@ class Watch:
         return recorded if same == text else recorded.record(same, None)
 
 
-class Watched(State):
+class Guarded(State):
     """`inner` follows the value alone, up to a `Verdict`.
 
     `earlier` and `text` are the value so far, without whitespace. `rivals` are the taken items
@@ -77,13 +77,13 @@ class Watched(State):
 
     def __init__(
         self,
-        watch: Watch,
+        guard: Guard,
         inner: State,
         text: bytes,
         rivals: tuple[bytes, ...] = (),
         earlier: tuple[bytes, ...] = (),
     ) -> None:
-        self.watch = watch
+        self.guard = guard
         self.inner = inner
         self.rivals = rivals and tuple(rival for rival in rivals if rival.startswith(text))
         if len(text) > _CHUNK and not self.rivals:
@@ -95,18 +95,18 @@ class Watched(State):
     def first(self) -> Iterable[int]:
         return self.inner.first
 
-    def strands(self) -> Iterable[State]:
-        return map(self.around, self.inner.strands())
+    def parses(self) -> Iterable[State]:
+        return map(self.around, self.inner.parses())
 
-    def around(self, inner: State, added: bytes = b"") -> "Watched":
-        return Watched(self.watch, inner, self.text + added, self.rivals, self.earlier)
+    def around(self, inner: State, added: bytes = b"") -> "Guarded":
+        return Guarded(self.guard, inner, self.text + added, self.rivals, self.earlier)
 
     def step(self, byte: int) -> State | None:
         state = self._step(byte)
         return state.if_open() if self._is_inside(state) else state
 
-    def _is_inside(self, state: State | None) -> TypeGuard["Watched"]:
-        return type(state) is Watched and state.watch is self.watch
+    def _is_inside(self, state: State | None) -> TypeGuard["Guarded"]:
+        return type(state) is Guarded and state.guard is self.guard
 
     def _step(self, byte: int) -> State | None:
         inner = self.inner.step(byte)
@@ -118,21 +118,21 @@ class Watched(State):
         return self.around(inner, b"" if blank else bytes((byte,)))
 
     def _close(self, ends: State, text: bytes) -> State | None:
-        watch = self.watch
+        guard = self.guard
         if UNSPELLED not in text:
-            verdicts = (end for end in ends.threads() if isinstance(end, Verdict))
+            verdicts = (end for end in ends.alternatives() if isinstance(end, Verdict))
             if not any(not end.checks or _passes(end.checks, text) for end in verdicts):
                 return None
-        if watch.taken is None:
-            return watch.next
-        closed = watch.last_closed
+        if guard.taken is None:
+            return guard.next
+        closed = guard.last_closed
         if closed[0] != text:
-            closed = watch.last_closed = text, watch.record(text)
+            closed = guard.last_closed = text, guard.record(text)
         return closed[1]
 
-    def if_open(self) -> "Watched | None":
+    def if_open(self) -> "Guarded | None":
         """None if all that can follow repeats an earlier item."""
-        if not self.rivals or any(text.startswith(self.text) for text in self.watch.fresh):
+        if not self.rivals or any(text.startswith(self.text) for text in self.guard.fresh):
             return self
         pending = [self]
         for state in pending:
@@ -142,14 +142,14 @@ class Watched(State):
                 if self._is_inside(following) and following.rivals:
                     pending.append(following)
                 elif following:
-                    self.watch.fresh = [*self.watch.fresh[-3:], state.text]
+                    self.guard.fresh = [*self.guard.fresh[-3:], state.text]
                     return self
         return None
 
     def _choices(self) -> Iterator[int]:
         """Bytes to try in a search: no needless whitespace, and few of a scalar's many."""
         seen = set()
-        for inner in map(core, self.strands()):
+        for inner in map(core, self.parses()):
             choices = inner.first
             if isinstance(inner, Scalar):
                 fresh = (byte for byte in inner.lex.first if inner.step(byte))
@@ -162,30 +162,30 @@ class Watched(State):
                     seen.add(byte)
                     yield byte
 
-    def signature(self, cursor: Cursor) -> Signature:
+    def signature(self, table: StateTable) -> Signature:
         if self.text != UNSPELLED or self.earlier:
             return (object(),), None
-        distinct = self.watch.taken is not None
-        return (Watched, distinct, cursor.key(self.inner), cursor.key(self.watch.next)), None
+        distinct = self.guard.taken is not None
+        return (Guarded, distinct, table.key(self.inner), table.key(self.guard.next)), None
 
-    def hop(self) -> Hop | None:
+    def stretch(self) -> Stretch | None:
         """Try the value's own shortest endings, then those after ever longer detours."""
         if UNSPELLED in (text := b"".join((*self.earlier, self.text))):
-            return Watched(self.watch, self.inner, text.replace(UNSPELLED, b"1")).hop()
+            return Guarded(self.guard, self.inner, text.replace(UNSPELLED, b"1")).stretch()
         if (depth := _depth.get()) >= _MAX_DEPTH:
             return None
         token = _depth.set(depth + 1)
         try:
-            return self._hop()
+            return self._stretch()
         finally:
             _depth.reset(token)
 
-    def _hop(self) -> Hop | None:
+    def _stretch(self) -> Stretch | None:
         tried = set()
         # An array that may close at once has that reading last.
-        for part in reversed(self.inner.threads()):
-            if way := part.way():
-                tried.add(ending := way.text())
+        for part in reversed(self.inner.alternatives()):
+            if completion := part.completion():
+                tried.add(ending := completion.text())
                 if len(ending) == 1 and (following := self._finish(ending)):
                     return ending, following
         for ending in sorted(tried, key=lambda ending: (len(ending), ending)):
@@ -194,16 +194,16 @@ class Watched(State):
         with limited_search() as steps:
             return self._search(steps, tried)
 
-    def _search(self, steps: Iterator[int], tried: set[bytes]) -> Hop | None:
-        queue: list[tuple[int, int, bytes, Watched]] = [(0, 0, b"", self)]
+    def _search(self, steps: Iterator[int], tried: set[bytes]) -> Stretch | None:
+        queue: list[tuple[int, int, bytes, Guarded]] = [(0, 0, b"", self)]
         while queue and next(steps, None) is not None:
             tick()
             _, _, path, state = heapq.heappop(queue)
-            here = state.inner.way()
+            here = state.inner.completion()
             in_scalar = isinstance(core(state), Scalar)
             for byte, order in zip(state._choices(), steps, strict=False):
                 longer = state._step(byte)
-                if here and self._is_inside(longer) and (rest := longer.inner.way()):
+                if here and self._is_inside(longer) and (rest := longer.inner.completion()):
                     ending = path + bytes((byte,)) + rest.text()
                     if ending not in tried and (following := self._finish(ending)):
                         return ending, following
@@ -227,39 +227,39 @@ def _owed_blanks(state: State) -> bytes:
 
 
 def core(state: State) -> State:
-    """The innermost state of the first strand."""
-    state = state.threads()[0]
-    while type(state) is Watched:
-        state = state.inner.threads()[0]
+    """The innermost state of the first parse."""
+    state = state.alternatives()[0]
+    while type(state) is Guarded:
+        state = state.inner.alternatives()[0]
     return state
 
 
-def watches(strand: State) -> Iterator[Watched]:
-    while type(strand) is Watched:
-        yield strand
-        strand = strand.inner
+def guards(parse: State) -> Iterator[Guarded]:
+    while type(parse) is Guarded:
+        yield parse
+        parse = parse.inner
 
 
-def rewrap(strand: State, inner: State, added: bytes = b"") -> State:
-    """The strand with another core."""
-    if type(strand) is Watched:
-        return strand.around(rewrap(strand.inner, inner, added), added)
+def rewrap(parse: State, inner: State, added: bytes = b"") -> State:
+    """The parse with another core."""
+    if type(parse) is Guarded:
+        return parse.around(rewrap(parse.inner, inner, added), added)
     return inner
 
 
-def blind(strand: State) -> State:
-    """The strand with its watched text forgotten: every value that it can close passes."""
-    if type(strand) is Watched:
-        return Watched(strand.watch, blind(strand.inner), UNSPELLED)
-    return strand
+def blind(parse: State) -> State:
+    """The parse with its guarded text forgotten: every value that it can close passes."""
+    if type(parse) is Guarded:
+        return Guarded(parse.guard, blind(parse.inner), UNSPELLED)
+    return parse
 
 
-def if_open(strand: State) -> State | None:
-    """The check that `step` makes, for a strand that was moved by `rewrap`."""
-    if type(strand) is not Watched:
-        return strand
-    inner = if_open(strand.inner)
-    return inner and strand.around(inner).if_open()
+def if_open(parse: State) -> State | None:
+    """The check that `step` makes, for a parse that was moved by `rewrap`."""
+    if type(parse) is not Guarded:
+        return parse
+    inner = if_open(parse.inner)
+    return inner and parse.around(inner).if_open()
 
 
 @lru_cache(maxsize=64)
@@ -274,6 +274,6 @@ def _canonical(text: bytes) -> bytes:
 def _passes(checks: Conjunction, text: bytes) -> bool:
     try:
         value = json.loads(text)
-    except ValueError:  # `hop` put its stand-in in the middle of a character
+    except ValueError:  # `stretch` put its stand-in in the middle of a character
         return True
     return satisfies(checks, value)

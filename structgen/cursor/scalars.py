@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator
 from math import inf
 
-from structgen.cursor.state import Cursor, Hop, Signature, State, with_count
+from structgen.cursor.state import Signature, State, StateTable, Stretch, with_count
 from structgen.limits import tick
 from structgen.regex.lexeme import Lex
 from structgen.regex.strings import Text
@@ -141,7 +141,7 @@ class Scalar(State):
             if lex and (longer := self.skip(lex, self.lex.counts, data, rivals.get(data, []))):
                 yield data, longer
 
-    def hop(self) -> Hop | None:
+    def stretch(self) -> Stretch | None:
         ending = self._ending()
         last = None if ending is None else self.feed(ending)
         closed = last.close() if isinstance(last, Scalar) else None
@@ -157,12 +157,12 @@ class Scalar(State):
             low = min(low, horizon + 1)
         return low, high if high <= horizon + form.lexeme.span + low else inf
 
-    def signature(self, cursor: Cursor) -> Signature:
-        key, form = cursor.key(self.next), self.form
+    def signature(self, table: StateTable) -> Signature:
+        key, form = table.key(self.next), self.form
         detail = self.next.detail
         bounds: Hashable = None
         if form.counted:
-            bounds = self.bounds(cursor.horizon)
+            bounds = self.bounds(table.horizon)
             if bounds != (max(form.low - self.count, 0), form.high - self.count):
                 detail = with_count(self.count, detail)
         if self.text is None:
@@ -170,6 +170,6 @@ class Scalar(State):
         if not form.endless:
             return (form, self.lex, bounds, key, self.text), None
         # Only a rival that one token can spell out, quote and all, changes the mask.
-        near = frozenset([rival for rival in self.rivals if rival[:-1] in cursor.quoted])
-        text = self.text if self.text in cursor.quoted else None
+        near = frozenset([rival for rival in self.rivals if rival[:-1] in table.quoted])
+        text = self.text if self.text in table.quoted else None
         return (form, self.lex, bounds, key, text, near), None

@@ -22,14 +22,14 @@ from structgen.schema.tree import build_tree
 
 
 @dataclass(frozen=True)
-class Program:
+class ParsedConstraint:
     start: Callable[[], State]
     texts: tuple[Text, ...]  # the lexemes whose masks a backend computes
     notes: Notes
     size_bytes: int
 
 
-def program_of(constraint: Constraint, limits: Limits) -> Program:
+def parse_constraint(constraint: Constraint, limits: Limits) -> ParsedConstraint:
     """Raises `ConstraintError` for all that cannot be enforced."""
     try:
         return _json(constraint, limits) if constraint.kind == "json" else _bare_text(constraint)
@@ -41,10 +41,10 @@ def program_of(constraint: Constraint, limits: Limits) -> Program:
         raise ConstraintError(f"the regex is refused: {error}") from None
 
 
-def _json(constraint: Constraint, limits: Limits) -> Program:
+def _json(constraint: Constraint, limits: Limits) -> ParsedConstraint:
     space = whitespace_of(constraint)
     tree = build_tree(constraint, limits)
-    return Program(
+    return ParsedConstraint(
         lambda: Value(space.start, tree.root, END, root=True),
         tree.texts,
         tree.notes,
@@ -52,12 +52,12 @@ def _json(constraint: Constraint, limits: Limits) -> Program:
     )
 
 
-def _bare_text(constraint: Constraint) -> Program:
+def _bare_text(constraint: Constraint) -> ParsedConstraint:
     form = text_form(_term(constraint), Spelling.BARE)
     if form.measure() == inf:
         raise ConstraintError(f"no text satisfies this {constraint.kind}")
     assert isinstance(form.lexeme, Text)
-    return Program(
+    return ParsedConstraint(
         lambda: Scalar(form, form.lexeme.start, 0, END),
         (form.lexeme,),
         Notes(),

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from math import inf
 
 from structgen.constraint import Constraint
-from structgen.cursor.state import Cursor, Hop, Signature, State
+from structgen.cursor.state import Signature, State, StateTable, Stretch
 from structgen.errors import ConstraintError
 from structgen.regex import charsets, terms
 from structgen.regex.automaton import automaton_of
@@ -51,8 +51,8 @@ class Place(State):
         """Step past the first byte after the whitespace."""
 
     @abstractmethod
-    def onward(self) -> Hop | None:
-        """`hop`, from after the whitespace."""
+    def onward(self) -> Stretch | None:
+        """`stretch`, from after the whitespace."""
 
     def step(self, byte: int) -> State | None:
         if byte in BLANKS:
@@ -60,10 +60,10 @@ class Place(State):
             return Spaced(self, lex) if lex else None
         return self.take(byte) if self.space.accepting or not self.spaced else None
 
-    def hop(self) -> Hop | None:
+    def stretch(self) -> Stretch | None:
         if self.space.accepting or not self.spaced:
             return self.onward()
-        return Spaced(self, self.space).hop()
+        return Spaced(self, self.space).stretch()
 
 
 class Spaced(State):
@@ -83,14 +83,14 @@ class Spaced(State):
             return Spaced(self.place, lex) if lex else None
         return self.place.take(byte) if self.lex.accepting else None
 
-    def signature(self, cursor: Cursor) -> Signature:
-        return (self.lex, cursor.key(self.place)), self.place.detail
+    def signature(self, table: StateTable) -> Signature:
+        return (self.lex, table.key(self.place)), self.place.detail
 
-    def hop(self) -> Hop | None:
+    def stretch(self) -> Stretch | None:
         if self.lex.accepting and self.place.space.accepting:
             return b"", self.place
-        hop = self.place.onward()
-        return hop and (self.lex.ending() + hop[0], hop[1])
+        stretch = self.place.onward()
+        return stretch and (self.lex.ending() + stretch[0], stretch[1])
 
 
 class Mark(Place):
@@ -108,8 +108,8 @@ class Mark(Place):
     def take(self, byte: int) -> State | None:
         return self.next if byte == self.byte else None
 
-    def onward(self) -> Hop:
+    def onward(self) -> Stretch:
         return bytes((self.byte,)), self.next
 
-    def signature(self, cursor: Cursor) -> Signature:
-        return (Mark, self.byte, cursor.key(self.next)), self.next.detail
+    def signature(self, table: StateTable) -> Signature:
+        return (Mark, self.byte, table.key(self.next)), self.next.detail

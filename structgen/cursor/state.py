@@ -6,35 +6,35 @@ from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Set
 from typing import Any
 
-MAX_THREADS = 4096
+MAX_ALTERNATIVES = 4096
 _MAX_RUN = 128  # longer text is fed a byte at a time, since `feed` calls itself
 _MAX_SHARED_COUNT = 512
 
 # What a key leaves out of a state. None where that is one output's own, such as its text.
 Detail = tuple[int, ...] | None
 Signature = tuple[tuple[Hashable, ...], Detail]
-Hop = tuple[bytes, "State"]
+Stretch = tuple[bytes, "State"]
 
 _keys = itertools.count()
 _VALUE_MAY_BEGIN = re.compile(rb"[:,\[]").search
 
 
-class Way:
+class Completion:
     """Bytes that end the document: a chunk, then the rest. `prices` is for the caller's use."""
 
     __slots__ = ("chunk", "length", "prices", "rest")
 
-    def __init__(self, chunk: bytes, rest: "Way | None") -> None:
+    def __init__(self, chunk: bytes, rest: "Completion | None") -> None:
         self.chunk = chunk
         self.rest = rest
         self.length: int = len(chunk) + (rest.length if rest else 0)
         self.prices: Any = None
 
     def text(self) -> bytes:
-        chunks, way = [self.chunk], self
-        while way.rest:
-            way = way.rest
-            chunks.append(way.chunk)
+        chunks, completion = [self.chunk], self
+        while completion.rest:
+            completion = completion.rest
+            chunks.append(completion.chunk)
         return b"".join(chunks)
 
 
@@ -50,7 +50,7 @@ class State:
     detail: Detail = None
     jumps: dict[int, "State"] | None = None  # by token, for a state that outputs share
     forced: bytes | None = None
-    _way: Way | None = None
+    _completion: Completion | None = None
     _planned = False
 
     @abstractmethod
@@ -62,11 +62,11 @@ class State:
         """At least the bytes that `step` takes, whitespace between tokens aside."""
 
     @abstractmethod
-    def signature(self, cursor: "Cursor") -> Signature:
+    def signature(self, table: "StateTable") -> Signature:
         """What decides the mask here, and what else there is to the state."""
 
     @abstractmethod
-    def hop(self) -> Hop | None:
+    def stretch(self) -> Stretch | None:
         """The first stretch of a short way to the end; None if none is found."""
 
     def feed(self, data: bytes) -> "State | None":
@@ -80,30 +80,30 @@ class State:
             state = following
         return state
 
-    def threads(self) -> tuple["State", ...]:
+    def alternatives(self) -> tuple["State", ...]:
         """The readings of the text so far that are still open."""
         return (self,)
 
-    def strands(self) -> Iterable["State"]:
-        """The threads, with those inside a watched value apart too."""
+    def parses(self) -> Iterable["State"]:
+        """The threads, with those inside a guarded value apart too."""
         return (self,)
 
     def local(self) -> Hashable:
         """Readings that are equal in this can share a state, with a union as its `next`."""
         return self
 
-    def way(self) -> Way | None:
-        hops: list[tuple[State, bytes]] = []
+    def completion(self) -> Completion | None:
+        stretches: list[tuple[State, bytes]] = []
         state: State | None = self
         while state is not None and not state._planned:
-            chunk, following = state.hop() or (b"", None)
-            hops.append((state, chunk))
+            chunk, following = state.stretch() or (b"", None)
+            stretches.append((state, chunk))
             state = following
-        way = state._way if state else None
-        for state, chunk in reversed(hops):
-            way = Way(chunk, way) if way and chunk else way
-            state._way, state._planned = way, True
-        return way
+        completion = state._completion if state else None
+        for state, chunk in reversed(stretches):
+            completion = Completion(chunk, completion) if completion and chunk else completion
+            state._completion, state._planned = completion, True
+        return completion
 
 
 class End(State):
@@ -111,15 +111,15 @@ class End(State):
     first = b""
 
     def __init__(self) -> None:
-        self._way = Way(b"", None)
+        self._completion = Completion(b"", None)
 
     def step(self, byte: int) -> None:
         return None
 
-    def signature(self, cursor: "Cursor") -> Signature:
+    def signature(self, table: "StateTable") -> Signature:
         return (End,), ()
 
-    def hop(self) -> None:
+    def stretch(self) -> None:
         return None
 
 
@@ -146,22 +146,26 @@ class Union(State):
     def first(self) -> Iterable[int]:
         return {byte: None for part in self.parts for byte in part.first}
 
-    def threads(self) -> tuple[State, ...]:
+    def alternatives(self) -> tuple[State, ...]:
         return self.parts
 
-    def strands(self) -> Iterable[State]:
-        return [strand for part in self.parts for strand in part.strands()]
+    def parses(self) -> Iterable[State]:
+        return [parse for part in self.parts for parse in part.parses()]
 
-    def signature(self, cursor: "Cursor") -> Signature:
-        keys = [cursor.key(part) for part in self.parts]
+    def signature(self, table: "StateTable") -> Signature:
+        keys = [table.key(part) for part in self.parts]
         detail: Detail = ()
         for part in self.parts:
             detail = None if detail is None or part.detail is None else detail + part.detail
         return (Union, *keys), detail
 
-    def hop(self) -> Hop | None:
-        ways = [(way.length, i) for i, part in enumerate(self.parts) if (way := part.way())]
-        return (b"", self.parts[min(ways)[1]]) if ways else None
+    def stretch(self) -> Stretch | None:
+        completions = [
+            (completion.length, i)
+            for i, part in enumerate(self.parts)
+            if (completion := part.completion())
+        ]
+        return (b"", self.parts[min(completions)[1]]) if completions else None
 
 
 def union(states: Iterable[State | None]) -> State | None:
@@ -171,19 +175,21 @@ def union(states: Iterable[State | None]) -> State | None:
     found: dict[Hashable, Any] = {}
     followers: dict[Hashable, list[State]] = {}
     for state in alive:
-        for thread in state.threads():
-            local = thread.local()
-            if (twin := found.setdefault(local, thread)) is not thread:
-                followers.setdefault(local, [twin.next]).append(thread.next)  # type: ignore[attr-defined]
+        for alternative in state.alternatives():
+            local = alternative.local()
+            if (twin := found.setdefault(local, alternative)) is not alternative:
+                followers.setdefault(local, [twin.next]).append(alternative.next)  # type: ignore[attr-defined]
     for local, following in followers.items():
         found[local] = found[local].followed_by(union(following))
-    if len(found) > MAX_THREADS:
-        raise OverflowError(f"the output fits over {MAX_THREADS} branches of the schema at once")
+    if len(found) > MAX_ALTERNATIVES:
+        raise OverflowError(
+            f"the output fits over {MAX_ALTERNATIVES} branches of the schema at once"
+        )
     parts: tuple[State, ...] = tuple(found.values())
     return parts[0] if len(parts) == 1 else Union(parts)
 
 
-class Cursor:
+class StateTable:
     """One grammar's positions.
 
     Keys leave out what no single token can reach. For that the cursor is told the longest

@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 from structgen.cursor.scalars import Recorder
-from structgen.cursor.state import Cursor, Hop, Signature, State
+from structgen.cursor.state import Signature, State, StateTable, Stretch
 from structgen.schema.forms import Entries
 
 _text = itemgetter(0)
@@ -83,20 +83,20 @@ class Word(State):
     def finish(self, index: int) -> State | None:
         return self.next
 
-    def signature(self, cursor: Cursor) -> Signature:
+    def signature(self, table: StateTable) -> Signature:
         place: tuple[Any, ...] = (
             type(self),
             self.source,
             self.start,
             self.depth,
-            cursor.key(self.next),
+            table.key(self.next),
         )
         return place, self.next.detail
 
     def cost(self, entry: tuple[bytes, int]) -> float:
         return len(entry[0])
 
-    def hop(self) -> Hop | None:
+    def stretch(self) -> Stretch | None:
         rest, index = min(self.rests(), key=self.cost)
         following = self.finish(index)
         return (rest, following) if following else None

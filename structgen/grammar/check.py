@@ -5,10 +5,10 @@ from functools import cache
 
 from structgen.backend import registry
 from structgen.constraint import Constraint
-from structgen.cursor.source import program_of
+from structgen.cursor.source import parse_constraint
 from structgen.grammar.cache import ConstraintCache
 from structgen.grammar.compiler import NATIVE_KINDS
-from structgen.grammar.positions.lexemes import widened_for
+from structgen.grammar.positions.lexemes import relaxed_for
 from structgen.grammar.recursive import compiler as native
 from structgen.limits import Deadline, Limits
 
@@ -46,8 +46,8 @@ def _check(constraint: Constraint, limits: Limits) -> Report:
         backend, warnings = native.check_native(constraint, limits)
         return Report(backend, warnings=warnings)
     backend = registry.route("regex", constraint.backend)
-    program = program_of(constraint, limits)
-    notes = program.notes
-    if constraint.kind != "json" and widened_for(backend, program.texts[0]) is not program.texts[0]:
+    parsed = parse_constraint(constraint, limits)
+    notes = parsed.notes
+    if constraint.kind != "json" and relaxed_for(backend, parsed.texts[0]) is not parsed.texts[0]:
         notes.guarded("", "the backend gets a wider regex, and the guard narrows its masks")
     return Report(backend, tuple(notes.rewrites), tuple(notes.guards), tuple(notes.warnings))

@@ -7,16 +7,16 @@ from functools import lru_cache
 from structgen.backend import registry
 from structgen.backend.pool import BackendPool
 from structgen.constraint import Constraint
-from structgen.cursor.source import program_of
+from structgen.cursor.source import parse_constraint
 from structgen.errors import ConstraintError, ConstraintWarning
 from structgen.grammar.cache import ConstraintCache
 from structgen.grammar.jump import JumpForward
 from structgen.grammar.matcher import Ends, Matcher
-from structgen.grammar.positions.closing import ClosingTrack, Plan, shortest_plan
+from structgen.grammar.positions.closing import ClosingRecognizer, Plan, shortest_plan
 from structgen.grammar.positions.compiled import CursorGrammar
 from structgen.grammar.positions.prices import Pricer
 from structgen.grammar.positions.store import MaskStore
-from structgen.grammar.recognizer import Compiled, Track
+from structgen.grammar.recognizer import Compiled, Recognizer
 from structgen.grammar.recursive import compiler as native
 from structgen.limits import Deadline, Limits
 from structgen.params import GuidedDecodingParams
@@ -52,10 +52,12 @@ class Grammar:
         """
         ends = self._compiler.ends(frozenset(stop_token_ids))
         closing = self.constraint.close_on_limit and max_tokens is not None
-        track = self._closing(max_tokens or 0, ends.text_ids) if closing else self.compiled.start()
-        return Matcher(track, ends, self._compiler.jump)
+        recognizer = (
+            self._closing(max_tokens or 0, ends.text_ids) if closing else self.compiled.start()
+        )
+        return Matcher(recognizer, ends, self._compiler.jump)
 
-    def _closing(self, max_tokens: int, banned: frozenset[int]) -> Track:
+    def _closing(self, max_tokens: int, banned: frozenset[int]) -> Recognizer:
         compiled = self._cursor_grammar()
         pricer, budget = Pricer(compiled.store.index, banned), max_tokens - 1
         with Deadline(self._compiler.limits.compile_seconds):
@@ -68,8 +70,8 @@ class Grammar:
                     f"end-of-sequence token, and the budget is {max_tokens}",
                     hint="raise max_tokens, or shorten the prompt",
                 )
-            fits = pricer.cost(compiled.known().start.way(), budget) <= budget
-        return ClosingTrack(compiled, budget, pricer, None if fits else plan)
+            fits = pricer.cost(compiled.state_cache().start.completion(), budget) <= budget
+        return ClosingRecognizer(compiled, budget, pricer, None if fits else plan)
 
     def _cursor_grammar(self) -> CursorGrammar:
         if not isinstance(self.compiled, CursorGrammar):
@@ -97,8 +99,8 @@ class Grammar:
         """Whether this is a whole, valid output."""
         if not isinstance(data, bytes | bytearray):
             raise TypeError(f"accepts() takes bytes, not {type(data).__name__}")
-        track = self.compiled.start()
-        return track.advance_bytes(data) and track.is_complete()
+        recognizer = self.compiled.start()
+        return recognizer.advance_bytes(data) and recognizer.is_complete()
 
 
 class Compiler:
@@ -125,7 +127,9 @@ class Compiler:
         if constraint.kind in NATIVE_KINDS:
             return Grammar(constraint, native.compile_native(constraint, self.pool, deadline), self)
         backend = registry.route("regex", constraint.backend)
-        compiled = CursorGrammar(program_of(constraint, self.limits), backend, self.store, deadline)
+        compiled = CursorGrammar(
+            parse_constraint(constraint, self.limits), backend, self.store, deadline
+        )
         grammar = Grammar(constraint, compiled, self)
         if constraint.close_on_limit:
             grammar.min_tokens()  # searched for here, and not in the step loop

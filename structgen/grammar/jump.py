@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
-from structgen.grammar.recognizer import Track
+from structgen.grammar.recognizer import Recognizer
 from structgen.vocabulary.trie import Trie
 
 _CONTEXT = 2  # earlier tokens to encode along, since a tokenizer splits words by what precedes
@@ -17,7 +17,11 @@ class JumpForward:
         self._store = store
 
     def tokens(
-        self, track: Track, forced: bytes, before: Sequence[int], encode: Callable[[str], list[int]]
+        self,
+        recognizer: Recognizer,
+        forced: bytes,
+        before: Sequence[int],
+        encode: Callable[[str], list[int]],
     ) -> list[int]:
         """Leaves out the last tokens if one that reaches past the forced text is allowed."""
         store, recent = self._store, tuple(i for i in before[-_CONTEXT:] if i >= 0)
@@ -30,7 +34,7 @@ class JumpForward:
         for count in range(max(len(token_ids) - _UNSETTLED, 0), len(token_ids)):
             tail = forced[starts[count] :]
             nodes = store.index.trie.along(tail)
-            if len(nodes) == len(tail) and self._reaches_past(track, forced, nodes[-1]):
+            if len(nodes) == len(tail) and self._reaches_past(recognizer, forced, nodes[-1]):
                 return token_ids[:count]
         return token_ids
 
@@ -51,22 +55,22 @@ class JumpForward:
                 return token_ids if forced.startswith(decode(token_ids)) else []
         return []
 
-    def _reaches_past(self, track: Track, text: bytes, node: Trie) -> bool:
+    def _reaches_past(self, recognizer: Recognizer, text: bytes, node: Trie) -> bool:
         """Whether a token below the node can follow the text."""
-        if not node.children or not track.advance_bytes(text):
+        if not node.children or not recognizer.advance_bytes(text):
             return False
         try:
             return any(
-                child.values or self._reaches_past(track, bytes((byte,)), child)
+                child.values or self._reaches_past(recognizer, bytes((byte,)), child)
                 for byte, child in node.children.items()
-                if _may_follow(track, byte)
+                if _may_follow(recognizer, byte)
             )
         finally:
-            track.rollback(1)
+            recognizer.rollback(1)
 
 
-def _may_follow(track: Track, byte: int) -> bool:
-    if not track.advance_bytes(bytes((byte,))):
+def _may_follow(recognizer: Recognizer, byte: int) -> bool:
+    if not recognizer.advance_bytes(bytes((byte,))):
         return False
-    track.rollback(1)
+    recognizer.rollback(1)
     return True

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from structgen.grammar.jump import JumpForward
-from structgen.grammar.positions.closing import ClosingTrack
-from structgen.grammar.positions.compiled import CursorTrack
-from structgen.grammar.positions.splits import Group
+from structgen.grammar.positions.closing import ClosingRecognizer
+from structgen.grammar.positions.compiled import CursorRecognizer
+from structgen.grammar.positions.splits import TokenGroup
 from structgen.grammar.positions.store import MaskStore
-from structgen.grammar.recognizer import Track
+from structgen.grammar.recognizer import Recognizer
 from structgen.vocabulary.mask import Mask
 
 _WORD_TYPES = (np.dtype(np.int32), np.dtype(np.uint32))
@@ -24,7 +24,7 @@ class Ends:
         self.store = store
         self.token_ids = token_ids
         self.text_ids = frozenset(i for i in token_ids if store.index.texts[i])
-        self.alone = Mask(store.words([Group(list(token_ids))]), shared=True)
+        self.alone = Mask(store.words([TokenGroup(list(token_ids))]), shared=True)
 
     def applied(self, mask: Mask, complete: bool) -> Mask:
         store = self.store
@@ -42,37 +42,47 @@ class Matcher:
     `error` is set by a `GrammarManager` when the request cannot go on.
     """
 
-    def __init__(self, track: Track, ends: Ends, jump: JumpForward) -> None:
+    def __init__(self, recognizer: Recognizer, ends: Ends, jump: JumpForward) -> None:
         self.error: str | None = None
-        self._track = track
+        self._recognizer = recognizer
         self._ends = ends
         self._jump = jump
         self._steps: list[int] = []  # the accepted text tokens, with -1 for bare bytes
         self._num_ends = 0
         # The step loop's usual case, a shared position, is served without a further call.
-        self._plain = track if type(track) is CursorTrack and not ends.text_ids else None
-        self._masks = self._plain.known.masks if self._plain else {}
+        self._plain = (
+            recognizer if type(recognizer) is CursorRecognizer and not ends.text_ids else None
+        )
+        self._masks = self._plain.cache.masks if self._plain else {}
         self._end_ids = ends.token_ids
         self._checked: object = _NO_BITMASK
 
     def mask(self) -> Mask:
         """The tokens that may follow. Empty at a dead end."""
-        track = self._plain
-        if track and not track.state.complete and (mask := self._masks.get(track.state.key)):
+        recognizer = self._plain
+        if (
+            recognizer
+            and not recognizer.state.complete
+            and (mask := self._masks.get(recognizer.state.key))
+        ):
             return mask
-        return self._ends.alone if self._num_ends else self._with_ends(self._track.mask())
+        return self._ends.alone if self._num_ends else self._with_ends(self._recognizer.mask())
 
     def _ready_mask(self) -> Mask | None:
-        track = self._plain
-        if track and not track.state.complete and (mask := self._masks.get(track.state.key)):
+        recognizer = self._plain
+        if (
+            recognizer
+            and not recognizer.state.complete
+            and (mask := self._masks.get(recognizer.state.key))
+        ):
             return mask
         if self._num_ends:
             return self._ends.alone
-        mask = self._track.ready_mask()
+        mask = self._recognizer.ready_mask()
         return mask and self._with_ends(mask)
 
     def _with_ends(self, mask: Mask) -> Mask:
-        complete = self._track.is_complete()
+        complete = self._recognizer.is_complete()
         return self._ends.applied(mask, complete) if complete or self._ends.text_ids else mask
 
     def fill_bitmask(self, bitmask: NDArray[np.int32], row: int) -> None:
@@ -94,19 +104,24 @@ class Matcher:
 
     def accept_token(self, token_id: int) -> bool:
         """Step past the token. On False the position has not moved."""
-        track = self._plain
-        if track and (jumps := track.state.jumps) and token_id in jumps and not self._num_ends:
-            track.history.append(track.state)
-            track.state = jumps[token_id]
+        recognizer = self._plain
+        if (
+            recognizer
+            and (jumps := recognizer.state.jumps)
+            and token_id in jumps
+            and not self._num_ends
+        ):
+            recognizer.history.append(recognizer.state)
+            recognizer.state = jumps[token_id]
             self._steps.append(token_id)
             return True
         if type(token_id) is not int:
             token_id = token_id.__index__()
         if token_id in self._end_ids:
-            if not self._track.is_complete():
+            if not self._recognizer.is_complete():
                 return False
             self._num_ends += 1
-        elif not self._num_ends and self._track.advance(token_id):
+        elif not self._num_ends and self._recognizer.advance(token_id):
             self._steps.append(token_id)
         else:
             return False
@@ -114,7 +129,7 @@ class Matcher:
 
     def accept_bytes(self, data: bytes) -> bool:
         """Step past text that is only part of a token. It is one step for `rollback`."""
-        if self._num_ends or not self._track.advance_bytes(data):
+        if self._num_ends or not self._recognizer.advance_bytes(data):
             return False
         self._steps.append(-1)
         return True
@@ -137,7 +152,7 @@ class Matcher:
         num_steps = max(num_tokens - self._num_ends, 0)
         self._num_ends -= num_tokens - num_steps
         if num_steps:
-            self._track.rollback(num_steps)
+            self._recognizer.rollback(num_steps)
             del self._steps[-num_steps:]
 
     def is_terminated(self) -> bool:
@@ -146,22 +161,22 @@ class Matcher:
 
     def is_complete(self) -> bool:
         """Whether the output satisfies the constraint if it ends here."""
-        return self._track.is_complete()
+        return self._recognizer.is_complete()
 
     @property
     def steered(self) -> bool:
         """Whether `close_on_limit` narrowed a mask, so that the answer may be cut short."""
-        track = self._track
-        return isinstance(track, ClosingTrack) and (
-            track.steered or (self._num_ends > 0 and track.is_narrowed())
+        recognizer = self._recognizer
+        return isinstance(recognizer, ClosingRecognizer) and (
+            recognizer.steered or (self._num_ends > 0 and recognizer.is_narrowed())
         )
 
     def forced_tokens(self, encode: Callable[[str], list[int]], limit: int = 256) -> list[int]:
         """Tokens that the grammar forces, as the model would write them. The position stays."""
-        forced = b"" if self._num_ends else self._track.forced_bytes()
+        forced = b"" if self._num_ends else self._recognizer.forced_bytes()
         if not forced:
             return []
-        token_ids = self._jump.tokens(self._track, forced, self._steps, encode)[:limit]
+        token_ids = self._jump.tokens(self._recognizer, forced, self._steps, encode)[:limit]
         token_ids = token_ids[: self.validate_tokens(token_ids)]
         ends = (n for n, token_id in enumerate(token_ids) if token_id in self._ends.token_ids)
         return token_ids[: next(ends, None)]

@@ -6,7 +6,7 @@ from typing import Protocol
 from structgen.vocabulary.mask import Mask
 
 
-class Track(Protocol):
+class Recognizer(Protocol):
     """One output's way through a grammar. It knows nothing of end-of-sequence ids."""
 
     def mask(self) -> Mask:
@@ -43,4 +43,4 @@ class Compiled(Protocol):
     @property
     def size_bytes(self) -> int: ...
 
-    def start(self) -> Track: ...
+    def start(self) -> Recognizer: ...

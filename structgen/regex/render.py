@@ -17,7 +17,7 @@ _ANY_ESCAPE = (
 _LONG_REPEAT = 8
 
 
-def widened(text: Text, max_size: int) -> Text:
+def relaxed(text: Text, max_size: int) -> Text:
     """A lexeme with at least these texts that a backend can compile: this one, if it can.
 
     `max_size` bounds the regex with its counted repeats written out.
@@ -31,7 +31,7 @@ def widened(text: Text, max_size: int) -> Text:
 
 
 def backend_regex(text: Text) -> str:
-    """For a lexeme that `widened` gave."""
+    """For a lexeme that `relaxed` gave."""
     if text.spelling is Spelling.ANY_ESCAPE:
         return f"(?:{_class(_UNESCAPED)}|{_ANY_ESCAPE})*"
     return render(text.term, escaped=text.spelling is not Spelling.BARE)

@@ -6,7 +6,7 @@ from math import inf
 
 from structgen.regex import charsets, terms
 from structgen.regex.automaton import automaton_of
-from structgen.regex.render import backend_regex, render, widened
+from structgen.regex.render import backend_regex, relaxed, render
 from structgen.regex.strings import ESCAPED, Spelling, Text, spell, text_of
 from structgen.regex.terms import ANY, ANYTHING, EMPTY, Op, Term
 from structgen.schema.export import Gaps, portable
@@ -41,7 +41,7 @@ class Strings:
         assert isinstance(text, Text)
         taken = [name for name in taken if automaton_of(text.term).matches(name)]
         if text.free and not form.counted and not taken:
-            return _quoted(backend_regex(widened(text, _MAX_SIZE)))
+            return _quoted(backend_regex(relaxed(text, _MAX_SIZE)))
         if self._intersections:
             return self._intersection(pointer, form, text.term, taken)
         if text.free and not form.counted:
@@ -72,7 +72,7 @@ class Strings:
         if term.plain:
             return _quoted(_regex(term))
         self._gaps.unenforced(pointer, "a pattern that looks around, is negated or meets another")
-        return _quoted(backend_regex(widened(text_of(term, Spelling.CANONICAL), _MAX_SIZE)))
+        return _quoted(backend_regex(relaxed(text_of(term, Spelling.CANONICAL), _MAX_SIZE)))
 
     def _written_out(self, pointer: str, form: ScalarForm) -> str:
         one, low = _regex(ANY), min(form.low, _MAX_WRITTEN_OUT)

@@ -47,7 +47,7 @@ def test_a_broken_backend_is_refused_by_name_and_passed_over_by_auto(
 
 def test_a_backend_is_imported_when_first_chosen():
     code = (
-        "import sys; from structgen.grammar import registry\n"
+        "import sys; from structgen.backend import registry\n"
         "heavy = {'llguidance', 'xgrammar', 'outlines_core', 'lmformatenforcer', 'torch'}\n"
         "registry.names(); print(heavy & sys.modules.keys())\n"
         "registry.route('regex'); print(heavy & sys.modules.keys())"

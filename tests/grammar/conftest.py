@@ -22,11 +22,11 @@ def manager_with():
 @pytest.fixture
 def compiles(monkeypatch):
     """The constraints that were really compiled, as opposed to found in a cache."""
-    seen, program_of = [], compiler.program_of
+    seen, parse_constraint = [], compiler.parse_constraint
 
     def counting(constraint, limits):
         seen.append(constraint)
-        return program_of(constraint, limits)
+        return parse_constraint(constraint, limits)
 
-    monkeypatch.setattr(compiler, "program_of", counting)
+    monkeypatch.setattr(compiler, "parse_constraint", counting)
     return seen

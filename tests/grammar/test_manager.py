@@ -23,8 +23,8 @@ HELD = constraint(regex="held")
 class Gate:
     """Keeps the compile of `HELD` going, as a slow one would, until it is opened."""
 
-    def __init__(self, program_of):
-        self.program_of = program_of
+    def __init__(self, parse_constraint):
+        self.parse_constraint = parse_constraint
         self.entered, self.opened, self.stopped = threading.Event(), threading.Event(), Future()
 
     def __call__(self, given, limits):
@@ -36,13 +36,13 @@ class Gate:
             except ConstraintError as error:
                 self.stopped.set_result(error)
                 raise
-        return self.program_of(given, limits)
+        return self.parse_constraint(given, limits)
 
 
 @pytest.fixture
 def gate(monkeypatch, compiles):
-    gate = Gate(compiler.program_of)
-    monkeypatch.setattr(compiler, "program_of", gate)
+    gate = Gate(compiler.parse_constraint)
+    monkeypatch.setattr(compiler, "parse_constraint", gate)
     yield gate
     gate.opened.set()
 
@@ -88,7 +88,7 @@ def test_a_refusal_fails_its_future_and_is_remembered(manager_with, compiles):
 
 
 def test_a_fault_in_the_compiler_is_a_refusal(manager_with, monkeypatch):
-    monkeypatch.setattr(compiler, "program_of", lambda *_: 1 / 0)
+    monkeypatch.setattr(compiler, "parse_constraint", lambda *_: 1 / 0)
     with pytest.raises(ConstraintError, match="ZeroDivisionError"):
         manager_with().compile(constraint({})).result(WAIT)
 
@@ -161,7 +161,7 @@ def test_a_matcher_that_raises_fails_alone(manager_with, monkeypatch, call):
         raise Panic("on purpose")
 
     for method in ("mask", "ready_mask", "advance"):
-        monkeypatch.setattr(broken._track, method, panic)
+        monkeypatch.setattr(broken._recognizer, method, panic)
     if call == "accept":
         assert not manager.accept(broken, b"{")
     masks = manager.masks([broken, healthy])

@@ -163,7 +163,7 @@ def test_positions_outlast_their_output_only_once_a_grammar_has_come_again():
         for token_id in toy.tokenize(b'["a", "b"]'):
             matcher.mask()
             assert matcher.accept_token(token_id)
-        return weakref.ref(grammar.compiled.known())
+        return weakref.ref(grammar.compiled.state_cache())
 
     schemas = [{"items": {"type": "string"}, "title": str(number)} for number in range(20)]
     grammars = [

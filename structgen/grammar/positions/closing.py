@@ -8,10 +8,10 @@ import numpy as np
 
 from structgen.cursor.guard import limited_search
 from structgen.cursor.state import State
-from structgen.grammar.positions.compiled import CursorGrammar, CursorTrack
+from structgen.grammar.positions.compiled import CursorGrammar, CursorRecognizer
 from structgen.grammar.positions.prices import Pricer
-from structgen.grammar.positions.splits import Group
-from structgen.grammar.positions.store import ENTRY_BYTES, Part
+from structgen.grammar.positions.splits import TokenGroup
+from structgen.grammar.positions.store import ENTRY_BYTES, TokenSet
 from structgen.grammar.positions.successors import Successors
 from structgen.limits import StepDeadline
 from structgen.vocabulary.mask import Mask, Words
@@ -31,7 +31,7 @@ class _Step(NamedTuple):
     steered: bool
 
 
-class ClosingTrack(CursorTrack):
+class ClosingRecognizer(CursorRecognizer):
     """Each position that it lets the output reach has a known way to the end that fits."""
 
     def __init__(
@@ -63,7 +63,10 @@ class ClosingTrack(CursorTrack):
         before, (left, promise, steered) = self.state, self._steps[-1]
         if not super().advance(token_id):
             return False
-        if any(self._pricer.cost(part.way(), left - 1) < left for part in self.state.threads()):
+        if any(
+            self._pricer.cost(part.completion(), left - 1) < left
+            for part in self.state.alternatives()
+        ):
             promise = None
         else:
             plan = self._plan(before, promise)
@@ -74,7 +77,7 @@ class ClosingTrack(CursorTrack):
     def advance_bytes(self, data: bytes) -> bool:
         step = self._steps[-1]
         following = self.state.feed(data)
-        if not following or self._pricer.cost(following.way(), step.left) > step.left:
+        if not following or self._pricer.cost(following.completion(), step.left) > step.left:
             return False
         super().advance_bytes(data)
         self._push(step._replace(promise=None))
@@ -92,7 +95,11 @@ class ClosingTrack(CursorTrack):
     def _plan(self, state: State, promise: Plan | None) -> Plan:
         if promise is not None:
             return promise
-        plans = (self._pricer.tokens(way) for part in state.threads() if (way := part.way()))
+        plans = (
+            self._pricer.tokens(completion)
+            for part in state.alternatives()
+            if (completion := part.completion())
+        )
         return min((tuple(plan) for plan in plans if plan), key=len, default=())
 
     def _steer(self) -> tuple[Mask, bool]:
@@ -107,10 +114,10 @@ class ClosingTrack(CursorTrack):
     def _is_far(self) -> bool:
         """Whether an earlier visit showed that any token leaves room to finish."""
         state, left = self.state, self._steps[-1].left
-        growth = self.known.others.get(state.key)
-        if growth is None or (way := state.way()) is None:
+        growth = self.cache.others.get(state.key)
+        if growth is None or (completion := state.completion()) is None:
             return False
-        return bool(way.length + growth + (0 if state.detail == () else _KEY_MARGIN) < left)
+        return bool(completion.length + growth + (0 if state.detail == () else _KEY_MARGIN) < left)
 
     def _within_budget(self, whole: Mask) -> Mask:
         store, state = self._grammar.store, self.state
@@ -119,33 +126,33 @@ class ClosingTrack(CursorTrack):
         shared = state.jumps is not None and promise is None
         if left <= 0:
             return whole if whole.is_empty() else store.empty
-        if shared and (found := self.known.masks.get(key)):
+        if shared and (found := self.cache.masks.get(key)):
             return whole if np.array_equal(found.words, whole.words) else found
         words, longest = store.empty.words.copy(), 0.0
-        way = state.way()
+        completion = state.completion()
         with limited_search():
-            for strand in state.strands():
-                walk = Successors(store, self._grammar.wide, strand)
+            for parse in state.parses():
+                walk = Successors(store, self._grammar.lexemes, parse)
                 options = _Options(walk, self._pricer, left - 1)
                 words |= options.words()
                 longest = max(longest, options.longest)
-        if way:
-            self.known.others[state.key] = longest - way.length
-            self.known.charge(ENTRY_BYTES)
+        if completion:
+            self.cache.others[state.key] = longest - completion.length
+            self.cache.charge(ENTRY_BYTES)
         words &= whole.words
         if np.array_equal(words, whole.words):
             return whole
         if 0 < len(plan := self._plan(state, promise)) <= left:
-            words |= store.words([Group([plan[0]])])
+            words |= store.words([TokenGroup([plan[0]])])
         if np.array_equal(words, whole.words):
             return whole
         if shared:
-            return self.known.keep(key, store.mask_of(words))
+            return self.cache.keep(key, store.mask_of(words))
         return Mask(words)
 
 
 class _Options:
-    """One strand's tokens, by whether what they lead to can end within `room` tokens."""
+    """One parse's tokens, by whether what they lead to can end within `room` tokens."""
 
     def __init__(self, walk: Successors, pricer: Pricer, room: int) -> None:
         self._walk = walk
@@ -157,24 +164,26 @@ class _Options:
     def _fits(self, state: State | None, *, spelled: bool = False) -> bool:
         if state is not None and state not in self._verdicts:
             margin = 0 if spelled or not self._walk.records else _UNSPELLED_MARGIN
-            way, room = state.way(), self._room - margin
-            cost = self._pricer.cost(way, room)
-            self.longest = max(self.longest, margin + (max(way.length, cost) if way else inf))
+            completion, room = state.completion(), self._room - margin
+            cost = self._pricer.cost(completion, room)
+            self.longest = max(
+                self.longest, margin + (max(completion.length, cost) if completion else inf)
+            )
             self._verdicts[state] = cost <= room
         return self._verdicts[state]
 
     def words(self) -> Words:
         walk, store = self._walk, self._walk.store
-        parts: list[Part] = [
+        parts: list[TokenSet] = [
             part for part, state in zip(walk.parts, walk.states, strict=True) if self._fits(state)
         ]
         verdicts = {
-            token_id: self._fits(walk.strand.feed(store.index.texts[token_id] or b""), spelled=True)
+            token_id: self._fits(walk.parse.feed(store.index.texts[token_id] or b""), spelled=True)
             for token_id in walk.suspects
         }
-        parts.append(Group([token_id for token_id, fits in verdicts.items() if fits]))
-        if walk.outcomes:
-            parts.append(Mask(walk.outcomes.words([self._fits(s) for s in walk.wide_states])))
+        parts.append(TokenGroup([token_id for token_id, fits in verdicts.items() if fits]))
+        if walk.scan:
+            parts.append(Mask(walk.scan.words([self._fits(s) for s in walk.scanned_states])))
         return store.words(parts, [token_id for token_id, fits in verdicts.items() if not fits])
 
 
@@ -183,12 +192,12 @@ def shortest_plan(grammar: CursorGrammar, pricer: Pricer) -> Plan | None:
 
     The shortest text is not always the fewest tokens, so a small beam search tries to do better.
     """
-    known = grammar.known()
-    cursor, start = known.cursor, known.start
-    way = start.way()
-    if way is None or pricer.cost(way, inf, exact=True) == inf:
+    cache = grammar.state_cache()
+    table, start = cache.table, cache.start
+    completion = start.completion()
+    if completion is None or pricer.cost(completion, inf, exact=True) == inf:
         return None
-    best = tuple(pricer.tokens(way))
+    best = tuple(pricer.tokens(completion))
     width = _SEARCH_WALKS // max(len(best), 1)
     beam: list[tuple[Plan, State]] = [((), start)] if width else []
     while beam and len(beam[0][0]) + 1 < len(best):
@@ -196,12 +205,16 @@ def shortest_plan(grammar: CursorGrammar, pricer: Pricer) -> Plan | None:
         for plan, state in beam:
             with limited_search():
                 for token_id, after in _next_states(grammar, state, pricer.banned):
-                    cost = pricer.cost(after.way(), len(best), exact=True)
-                    found.setdefault(cursor.key(after), (cost, (*plan, token_id), after))
+                    cost = pricer.cost(after.completion(), len(best), exact=True)
+                    found.setdefault(table.key(after), (cost, (*plan, token_id), after))
         ranked = sorted(found.values(), key=lambda entry: entry[0])[:width]
         beam = [(plan, state) for _, plan, state in ranked]
-        if ranked and ranked[0][0] + len(ranked[0][1]) < len(best) and (way := beam[0][1].way()):
-            best = (*beam[0][0], *pricer.tokens(way))
+        if (
+            ranked
+            and ranked[0][0] + len(ranked[0][1]) < len(best)
+            and (completion := beam[0][1].completion())
+        ):
+            best = (*beam[0][0], *pricer.tokens(completion))
     return best
 
 
@@ -209,14 +222,14 @@ def _next_states(
     grammar: CursorGrammar, state: State, banned: frozenset[int]
 ) -> Iterator[tuple[int, State]]:
     """One token for each group that leads somewhere else."""
-    for strand in state.strands():
-        walk = Successors(grammar.store, grammar.wide, strand)
+    for parse in state.parses():
+        walk = Successors(grammar.store, grammar.lexemes, parse)
         samples = [
             part.values[0] for part in walk.parts if not isinstance(part, Mask) and part.values
         ]
-        if walk.outcomes:
-            groups = {after: group for group, after in enumerate(walk.wide_states) if after}
-            samples += map(walk.outcomes.sample, groups.values())
+        if walk.scan:
+            groups = {after: group for group, after in enumerate(walk.scanned_states) if after}
+            samples += map(walk.scan.sample, groups.values())
         for token_id in samples:
             after = state.feed(grammar.store.index.texts[token_id] or b"")
             if after and token_id not in banned:

@@ -3,14 +3,14 @@
 import weakref
 from collections.abc import Callable, Sequence
 
-from structgen.cursor.guard import Watched, blind, core, watches
+from structgen.cursor.guard import Guarded, blind, core, guards
 from structgen.cursor.scalars import Scalar
-from structgen.cursor.source import Program
+from structgen.cursor.source import ParsedConstraint
 from structgen.cursor.spacing import BLANKS
-from structgen.cursor.state import Cursor, State
-from structgen.grammar.positions.lexemes import WideMasks
-from structgen.grammar.positions.state_cache import Known
-from structgen.grammar.positions.store import ENTRY_BYTES, STATE_BYTES, MaskStore, Part
+from structgen.cursor.state import State, StateTable
+from structgen.grammar.positions.lexemes import LexemeMasks
+from structgen.grammar.positions.state_cache import StateCache
+from structgen.grammar.positions.store import ENTRY_BYTES, STATE_BYTES, MaskStore, TokenSet
 from structgen.grammar.positions.walk import Walk
 from structgen.limits import Deadline, StepDeadline
 from structgen.regex.strings import Text
@@ -21,118 +21,120 @@ _MAX_FORCED = 1024
 
 class CursorGrammar:
     def __init__(
-        self, program: Program, backend: str, store: MaskStore, deadline: Deadline
+        self, parsed: ParsedConstraint, backend: str, store: MaskStore, deadline: Deadline
     ) -> None:
-        self.program = program
+        self.parsed = parsed
         self.backend = backend
         self.store = store
-        self.warnings = tuple(program.notes.warnings)
-        self.wide = WideMasks(store, backend, program.texts, deadline)
-        self.size_bytes = program.size_bytes + self.wide.size_bytes
+        self.warnings = tuple(parsed.notes.warnings)
+        self.lexemes = LexemeMasks(store, backend, parsed.texts, deadline)
+        self.size_bytes = parsed.size_bytes + self.lexemes.size_bytes
         self.releases_gil = store.pool.releases_gil(backend)
         self._used = False
-        self._known: Callable[[], Known | None] | None = None
+        self._cache: Callable[[], StateCache | None] | None = None
 
     def forget(self) -> None:
-        self._known = None
+        self._cache = None
 
-    def known(self) -> Known:
+    def state_cache(self) -> StateCache:
         """Until the grammar has a second output, this lasts little longer than the first.
 
         Many schemas never come again, and their positions would only crowd out shared masks
         and lengthen the garbage collector's pauses.
         """
-        get = self._known
-        known = get() if get else None
-        if known is None:
+        get = self._cache
+        cache = get() if get else None
+        if cache is None:
             index = self.store.index
-            cursor = Cursor(index.horizon, index.most_items, index.quoted)
-            known = Known(self.store, cursor, self.program.start())
-            self._known = weakref.ref(known)
-            self.store.recent.append(known)
+            table = StateTable(index.horizon, index.most_items, index.quoted)
+            cache = StateCache(self.store, table, self.parsed.start())
+            self._cache = weakref.ref(cache)
+            self.store.recent.append(cache)
             self.store.users.add(self)
-        return known
+        return cache
 
-    def enter(self) -> Known:
-        """`known`, for a new output."""
-        known = self.known()
-        if self._used and not known.cursor.sharing:
-            known.cursor.sharing = True
-            self._known = lambda: known
+    def enter(self) -> StateCache:
+        """`cache`, for a new output."""
+        cache = self.state_cache()
+        if self._used and not cache.table.sharing:
+            cache.table.sharing = True
+            self._cache = lambda: cache
             self.store.users.add(self)
         self._used = True
-        return known
+        return cache
 
-    def start(self) -> "CursorTrack":
-        return CursorTrack(self)
+    def start(self) -> "CursorRecognizer":
+        return CursorRecognizer(self)
 
-    def mask_at(self, known: Known, state: State) -> Mask:
+    def mask_at(self, cache: StateCache, state: State) -> Mask:
         """Compute the mask of a position that has none yet, and keep it."""
-        store, size = self.store, known.cursor.size
+        store, size = self.store, cache.table.size
         with StepDeadline(store.limits.mask_seconds):
-            strands = list(state.strands())
-            parts = [part for s in strands for part in self._parts(known, s, len(strands) > 1)]
-        return known.keep(state.key, store.combine(parts), (known.cursor.size - size) * STATE_BYTES)
+            parses = list(state.parses())
+            parts = [part for s in parses for part in self._parts(cache, s, len(parses) > 1)]
+        return cache.keep(state.key, store.combine(parts), (cache.table.size - size) * STATE_BYTES)
 
-    def _parts(self, known: Known, strand: State, in_union: bool) -> Sequence[Part]:
-        """One strand's tokens. A scalar's are kept, as it often stays while other strands move."""
-        if type(strand) is Watched:
-            return self._watched_parts(known, strand)
-        key = (Walk, known.cursor.key(strand)) if in_union and type(strand) is Scalar else None
-        parts: Sequence[Part] | None = known.others.get(key)
+    def _parts(self, cache: StateCache, parse: State, in_union: bool) -> Sequence[TokenSet]:
+        """One parse's tokens. A scalar's are kept, as it often stays while other parses move."""
+        if type(parse) is Guarded:
+            return self._guarded_parts(cache, parse)
+        key = (Walk, cache.table.key(parse)) if in_union and type(parse) is Scalar else None
+        parts: Sequence[TokenSet] | None = cache.others.get(key)
         if parts is None:
-            walk = Walk(self.store, self.wide, strand, known)
-            parts = self._guarded(strand, walk.parts, walk.suspects)
+            walk = Walk(self.store, self.lexemes, parse, cache)
+            parts = self._rechecked(parse, walk.parts, walk.suspects)
             if key:
-                parts = known.others[key] = (self.store.combine(parts),)
-                known.charge(ENTRY_BYTES)
+                parts = cache.others[key] = (self.store.combine(parts),)
+                cache.charge(ENTRY_BYTES)
         return parts
 
-    def _watched_parts(self, known: Known, strand: Watched) -> Sequence[Part]:
+    def _guarded_parts(self, cache: StateCache, parse: Guarded) -> Sequence[TokenSet]:
         store = self.store
-        if any(watched.rivals for watched in watches(strand)):
-            walk = Walk(store, self.wide, strand)
-            return self._guarded(strand, walk.parts, walk.suspects)
+        if any(guarded.rivals for guarded in guards(parse)):
+            walk = Walk(store, self.lexemes, parse)
+            return self._rechecked(parse, walk.parts, walk.suspects)
         # The walk is the same whatever was written; only the tokens that close the value differ.
-        unwatched = blind(strand)
-        key = (Watched, known.cursor.key(unwatched))
-        found = known.others.get(key)
+        blinded = blind(parse)
+        key = (Guarded, cache.table.key(blinded))
+        found = cache.others.get(key)
         if found is None:
-            walk = Walk(store, self.wide, unwatched)
-            found = known.others[key] = (store.combine(walk.parts),), walk.suspects
-            known.charge(3 * ENTRY_BYTES + 60 * len(walk.suspects))
-        return self._guarded(strand, *found)
+            walk = Walk(store, self.lexemes, blinded)
+            found = cache.others[key] = (store.combine(walk.parts),), walk.suspects
+            cache.charge(3 * ENTRY_BYTES + 60 * len(walk.suspects))
+        return self._rechecked(parse, *found)
 
-    def _guarded(self, strand: State, parts: Sequence[Part], suspects: set[int]) -> Sequence[Part]:
+    def _rechecked(
+        self, parse: State, parts: Sequence[TokenSet], suspects: set[int]
+    ) -> Sequence[TokenSet]:
         texts = self.store.index.texts
-        banned = [i for i in suspects if strand.feed(texts[i] or b"") is None]
+        banned = [i for i in suspects if parse.feed(texts[i] or b"") is None]
         return (self.store.combine(parts, frozenset(banned)),) if banned else parts
 
 
-class CursorTrack:
+class CursorRecognizer:
     def __init__(self, grammar: CursorGrammar) -> None:
         self._grammar = grammar
         self._texts = grammar.store.index.texts
-        self.known = known = grammar.enter()
-        self._masks, self._cursor = known.masks, known.cursor
-        self.state = known.cursor.settle(known.start)
+        self.cache = cache = grammar.enter()
+        self._masks, self._table = cache.masks, cache.table
+        self.state = cache.table.settle(cache.start)
         self.history: list[State] = []
 
     def mask(self) -> Mask:
-        return self._masks.get(self.state.key) or self._grammar.mask_at(self.known, self.state)
+        return self._masks.get(self.state.key) or self._grammar.mask_at(self.cache, self.state)
 
     def ready_mask(self) -> Mask | None:
         mask = self._masks.get(self.state.key)
         if mask is None and not (self._grammar.releases_gil and self._needs_backend()):
-            return self._grammar.mask_at(self.known, self.state)
+            return self._grammar.mask_at(self.cache, self.state)
         return mask
 
     def _needs_backend(self) -> bool:
         return any(
             isinstance(inner, Scalar)
             and isinstance(inner.form.lexeme, Text)
-            and not self._grammar.wide.is_known(inner.lex)
-            for inner in map(core, self.state.strands())
+            and not self._grammar.lexemes.is_known(inner.lex)
+            for inner in map(core, self.state.parses())
         )
 
     def advance(self, token_id: int) -> bool:
@@ -155,7 +157,7 @@ class CursorTrack:
             return following  # too many counts and tokens for a pair to come again
         if following and following.jumps is not None:
             state.jumps[token_id] = following
-            self.known.charge(ENTRY_BYTES // 2)
+            self.cache.charge(ENTRY_BYTES // 2)
         return following
 
     def _inside(self, state: Scalar, text: bytes) -> State | None:
@@ -169,7 +171,7 @@ class CursorTrack:
             lex = after
         siblings, last = state.siblings, state.form.last_count
         if siblings is None:
-            siblings = state.siblings = self._cursor.siblings(state.form, state.next)
+            siblings = state.siblings = self._table.siblings(state.form, state.next)
         place = (lex, count if count < last else last)
         following = siblings.get(place)
         if following is None and (following := self._after(text)) and following.jumps is not None:
@@ -177,13 +179,13 @@ class CursorTrack:
         return following
 
     def _after(self, data: bytes) -> State | None:
-        cursor = self._cursor
+        table = self._table
         state = self.state.feed(data)
         if state is not None:
-            size = cursor.size
-            state = cursor.settle(state)
-            if cursor.size > size:
-                self.known.charge((cursor.size - size) * STATE_BYTES)
+            size = table.size
+            state = table.settle(state)
+            if table.size > size:
+                self.cache.charge((table.size - size) * STATE_BYTES)
         return state
 
     def advance_bytes(self, data: bytes) -> bool:

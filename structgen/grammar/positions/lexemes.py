@@ -7,12 +7,12 @@ from weakref import WeakValueDictionary
 
 from structgen.backend import registry
 from structgen.backend.protocol import BackendGrammar
-from structgen.grammar.positions.scan import Outcomes
+from structgen.grammar.positions.scan import TokenScan
 from structgen.grammar.positions.splits import fits
 from structgen.grammar.positions.store import MaskStore
 from structgen.limits import Deadline
 from structgen.regex.lexeme import Lex
-from structgen.regex.render import backend_regex, widened
+from structgen.regex.render import backend_regex, relaxed
 from structgen.regex.strings import Text, TextLanguage, go_on_alike
 from structgen.vocabulary.mask import Mask
 
@@ -26,12 +26,12 @@ class _Regex:
 _compiled: WeakValueDictionary[tuple[MaskStore, str, Text], _Regex] = WeakValueDictionary()
 
 
-def widened_for(backend: str, text: Text) -> Text:
+def relaxed_for(backend: str, text: Text) -> Text:
     # A backend that builds its whole automaton up front pays for each state with each token.
-    return widened(text, 200_000 if registry.load(backend).self_limiting else 400)
+    return relaxed(text, 200_000 if registry.load(backend).self_limiting else 400)
 
 
-class WideMasks:
+class LexemeMasks:
     """All of a grammar's regexes are compiled here, so that none compiles in the step loop."""
 
     def __init__(
@@ -44,11 +44,11 @@ class WideMasks:
         for text in texts:
             regex = _compiled.get((store, backend, text))
             if regex is None:
-                wider = widened_for(backend, text)
-                regex = _compiled.get((store, backend, wider)) or _Regex(
-                    wider, store.pool.compile(backend, "regex", backend_regex(wider), deadline)
+                looser = relaxed_for(backend, text)
+                regex = _compiled.get((store, backend, looser)) or _Regex(
+                    looser, store.pool.compile(backend, "regex", backend_regex(looser), deadline)
                 )
-                _compiled[store, backend, wider] = regex
+                _compiled[store, backend, looser] = regex
             self._regexes[text] = regex
             self.size_bytes += 0 if regex.text.free else regex.grammar.size_bytes
 
@@ -64,26 +64,26 @@ class WideMasks:
         if mask is None:
             if (low, high) == (0, inf) and go_on_alike(lex, self._twin(lex)):
                 return store.keep(key, self._from_backend(lex))
-            outcomes = self.outcomes(lex)
-            wanted = [fits(after, chars, low, high) for after, chars in outcomes.groups]
-            mask = store.keep(key, store.mask_of(outcomes.words(wanted)))
+            scan = self.scan(lex)
+            wanted = [fits(after, chars, low, high) for after, chars in scan.groups]
+            mask = store.keep(key, store.mask_of(scan.words(wanted)))
         return mask
 
-    def outcomes(self, lex: Lex) -> Outcomes:
+    def scan(self, lex: Lex) -> TokenScan:
         store = self._store
-        outcomes: Outcomes | None = store.others.get((self._backend, lex))
-        if outcomes is None:
-            outcomes = Outcomes(store.index, lex, self._from_backend(lex).words)
-            store.others[self._backend, lex] = outcomes
-            store.charge(outcomes.size_bytes)
-        return outcomes
+        scan: TokenScan | None = store.others.get((self._backend, lex))
+        if scan is None:
+            scan = TokenScan(store.index, lex, self._from_backend(lex).words)
+            store.others[self._backend, lex] = scan
+            store.charge(scan.size_bytes)
+        return scan
 
     def _twin(self, lex: Lex) -> Lex:
         """The state of the backend's regex after some bytes that lead to this one."""
-        wider = self._regexes[_text(lex)].text
-        if wider is _text(lex):
+        looser = self._regexes[_text(lex)].text
+        if looser is _text(lex):
             return lex
-        twin = wider.start
+        twin = looser.start
         for byte in lex.path():
             following = twin.step(byte)
             assert following

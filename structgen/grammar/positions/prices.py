@@ -3,7 +3,7 @@
 from math import inf
 from typing import NamedTuple
 
-from structgen.cursor.state import Way
+from structgen.cursor.state import Completion
 from structgen.limits import tick
 from structgen.vocabulary.index import TokenIndex
 
@@ -26,35 +26,35 @@ class Pricer:
         self._index = index
         self.banned = banned
 
-    def cost(self, way: Way | None, within: float, *, exact: bool = False) -> float:
+    def cost(self, completion: Completion | None, within: float, *, exact: bool = False) -> float:
         """Unless `exact`, only as close as is needed to compare it with `within`."""
-        if way is None or way.length > within * self._index.horizon:
+        if completion is None or completion.length > within * self._index.horizon:
             return inf
-        if way.length <= within and not (exact or self.banned) and self._index.has_all_bytes:
-            return way.length
-        return self._prices(way).costs[0]
+        if completion.length <= within and not (exact or self.banned) and self._index.has_all_bytes:
+            return completion.length
+        return self._prices(completion).costs[0]
 
-    def tokens(self, way: Way) -> list[int]:
+    def tokens(self, completion: Completion) -> list[int]:
         """Empty if the vocabulary cannot spell it."""
         token_ids, offset = [], 0
-        if self._prices(way).costs[0] < inf:
-            while way.rest:
-                if offset < len(way.chunk):
-                    token_ids.append(self._prices(way).token_ids[offset])
+        if self._prices(completion).costs[0] < inf:
+            while completion.rest:
+                if offset < len(completion.chunk):
+                    token_ids.append(self._prices(completion).token_ids[offset])
                     offset += len(self._index.texts[token_ids[-1]] or b"")
                 else:
-                    offset, way = offset - len(way.chunk), way.rest
+                    offset, completion = offset - len(completion.chunk), completion.rest
         return token_ids
 
-    def _prices(self, way: Way) -> _Prices:
+    def _prices(self, completion: Completion) -> _Prices:
         unpriced = []
-        while way.rest and not (way.prices and self.banned in way.prices):
-            unpriced.append(way)
-            way = way.rest
-        prices: _Prices = way.prices[self.banned] if way.rest else _ENDED
-        for way in reversed(unpriced):
-            prices = self._extend(way.chunk, prices)
-            way.prices = {**(way.prices or {}), self.banned: prices}
+        while completion.rest and not (completion.prices and self.banned in completion.prices):
+            unpriced.append(completion)
+            completion = completion.rest
+        prices: _Prices = completion.prices[self.banned] if completion.rest else _ENDED
+        for completion in reversed(unpriced):
+            prices = self._extend(completion.chunk, prices)
+            completion.prices = {**(completion.prices or {}), self.banned: prices}
         return prices
 
     def _extend(self, chunk: bytes, rest: _Prices) -> _Prices:

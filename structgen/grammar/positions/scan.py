@@ -18,7 +18,7 @@ _DEAD, _UNKNOWN = 0, -1
 _FEW = 32  # with fewer tokens left, a plain loop is quicker than arrays
 
 
-class Outcomes:
+class TokenScan:
     """Where each token leads: `groups` holds the states, with the characters on the way."""
 
     def __init__(self, index: TokenIndex, start: Lex, candidates: Words) -> None:

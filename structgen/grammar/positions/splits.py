@@ -16,17 +16,17 @@ from structgen.regex.strings import TextLanguage
 from structgen.vocabulary.mask import Mask, words_of
 from structgen.vocabulary.trie import Trie
 
-_WIDE = 48  # from so many tokens on, a row of bits is quicker to combine than their ids
+_MANY = 48  # from so many tokens on, a row of bits is quicker to combine than their ids
 
 
-class Group:
+class TokenGroup:
     """Token ids, hashed by identity. Given the width, a large group has its row of bits too."""
 
     __slots__ = ("mask", "values")
 
     def __init__(self, values: Sequence[int], width: int = 0) -> None:
         self.values = tuple(values)
-        self.mask = Mask(words_of(values, width)) if width and len(values) >= _WIDE else None
+        self.mask = Mask(words_of(values, width)) if width and len(values) >= _MANY else None
 
 
 class Exit(NamedTuple):
@@ -51,7 +51,7 @@ class Split:
         self._width = width
         groups: dict[tuple[Lex, int], list[int]] = {}
         self.exits: list[Exit] = []
-        self._inside: dict[tuple[int, float], Group] = {}
+        self._inside: dict[tuple[int, float], TokenGroup] = {}
         self._rests: dict[tuple[int, float, bool], Trie | None] = {}
         pending = [(trie, start, 0)]
         for node, lex, chars in pending:
@@ -72,18 +72,18 @@ class Split:
                 if not too_long and (rest := children.get(QUOTE) if quoted else node):
                     self.exits.append(Exit(chars, node is not trie, lex, rest))
         self.groups = {after: tuple(token_ids) for after, token_ids in groups.items()}
-        self._longest = max((way.chars for way in self.exits), default=0)
+        self._longest = max((exit_.chars for exit_ in self.exits), default=0)
         self._free = isinstance(start.language, TextLanguage) and start.language.text.free
         self._most_chars = max((chars for _, chars in self.groups), default=0)
         size = sum(map(len, self.groups.values()))
         self.size_bytes = 1000 + 200 * (len(self.exits) + len(self.groups)) + 30 * size
-        self.size_bytes += width // 8 * (size >= _WIDE)
+        self.size_bytes += width // 8 * (size >= _MANY)
 
     @lazy
-    def whole(self) -> Group:
-        return Group([i for token_ids in self.groups.values() for i in token_ids], self._width)
+    def whole(self) -> TokenGroup:
+        return TokenGroup([i for token_ids in self.groups.values() for i in token_ids], self._width)
 
-    def inside(self, low: int, high: float) -> Group:
+    def inside(self, low: int, high: float) -> TokenGroup:
         """The tokens that leave room to end after `low` to `high` characters."""
         if (low, high) == (0, inf) or (self._free and high >= self._most_chars):
             return self.whole
@@ -91,28 +91,30 @@ class Split:
         if (low, high) not in self._inside:
             groups = (ids for after, ids in self.groups.items() if fits(*after, low, high))
             values = tuple(token_id for token_ids in groups for token_id in token_ids)
-            self._inside[low, high] = self.whole if values == self.whole.values else Group(values)
+            self._inside[low, high] = (
+                self.whole if values == self.whole.values else TokenGroup(values)
+            )
         return self._inside[low, high]
 
     @lazy
-    def by_ending(self) -> list[tuple[Lex, Group]]:
+    def by_ending(self) -> list[tuple[Lex, TokenGroup]]:
         """The tokens that stay inside, grouped by what must follow them, with one such state."""
         found: dict[bytes, tuple[Lex, list[int]]] = {}
         for (lex, _), token_ids in self.groups.items():
             found.setdefault(lex.shortest, (lex, []))[1].extend(token_ids)
         if len(found) == 1:
             return [(lex, self.whole) for lex, _ in found.values()]
-        return [(lex, Group(token_ids)) for lex, token_ids in found.values()]
+        return [(lex, TokenGroup(token_ids)) for lex, token_ids in found.values()]
 
     @lazy
     def all_rests(self) -> Trie:
-        return self._merge([way.rest for way in self.exits])
+        return self._merge([exit_.rest for exit_ in self.exits])
 
     def rests(self, low: int, high: float, *, spelled: bool = False) -> Trie | None:
         """What follows the lexeme in the tokens that end it after so many characters."""
         key = (min(low, self._longest + 1), min(high, self._longest), spelled)
         if key not in self._rests:
-            ways = (way for way in self.exits if way.spelled or not spelled)
-            tries = [way.rest for way in ways if low <= way.chars <= high]
+            exits = (exit_ for exit_ in self.exits if exit_.spelled or not spelled)
+            tries = [exit_.rest for exit_ in exits if low <= exit_.chars <= high]
             self._rests[key] = self._merge(tries) if tries else None
         return self._rests[key]

@@ -3,18 +3,18 @@
 from collections.abc import Hashable
 from typing import Any
 
-from structgen.cursor.state import Cursor, State
+from structgen.cursor.state import State, StateTable
 from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
 from structgen.vocabulary.mask import Mask
 
 
-class Known:
+class StateCache:
     """`masks` and `others` go by the cursor's keys. They count towards the store's bound, and
     are emptied with it.
     """
 
-    def __init__(self, store: MaskStore, cursor: Cursor, start: State) -> None:
-        self.cursor = cursor
+    def __init__(self, store: MaskStore, table: StateTable, start: State) -> None:
+        self.table = table
         self.start = start
         self.masks: dict[Hashable, Mask] = {}
         self.others: dict[Hashable, Any] = {}

@@ -8,13 +8,13 @@ from weakref import WeakSet
 import numpy as np
 
 from structgen.backend.pool import BackendPool
-from structgen.grammar.positions.splits import Group, Split
+from structgen.grammar.positions.splits import Split, TokenGroup
 from structgen.regex.lexeme import Lex, Lexeme
 from structgen.vocabulary.index import TokenIndex
 from structgen.vocabulary.mask import Mask, Words, num_words
 from structgen.vocabulary.trie import Trie
 
-Part = Mask | Group | Trie
+TokenSet = Mask | TokenGroup | Trie
 
 ENTRY_BYTES = 200
 STATE_BYTES = 1000
@@ -99,7 +99,7 @@ class MaskStore:
             self.charge(STATE_BYTES * len(tries))  # it grows as it is walked
         return merged
 
-    def combine(self, parts: Iterable[Part], banned: frozenset[int] = frozenset()) -> Mask:
+    def combine(self, parts: Iterable[TokenSet], banned: frozenset[int] = frozenset()) -> Mask:
         key = (frozenset(parts), banned)
         mask = self.masks.get(key)
         if mask is None:
@@ -107,13 +107,13 @@ class MaskStore:
             self.charge(ENTRY_BYTES + 64 * len(key[0]))
         return mask
 
-    def words(self, parts: Iterable[Part], banned: Iterable[int] = ()) -> Words:
+    def words(self, parts: Iterable[TokenSet], banned: Iterable[int] = ()) -> Words:
         words = self.empty.words.copy()
         token_ids: list[int] = []
         for part in parts:
             if isinstance(part, Mask):
                 words |= part.words
-            elif isinstance(part, Group) and part.mask:
+            elif isinstance(part, TokenGroup) and part.mask:
                 words |= part.mask.words
             else:
                 token_ids += part.values

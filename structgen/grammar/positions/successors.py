@@ -8,9 +8,9 @@ from structgen.cursor.scalars import UNSPELLED, Scalar
 from structgen.cursor.spacing import Place, Spaced
 from structgen.cursor.state import State
 from structgen.cursor.words import Word
-from structgen.grammar.positions.lexemes import WideMasks
-from structgen.grammar.positions.scan import Outcomes
-from structgen.grammar.positions.splits import Group, Split
+from structgen.grammar.positions.lexemes import LexemeMasks
+from structgen.grammar.positions.scan import TokenScan
+from structgen.grammar.positions.splits import Split, TokenGroup
 from structgen.grammar.positions.store import MaskStore
 from structgen.grammar.positions.walk import Walk
 from structgen.regex.lexeme import Lex
@@ -18,11 +18,11 @@ from structgen.vocabulary.trie import Trie
 
 
 class Successors(Walk):
-    def __init__(self, store: MaskStore, wide: WideMasks, strand: State) -> None:
+    def __init__(self, store: MaskStore, lexemes: LexemeMasks, parse: State) -> None:
         self.states: list[State] = []  # one for each part
-        self.outcomes: Outcomes | None = None
-        self.wide_states: list[State | None] = []  # one for each of the outcomes' groups
-        super().__init__(store, wide, strand)
+        self.scan: TokenScan | None = None
+        self.scanned_states: list[State | None] = []  # one for each of the outcomes' groups
+        super().__init__(store, lexemes, parse)
 
     def _found(self, node: Trie, state: State) -> None:
         self.parts.append(node)
@@ -39,33 +39,31 @@ class Successors(Walk):
         for state, token_ids in groups:
             if state is not None:
                 merged.setdefault(state, []).extend(token_ids)
-        self.parts += (Group(values) for values in merged.values())
+        self.parts += (TokenGroup(values) for values in merged.values())
         self.states += merged
 
-    def _found_blanks(self, split: Split, strand: State, place: Place) -> None:
+    def _found_blanks(self, split: Split, parse: State, place: Place) -> None:
         for lex, group in split.by_ending:
             self.parts.append(group)
-            self.states.append(rewrap(strand, Spaced(place, lex)))
+            self.states.append(rewrap(parse, Spaced(place, lex)))
 
     def _found_inside(
-        self, split: Split, strand: State, scalar: Scalar, low: int, high: float
+        self, split: Split, parse: State, scalar: Scalar, low: int, high: float
     ) -> None:
         if not scalar.form.counted:
             for lex, group in split.by_ending:
                 if after := scalar.skip(lex, 0):
                     self.parts.append(group)
-                    self.states.append(rewrap(strand, after, UNSPELLED))
+                    self.states.append(rewrap(parse, after, UNSPELLED))
             return
-        self._add(zip(_skipped(strand, scalar, split.groups), split.groups.values(), strict=True))
+        self._add(zip(_skipped(parse, scalar, split.groups), split.groups.values(), strict=True))
 
-    def _found_wide(self, strand: State, scalar: Scalar, low: int, high: float) -> None:
-        self.outcomes = self.wide.outcomes(scalar.lex)
-        self.wide_states = _skipped(strand, scalar, self.outcomes.groups)
+    def _found_text(self, parse: State, scalar: Scalar, low: int, high: float) -> None:
+        self.scan = self.lexemes.scan(scalar.lex)
+        self.scanned_states = _skipped(parse, scalar, self.scan.groups)
 
 
-def _skipped(
-    strand: State, scalar: Scalar, groups: Iterable[tuple[Lex, int]]
-) -> list[State | None]:
+def _skipped(parse: State, scalar: Scalar, groups: Iterable[tuple[Lex, int]]) -> list[State | None]:
     """The state after each group. Groups that end alike get one state, to be priced once."""
     form = scalar.form
     alike: dict[object, State | None] = {}
@@ -78,6 +76,6 @@ def _skipped(
             continue
         if key not in alike:
             after = scalar.skip(lex, chars)
-            alike[key] = after and rewrap(strand, after, UNSPELLED)
+            alike[key] = after and rewrap(parse, after, UNSPELLED)
         states.append(alike[key])
     return states

@@ -1,4 +1,4 @@
-"""Finds the tokens that may follow one strand of a position.
+"""Finds the tokens that may follow one parse of a position.
 
 The walk steps the cursor along the token trie only across JSON's structure. Inside a lexeme it
 takes whole groups of tokens, without spelling them out. Where the spelling can matter, as for a
@@ -9,15 +9,15 @@ from collections.abc import Iterable
 from math import inf
 
 from structgen.cursor.containers import Items, Value
-from structgen.cursor.guard import Watched, core, if_open, rewrap, watches
+from structgen.cursor.guard import Guarded, core, guards, if_open, rewrap
 from structgen.cursor.scalars import QUOTE, UNSPELLED, Recorder, Scalar
 from structgen.cursor.spacing import Place, Spaced
 from structgen.cursor.state import END, State
 from structgen.cursor.words import Word
-from structgen.grammar.positions.lexemes import WideMasks
+from structgen.grammar.positions.lexemes import LexemeMasks
 from structgen.grammar.positions.splits import Split
-from structgen.grammar.positions.state_cache import Known
-from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore, Part
+from structgen.grammar.positions.state_cache import StateCache
+from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore, TokenSet
 from structgen.limits import tick
 from structgen.regex.lexeme import Lex
 from structgen.regex.strings import Text
@@ -29,53 +29,53 @@ _FEW_EXITS = 16
 
 
 class Walk:
-    """Given what is known, it reuses what an earlier walk found past the strand's own lexeme."""
+    """Given what is known, it reuses what an earlier walk found past the parse's own lexeme."""
 
     def __init__(
         self,
         store: MaskStore,
-        wide: WideMasks,
-        strand: State,
-        known: Known | None = None,
+        lexemes: LexemeMasks,
+        parse: State,
+        cache: StateCache | None = None,
         node: Trie | None = None,
     ) -> None:
         self.store = store
-        self.wide = wide
-        self.strand = strand
-        self.parts: list[Part] = []
+        self.lexemes = lexemes
+        self.parse = parse
+        self.parts: list[TokenSet] = []
         self.suspects: set[int] = set()
         self.records = False  # whether it passed over text that a later position depends on
-        self._known = known
-        self._visit(strand, node or store.index.trie)
+        self._cache = cache
+        self._visit(parse, node or store.index.trie)
 
     def _found(self, node: Trie, state: State) -> None:
         self.parts.append(node)
 
-    def _found_blanks(self, split: Split, strand: State, place: Place) -> None:
+    def _found_blanks(self, split: Split, parse: State, place: Place) -> None:
         self.parts.append(split.whole)
 
     def _found_inside(
-        self, split: Split, strand: State, scalar: Scalar, low: int, high: float
+        self, split: Split, parse: State, scalar: Scalar, low: int, high: float
     ) -> None:
         self.parts.append(split.inside(low, high))
 
-    def _found_wide(self, strand: State, scalar: Scalar, low: int, high: float) -> None:
-        self.parts.append(self.wide.inside(scalar.lex, low, high))
+    def _found_text(self, parse: State, scalar: Scalar, low: int, high: float) -> None:
+        self.parts.append(self.lexemes.inside(scalar.lex, low, high))
 
     def _visit(self, state: State, node: Trie) -> None:
         """Walk the tokens below the node, but not the node's own."""
-        for strand in state.strands():
-            inner = core(strand) if type(strand) is Watched else strand
+        for parse in state.parses():
+            inner = core(parse) if type(parse) is Guarded else parse
             if type(inner) is Scalar:
-                self._scalar(strand, inner, node)
+                self._scalar(parse, inner, node)
             elif type(inner) is Spaced:
-                self._blanks(strand, inner.place, inner.lex, node)
+                self._blanks(parse, inner.place, inner.lex, node)
             elif isinstance(inner, Place) and inner.spaced:
-                self._blanks(strand, inner, inner.space, node)
-            elif isinstance(strand, Word) and (only := strand.only_rest()):
-                self._word(strand, *only, node)
+                self._blanks(parse, inner, inner.space, node)
+            elif isinstance(parse, Word) and (only := parse.only_rest()):
+                self._word(parse, *only, node)
             else:
-                self._bytes(strand, node)
+                self._bytes(parse, node)
 
     def _word(self, word: Word, rest: bytes, index: int, start: Trie) -> None:
         nodes = start.along(rest)
@@ -83,13 +83,13 @@ class Walk:
         if len(nodes) == len(rest) and (state := word.finish(index)):
             self._arrive(state, nodes[-1])
 
-    def _bytes(self, strand: State, node: Trie) -> None:
+    def _bytes(self, parse: State, node: Trie) -> None:
         children = node.children
-        for byte in strand.first:
-            if byte in children and (state := strand.step(byte)) is not None:
+        for byte in parse.first:
+            if byte in children and (state := parse.step(byte)) is not None:
                 before = len(self.parts)
                 self._arrive(state, children[byte])
-                if byte in b"]}" and type(strand) is Watched and _closes(strand, state):
+                if byte in b"]}" and type(parse) is Guarded and _closes(parse, state):
                     self._suspect_since(before)
 
     def _arrive(self, state: State, node: Trie) -> None:
@@ -104,50 +104,50 @@ class Walk:
             self.suspects.update(part.values)
 
     def _leave(self, state: State, rests: Trie, how: str, like: State | None = None) -> None:
-        """Walk on past the strand's own lexeme, which many positions do alike.
+        """Walk on past the parse's own lexeme, which many positions do alike.
 
         `like` is a state whose key stands in for that of `state`.
         """
-        known, self._known = self._known, None
+        cache, self._cache = self._cache, None
         walk = getattr(self, how)
-        if known is None:
+        if cache is None:
             walk(state, rests)
             return
-        key = (known.cursor.key(like or state), rests, how)
-        found = known.others.get(key)
+        key = (cache.table.key(like or state), rests, how)
+        found = cache.others.get(key)
         if found is None:
             before = len(self.parts)
             walk(state, rests)
-            found = known.others[key] = self.parts[before:], tuple(self.suspects)
-            known.charge(3 * ENTRY_BYTES + 8 * len(found[0]))
+            found = cache.others[key] = self.parts[before:], tuple(self.suspects)
+            cache.charge(3 * ENTRY_BYTES + 8 * len(found[0]))
         else:
             self.parts += found[0]
             self.suspects.update(found[1])
 
-    def _blanks(self, strand: State, place: Place, lex: Lex, node: Trie) -> None:
+    def _blanks(self, parse: State, place: Place, lex: Lex, node: Trie) -> None:
         split = self.store.split(node, lex)
         if split.groups:
-            self._found_blanks(split, strand, place)
+            self._found_blanks(split, parse, place)
         if split.exits:
             tick()
-            if type(strand) is not Watched and place.space.accepting:
+            if type(parse) is not Guarded and place.space.accepting:
                 if type(place) is Value and place.node.outline and not place.distinct:
                     self._value(place, split.all_rests)
                     return
-                strand = place
+                parse = place
             elif not lex.accepting:
-                strand = rewrap(strand, Spaced(place, split.exits[0].lex))
-            if self._known is None:
-                self._bytes(strand, split.all_rests)
+                parse = rewrap(parse, Spaced(place, split.exits[0].lex))
+            if self._cache is None:
+                self._bytes(parse, split.all_rests)
             else:
-                self._leave(strand, split.all_rests, "_bytes")
+                self._leave(parse, split.all_rests, "_bytes")
 
     def _value(self, value: Value, node: Trie) -> None:
         """A simple value is walked once for all schemas, as far as its end."""
         store, key = self.store, (value.node.outline, value.space, node)
         found = store.others.get(key)
         if found is None:
-            walk = _ValueWalk(store, self.wide, value, node)
+            walk = _ValueWalk(store, self.lexemes, value, node)
             rests = store.merge(walk.ends) if walk.ends else None
             found = store.others[key] = tuple(walk.parts), tuple(walk.suspects), rests
             store.charge(3 * ENTRY_BYTES + 8 * (len(walk.parts) + len(walk.suspects)))
@@ -156,19 +156,19 @@ class Walk:
         if found[2]:
             self._visit(value.next, found[2])
 
-    def _scalar(self, strand: State, scalar: Scalar, node: Trie) -> None:
+    def _scalar(self, parse: State, scalar: Scalar, node: Trie) -> None:
         index, form = self.store.index, scalar.form
         low, high = scalar.bounds(index.horizon) if form.counted else (0, inf)
-        plain = scalar.text is None and strand is scalar
+        plain = scalar.text is None and parse is scalar
         if not plain:
             self.records = True
-            if _is_apart(strand, scalar):
-                self._known = None
+            if _is_apart(parse, scalar):
+                self._cache = None
             if not form.endless:
                 self._suspect_rivals(scalar, node, on_the_way=True)
-                self._suspect_watched_rivals(strand, node)
+                self._suspect_guarded_rivals(parse, node)
         if node is index.trie and isinstance(form.lexeme, Text):
-            self._found_wide(strand, scalar, low, high)
+            self._found_text(parse, scalar, low, high)
             if not form.quoted:
                 return
             node = index.quote_trie
@@ -176,22 +176,22 @@ class Walk:
         else:
             split = self.store.split(node, scalar.lex, form.quoted)
             if split.groups:
-                self._found_inside(split, strand, scalar, low, high)
+                self._found_inside(split, parse, scalar, low, high)
         if split.exits and not plain:
-            self._leave_recorded(strand, scalar, node, split, low, high)
+            self._leave_recorded(parse, scalar, node, split, low, high)
         elif split.exits and (rests := split.rests(low, high) if form.counted else split.all_rests):
             self._leave(scalar.next, rests, "_arrive" if form.quoted else "_visit")
 
     def _leave_recorded(
-        self, strand: State, scalar: Scalar, node: Trie, split: Split, low: int, high: float
+        self, parse: State, scalar: Scalar, node: Trie, split: Split, low: int, high: float
     ) -> None:
         """Leave a lexeme whose text matters: as it stands, and after any further text."""
         form, quote = scalar.form, b'"' * scalar.form.quoted
         how = "_arrive" if form.quoted else "_visit"
-        apart = _is_apart(strand, scalar)
+        apart = _is_apart(parse, scalar)
         rests = split.rests(low, high, spelled=apart)
         closed = scalar.close() if apart and not split.exits[0].spelled else None
-        if closed and (state := if_open(rewrap(strand, closed, quote))):
+        if closed and (state := if_open(rewrap(parse, closed, quote))):
             self._leave(state, split.exits[0].rest, how)
         if scalar.text is not None:
             mark = b"," if isinstance(scalar.next, Items) else b":"
@@ -202,11 +202,11 @@ class Walk:
         if scalar.text is not None and isinstance(closed, Recorder):
             closed = closed.record(scalar.text + UNSPELLED, form)
         assert closed
-        self._leave(rewrap(strand, closed, UNSPELLED + quote), rests, how, like=scalar.next)
+        self._leave(rewrap(parse, closed, UNSPELLED + quote), rests, how, like=scalar.next)
         if form.endless:
             self._suspect_rivals(scalar, node, on_the_way=False)
         few = scalar.text is not None and not form.endless and len(split.exits) <= _FEW_EXITS
-        if few or (strand is not scalar and any(watch.rivals for watch in watches(strand))):
+        if few or (parse is not scalar and any(guard.rivals for guard in guards(parse))):
             self._suspect_since(before)
 
     def _suspect_rivals(self, scalar: Scalar, start: Trie, *, on_the_way: bool) -> None:
@@ -219,32 +219,32 @@ class Walk:
                 if on_the_way:
                     self.suspects.update(i for node in nodes for i in node.values)
 
-    def _suspect_watched_rivals(self, strand: State, start: Trie) -> None:
-        """The tokens that go towards an item that a watched value must not repeat."""
-        for watched in watches(strand):
-            for rival in watched.rivals:
-                nodes = start.along(rival[len(watched.text) :])
+    def _suspect_guarded_rivals(self, parse: State, start: Trie) -> None:
+        """The tokens that go towards an item that a guarded value must not repeat."""
+        for guarded in guards(parse):
+            for rival in guarded.rivals:
+                nodes = start.along(rival[len(guarded.text) :])
                 self.suspects.update(i for node in nodes for i in node.values)
 
 
 class _ValueWalk(Walk):
     """`ends` are the nodes at which the value can end. Nothing below them is walked."""
 
-    def __init__(self, store: MaskStore, wide: WideMasks, value: Value, node: Trie) -> None:
+    def __init__(self, store: MaskStore, lexemes: LexemeMasks, value: Value, node: Trie) -> None:
         self.ends: list[Trie] = []
-        super().__init__(store, wide, Value(value.space, value.node, END, root=True), node=node)
+        super().__init__(store, lexemes, Value(value.space, value.node, END, root=True), node=node)
 
     def _visit(self, state: State, node: Trie) -> None:
-        for strand in state.strands():
-            if strand is END:
+        for parse in state.parses():
+            if parse is END:
                 self.ends.append(node)
             else:
-                super()._visit(strand, node)
+                super()._visit(parse, node)
 
 
-def _is_apart(strand: State, scalar: Scalar) -> bool:
+def _is_apart(parse: State, scalar: Scalar) -> bool:
     """If not, it is free text that is no rival, and ends as any other would but for the echoes."""
-    return strand is not scalar or not scalar.form.endless or b'"' in scalar.rivals
+    return parse is not scalar or not scalar.form.endless or b'"' in scalar.rivals
 
 
 def _leaving(node: Trie, quoted: bool) -> Iterable[int]:
@@ -253,11 +253,11 @@ def _leaving(node: Trie, quoted: bool) -> Iterable[int]:
             yield from child.token_ids()
 
 
-def _closes(strand: State, after: State) -> bool:
-    """Whether a watched value ended with the step."""
-    depth = len(list(watches(strand)))
-    return any(len(list(watches(other))) < depth for other in after.strands()) or any(
-        new.watch is not old.watch
-        for other in after.strands()
-        for new, old in zip(watches(other), watches(strand), strict=False)
+def _closes(parse: State, after: State) -> bool:
+    """Whether a guarded value ended with the step."""
+    depth = len(list(guards(parse)))
+    return any(len(list(guards(other))) < depth for other in after.parses()) or any(
+        new.guard is not old.guard
+        for other in after.parses()
+        for new, old in zip(guards(other), guards(parse), strict=False)
     )

@@ -11,7 +11,7 @@ from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.grammar.recursive import tags
 from structgen.grammar.recursive.named_tokens import TokenNames, stand_in_vocabulary
-from structgen.grammar.recursive.recognizer import NativeGrammar
+from structgen.grammar.recursive.recognizer import RecursiveGrammar
 from structgen.grammar.recursive.tags import Source
 from structgen.limits import Deadline, Limits
 
@@ -27,7 +27,9 @@ def check_native(constraint: Constraint, limits: Limits) -> tuple[str, tuple[str
     return name, tuple(source.warnings)
 
 
-def compile_native(constraint: Constraint, pool: BackendPool, deadline: Deadline) -> NativeGrammar:
+def compile_native(
+    constraint: Constraint, pool: BackendPool, deadline: Deadline
+) -> RecursiveGrammar:
     """Call it inside `with deadline:`, so that the work in this process is stopped too."""
     names = TokenNames(pool)
     name, source, grammar = _first_to_compile(
@@ -35,7 +37,7 @@ def compile_native(constraint: Constraint, pool: BackendPool, deadline: Deadline
     )
     fixed_text = "\0".join(source.literals)
     spelled = [token for token in pool.vocabulary.special_tokens if token and token in fixed_text]
-    return NativeGrammar(name, grammar, pool, source.warnings, names.named, spelled)
+    return RecursiveGrammar(name, grammar, pool, source.warnings, names.named, spelled)
 
 
 @cache

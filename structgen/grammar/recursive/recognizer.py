@@ -1,4 +1,4 @@
-"""A backend's grammar as a `Compiled`, and its matcher as a `Track`."""
+"""A backend's grammar as a `Compiled`, and its matcher as a `Recognizer`."""
 
 import threading
 from collections.abc import Collection, Iterable, Sequence
@@ -12,7 +12,7 @@ from structgen.vocabulary.mask import Mask, Words, words_of
 _RECENT_MASKS = 16
 
 
-class NativeGrammar:
+class RecursiveGrammar:
     """`named` are the ids that the backend was given, as in Lark's `<[5]>`. `spelled` are the
     special tokens whose names stand in a tag's literals, which the backend sees as text.
 
@@ -52,8 +52,8 @@ class NativeGrammar:
         self._recent: dict[bytes, Mask] = {}
         self._lock = threading.Lock()
 
-    def start(self) -> "NativeTrack":
-        return NativeTrack(self)
+    def start(self) -> "BackendRecognizer":
+        return BackendRecognizer(self)
 
     def mask_of(self, words: Words) -> Mask:
         """Free text and strings repeat their masks, and the device keeps a mask by its id."""
@@ -75,8 +75,8 @@ def _tokenise(data: bytes, pool: BackendPool) -> list[int]:
     return token_ids
 
 
-class NativeTrack:
-    def __init__(self, compiled: NativeGrammar) -> None:
+class BackendRecognizer:
+    def __init__(self, compiled: RecursiveGrammar) -> None:
         self._compiled = compiled
         self._pool = compiled.pool
         self._matcher = compiled.grammar.matcher()
