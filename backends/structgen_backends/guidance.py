@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
-from structgen.backend.cfg import gbnf, lark
-from structgen.backend.cfg.tag_lark import tag_as_lark
 from structgen.backend.protocol import Backend, try_out
+from structgen.cfg import gbnf, lark
+from structgen.cfg.tag_lark import tag_as_lark
 from structgen.errors import ConstraintError
 from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.mask import Words, num_words

@@ -12,8 +12,8 @@ import numpy as np
 from lmformatenforcer import CharacterLevelParser, TokenEnforcer, TokenEnforcerTokenizerData
 
 from structgen.backend.automaton import DEAD, Automaton, AutomatonMatcher
-from structgen.backend.cfg.rules import parse_regex
 from structgen.backend.protocol import Backend
+from structgen.cfg.rules import parse_regex
 from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.mask import Words, words_of
 

@@ -9,8 +9,8 @@ import numpy as np
 import outlines_core
 
 from structgen.backend.automaton import DEAD, Automaton, AutomatonMatcher
-from structgen.backend.cfg import rules
 from structgen.backend.protocol import Backend
+from structgen.cfg import rules
 from structgen.errors import ConstraintError
 from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.mask import Words, pack

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xgrammar
 
-from structgen.backend.cfg import gbnf, rules
 from structgen.backend.protocol import Backend, try_out
+from structgen.cfg import gbnf, rules
 from structgen.errors import ConstraintError
 from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.mask import Words, num_words

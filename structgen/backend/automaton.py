@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from structgen.backend.cfg.rules import Chars, Concat, Either, Expr, Repeat
+from structgen.cfg.rules import Chars, Concat, Either, Expr, Repeat
 from structgen.vocabulary.mask import Words
 
 DEAD = -1

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from structgen.backend.cfg import gbnf, lark
+from structgen.cfg import gbnf, lark
 from structgen.errors import ConstraintError
 from tests.backends.support import allowed, compile_on, pool_of, small_vocabulary
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from structgen.backend.automaton import DEAD, Automaton, AutomatonMatcher
-from structgen.backend.cfg import gbnf, greedy, rules
 from structgen.backend.protocol import Backend
+from structgen.cfg import gbnf, greedy, rules
 from structgen.errors import ConstraintError
 from structgen.vocabulary.mask import words_of
 

@@ -5,8 +5,8 @@ from functools import cache
 from typing import TypeVar
 
 from structgen.backend import registry
-from structgen.backend.cfg import gbnf, lark
 from structgen.backend.pool import BackendPool
+from structgen.cfg import gbnf, lark
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.grammar.recursive import tags

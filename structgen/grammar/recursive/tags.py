@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from structgen.backend.cfg import gbnf, lark
+from structgen.cfg import gbnf, lark
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.grammar.recursive.named_tokens import TokenNames

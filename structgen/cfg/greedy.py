@@ -7,7 +7,7 @@ The search forgets the stack and the counts of repeats, so it errs only towards 
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
-from structgen.backend.cfg.rules import (
+from structgen.cfg.rules import (
     Chars,
     Concat,
     Either,

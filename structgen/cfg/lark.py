@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 
-from structgen.backend.cfg import greedy
-from structgen.backend.cfg import rules as ast
-from structgen.backend.cfg.rules import Chars, Expr, Ref, Rules
+from structgen.cfg import greedy
+from structgen.cfg import rules as ast
+from structgen.cfg.rules import Chars, Expr, Ref, Rules
 
 # Literals, regexes and comments are matched only so that nothing inside them is touched.
 _TOKEN = re.compile(

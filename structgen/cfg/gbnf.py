@@ -2,8 +2,8 @@
 
 import re
 
-from structgen.backend.cfg import rules as ast
-from structgen.backend.cfg.rules import Chars, Expr, Ref, Rules
+from structgen.cfg import rules as ast
+from structgen.cfg.rules import Chars, Expr, Ref, Rules
 from structgen.errors import ConstraintError
 from structgen.limits import tick
 
