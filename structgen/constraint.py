@@ -24,3 +24,5 @@ class Constraint:
     disable_any_whitespace: bool = False
     close_on_limit: bool = False
     strict: bool = True
+    # Set by a server: `close_on_limit` is only its default, and must get no request refused.
+    close_if_possible: bool = False

@@ -11,7 +11,7 @@ from structgen.constraint import Constraint, KeyOrder, Kind
 from structgen.errors import ConstraintError
 
 _KINDS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
-OPTIONS = tuple(field.name for field in fields(Constraint))[2:]
+OPTIONS = tuple(field.name for field in fields(Constraint))[2:-1]
 _FILE_NAME = re.compile(r"[\w./\\~-]{1,200}\.(json|ya?ml|gbnf|ebnf|lark)").fullmatch
 _FLAGS = ("extra_keys", "disable_any_whitespace", "close_on_limit", "strict")
 

@@ -30,6 +30,7 @@ class Grammar:
 
     `backend` is the name of the backend that serves it, and `warnings` what is not enforced.
     `special_tokens` has the text of those that a tag or grammar names, and so an output may hold.
+    `closes` tells whether its matchers steer to an end within their budget.
     """
 
     def __init__(self, constraint: Constraint, compiled: Compiled, compiler: "Compiler") -> None:
@@ -41,6 +42,14 @@ class Grammar:
         self.compiled = compiled
         self._compiler = compiler
         self._shortest: Plan | None = None
+        self.closes = constraint.close_on_limit or constraint.close_if_possible
+        if self.closes:
+            try:
+                self.min_tokens()  # searched for here, and not in the step loop
+            except ConstraintError:
+                if not constraint.close_if_possible:
+                    raise
+                self.closes = False
 
     def matcher(
         self, max_tokens: int | None = None, *, stop_token_ids: Iterable[int] = ()
@@ -51,11 +60,14 @@ class Grammar:
         included, and too small a number raises `ConstraintError`.
         """
         ends = self._compiler.ends(frozenset(stop_token_ids))
-        closing = self.constraint.close_on_limit and max_tokens is not None
-        recognizer = (
-            self._closing(max_tokens or 0, ends.text_ids) if closing else self.compiled.start()
-        )
-        return Matcher(recognizer, ends, self._compiler.jump)
+        recognizer = None
+        if self.closes and max_tokens is not None:
+            try:
+                recognizer = self._closing(max_tokens, ends.text_ids)
+            except ConstraintError:
+                if not self.constraint.close_if_possible:
+                    raise
+        return Matcher(recognizer or self.compiled.start(), ends, self._compiler.jump)
 
     def _closing(self, max_tokens: int, banned: frozenset[int]) -> Recognizer:
         compiled = self._cursor_grammar()
@@ -130,10 +142,7 @@ class Compiler:
         compiled = CursorGrammar(
             parse_constraint(constraint, self.limits), backend, self.store, deadline
         )
-        grammar = Grammar(constraint, compiled, self)
-        if constraint.close_on_limit:
-            grammar.min_tokens()  # searched for here, and not in the step loop
-        return grammar
+        return Grammar(constraint, compiled, self)
 
 
 @lru_cache(maxsize=4)

@@ -40,6 +40,7 @@ class MaskStore:
         self.index = TokenIndex(pool.vocabulary)
         self.masks: dict[Hashable, Mask] = {}
         self.others: dict[Hashable, Any] = {}
+        self._tables: list[dict[Any, Any]] = []
         self.users: WeakSet[Forgetful] = WeakSet()
         self.recent: deque[object] = deque(maxlen=_RECENT)  # only keeps them alive
         self.empty = Mask(np.zeros(num_words(self.index.width), dtype=np.int32), shared=True)
@@ -49,6 +50,11 @@ class MaskStore:
     @property
     def size_bytes(self) -> int:
         return self._size_bytes + (Lex.created - self._lexes_before) * STATE_BYTES
+
+    def table(self) -> dict[Any, Any]:
+        """A new cache, emptied with the store. Whoever fills it charges for the entries."""
+        self._tables.append({})
+        return self._tables[-1]
 
     def charge(self, size_bytes: int) -> None:
         self._size_bytes += size_bytes
@@ -61,6 +67,8 @@ class MaskStore:
     def clear(self) -> None:
         self.masks.clear()
         self.others.clear()
+        for table in self._tables:
+            table.clear()
         Lexeme.forget_states()
         while self.users:
             try:
