@@ -36,6 +36,6 @@ def install() -> None:
     serving = () if seams.switched_off() else seams.SERVING
     seams.apply((*serving, *seams.OLD_INTERFACE))
 
-    from structgen.vllm import guided_decoding
+    from structgen.vllm.front_end import guided_decoding
 
     guided_decoding.restore(sys._getframe(1).f_globals)

@@ -69,7 +69,7 @@ SERVING = (
     Seam(
         f"{_INPUTS}.__init__",
         "self vllm_config renderer mm_registry",
-        wrapper="front_end:wrap_init",
+        wrapper="front_end.inputs:wrap_init",
         reason="a plugin sees no configuration, and bad settings must stop start-up early",
     ),
     Seam(
@@ -77,46 +77,46 @@ SERVING = (
         "self request_id prompt params supported_tasks arrival_time lora_request "
         "tokenization_kwargs trace_headers priority data_parallel_rank resumable session_id "
         "kv_hints",
-        wrapper="front_end:wrap_process_inputs",
+        wrapper="front_end.inputs:wrap_process_inputs",
         reason="vLLM's validator picks one of its own backends, and parses on the event loop",
     ),
     Seam(
         "v1.engine.llm_engine:LLMEngine.add_request",
         "self request_id prompt params arrival_time lora_request tokenization_kwargs "
         "trace_headers priority session_id prompt_text kv_hints",
-        wrapper="offline:wrap_add_request",
+        wrapper="front_end.offline:wrap_add_request",
         reason="offline, a refusal by the scheduler raises nothing",
     ),
     Seam(
         "entrypoints.generate.beam_search.offline:"
         "BeamSearchOfflineMixin._init_beam_search_structured_output",
         "self structured_outputs tokenizer",
-        wrapper="offline:wrap_beam_search",
+        wrapper="front_end.offline:wrap_beam_search",
         reason="beam search builds its own backend, from the closed list",
     ),
     Seam(
         f"{_DETOKENIZER}.__init__",
         "self request",
-        wrapper="outputs:wrap_detokenizer_init",
+        wrapper="front_end.outputs:wrap_detokenizer_init",
         reason="the detokenizer would end a request at a stop string inside a value",
     ),
     Seam(
         f"{_OUTPUTS}.process_outputs",
         "self engine_core_outputs engine_core_timestamp iteration_stats weight_version",
-        wrapper="outputs:wrap_process_outputs",
+        wrapper="front_end.outputs:wrap_process_outputs",
         reason="a grammar has no say in a finish reason, and no way to send a message",
     ),
     Seam(
         "outputs:CompletionOutput",
         attributes="text finish_reason stop_reason",
-        setup="outputs:add_parsed",
+        setup="front_end.outputs:add_parsed",
         reason="outputs have no .parsed",
     ),
     *(
         Seam(
             f"entrypoints.openai.{request}.extract_structured_outputs",
             "self",
-            wrapper="http:wrap_extract",
+            wrapper="front_end.http:wrap_extract",
             reason="the guided_* fields are ignored",
         )
         for request in (
@@ -127,43 +127,43 @@ SERVING = (
     Seam(
         "entrypoints.serve.engine.protocol:logger",
         attributes="addFilter",
-        setup="http:drop_ignored_warning",
+        setup="front_end.http:drop_ignored_warning",
         reason="its warning that the guided_* fields are ignored is no longer true",
     ),
     Seam(
         "entrypoints.generate.base.protocol:validate_structural_tag_payload",
         "payload parameter",
-        wrapper="http:wrap_validate_tag",
+        wrapper="front_end.http:wrap_validate_tag",
         reason="it runs xgrammar on the event loop, where a hang or a crash takes the server",
     ),
     Seam(
         f"{_MANAGER}.__init__",
         "self vllm_config",
-        wrapper="scheduler:wrap_init",
+        wrapper="scheduler.patches:wrap_init",
         reason="a backend is built on first use, while every arriving request waits",
     ),
     Seam(
         f"{_MANAGER}.grammar_init",
         "self request",
-        wrapper="scheduler:wrap_grammar_init",
+        wrapper="scheduler.patches:wrap_grammar_init",
         reason="a backend is told neither options nor budget, and slow compiles fill vLLM's pool",
     ),
     Seam(
         f"{_MANAGER}.grammar_bitmask",
         "self requests structured_output_request_ids scheduled_spec_decode_tokens",
-        wrapper="scheduler:wrap_grammar_bitmask",
+        wrapper="scheduler.patches:wrap_grammar_bitmask",
         reason="it copies and sends a whole row where a mask's id will do",
     ),
     Seam(
         f"{_MANAGER}.accept_tokens",
         "self request new_token_ids",
-        wrapper="scheduler:wrap_accept_tokens",
+        wrapper="scheduler.patches:wrap_accept_tokens",
         reason="a grammar cannot tell sampled tokens from drafts, nor reach its request",
     ),
     Seam(
         "v1.core.sched.scheduler:Scheduler.finish_requests",
         "self request_ids finished_status",
-        wrapper="scheduler:wrap_finish_requests",
+        wrapper="scheduler.patches:wrap_finish_requests",
         reason="an abort leaves its compile running",
     ),
     Seam(
@@ -267,7 +267,7 @@ OLD_INTERFACE = (
     ),
     Seam(
         "entrypoints.llm:LLM.__init__",
-        wrapper="guided_decoding:wrap_llm_init",
+        wrapper="front_end.guided_decoding:wrap_llm_init",
         reason="it no longer takes guided_decoding_backend and the keywords beside it",
     ),
     Seam("engine.arg_utils:EngineArgs", attributes="additional_config"),

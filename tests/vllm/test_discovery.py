@@ -215,7 +215,7 @@ def test_a_requests_options_lie_over_the_servers(fresh, tiny_model):
 
         server = {"close_on_limit": True, "disable_any_whitespace": True, "backend": "xgrammar"}
         processor = input_processor(tiny_model, additional_config={"structgen": server})
-        from structgen.vllm import options
+        from structgen.vllm.front_end import options
 
         def resolved(extra_args=None, **constraint):
             structured = StructuredOutputsParams(**constraint)

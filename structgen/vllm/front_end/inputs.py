@@ -7,7 +7,8 @@ from typing import Any
 from structgen.backend import registry
 from structgen.errors import ConstraintError
 from structgen.params import GuidedDecodingParams
-from structgen.vllm import http, logger, options, settings
+from structgen.vllm import logger, settings
+from structgen.vllm.front_end import http, options
 from structgen.vocabulary import Vocabulary
 
 

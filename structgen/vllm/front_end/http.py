@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 
-from structgen.vllm import options
+from structgen.vllm.front_end import options
 
 _KINDS = ("json", "regex", "choice", "grammar", "json_object")
 

@@ -9,7 +9,7 @@ from vllm.v1.engine import FinishReason
 
 from structgen.errors import IncompleteOutputError
 from structgen.params import GuidedDecodingParams
-from structgen.vllm import options
+from structgen.vllm.front_end import options
 from structgen.vllm.verdict import Verdict
 
 STEERED = "close_on_limit"

@@ -11,8 +11,8 @@ from structgen.constraint import Constraint
 from structgen.errors import ConstraintError, ConstraintWarning
 from structgen.grammar import Grammar, check_constraint, compile_grammar
 from structgen.grammar.compiler import NATIVE_KINDS
-from structgen.vllm import options, outputs
-from structgen.vllm.front_end import front_end_of
+from structgen.vllm.front_end import options, outputs
+from structgen.vllm.front_end.inputs import front_end_of
 from structgen.vocabulary.mask import num_words
 
 

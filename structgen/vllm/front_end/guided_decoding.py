@@ -10,7 +10,7 @@ from vllm.sampling_params import StructuredOutputsParams
 
 from structgen import params
 from structgen.errors import ConstraintError
-from structgen.vllm import options
+from structgen.vllm.front_end import options
 from structgen.vllm.seams import NAME
 
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from structgen.grammar import Grammar, GrammarManager
 from structgen.masks import MaskLedger, MaskUpdate
-from structgen.vllm import logger, options, settings
-from structgen.vllm.request_grammar import RequestGrammar
+from structgen.vllm import logger, settings
+from structgen.vllm.front_end import options
+from structgen.vllm.scheduler.request_grammar import RequestGrammar
 from structgen.vocabulary import Vocabulary, encoder_of
 from structgen.vocabulary.mask import Mask, Words, num_words, pack, words_of
 

@@ -3,8 +3,9 @@
 from functools import partial
 from typing import Any
 
-from structgen.vllm import logger, options, settings
-from structgen.vllm.host import Host
+from structgen.vllm import logger, settings
+from structgen.vllm.front_end import options
+from structgen.vllm.scheduler.host import Host
 from structgen.vllm.seams import NAME
 
 

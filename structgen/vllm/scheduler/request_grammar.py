@@ -8,11 +8,11 @@ from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from structgen.errors import ConstraintError
 from structgen.grammar import Grammar, Matcher
-from structgen.vllm.stop_strings import StopStrings
+from structgen.vllm.scheduler.stop_strings import StopStrings
 from structgen.vllm.verdict import Verdict
 
 if TYPE_CHECKING:
-    from structgen.vllm.host import Host
+    from structgen.vllm.scheduler.host import Host
 
 
 class RequestGrammar:
