@@ -35,7 +35,7 @@ def _mask_block(
     tl.store(pointers, tl.where((bits >> lane) & 1 != 0, values, banned), mask=changes)
 
 
-# Only the logits' address, width and strides are specialised on. `launch` relies on that.
+# Only the logits' address, width and strides are specialised on, so a new batch compiles nothing.
 @triton.jit(
     do_not_specialize=["num_rows", "bitmask_stride", "num_words"],
     do_not_specialize_on_alignment=["rows_ptr", "bitmask_ptr"],

@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from typing import Any
 
 import torch
 
@@ -13,14 +12,10 @@ from structgen.masks.plain import AS_BITS, apply_with_torch
 _CHUNKS = 512
 _WARPS = 8
 
-_MAX_VARIANTS = 1024
-_NO_HOOKS = (None, None, None)
-
 # Triton reads this as the kernels are defined, and then runs them on the CPU.
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
 _failure: str | None = None
-_variants: dict[tuple[object, ...], Any] = {}
 
 
 def has_kernel(logits: torch.Tensor) -> bool:
@@ -48,34 +43,15 @@ def launch(
 
     integer, minus_infinity = AS_BITS[logits.dtype]
     lanes = 16 // integer.itemsize
-    address, shape, strides = logits.data_ptr(), logits.shape, logits.stride()
+    shape, strides = logits.shape, logits.stride()
     num_programs = num_jobs * -(-shape[1] // (lanes * _CHUNKS))
     scalars = (*counts, minus_infinity, lanes, _CHUNKS)
-    # Triton takes longer to look a compiled variant up than to run it on 64 rows, so we keep them.
-    key = (
-        name,
-        device,
-        minus_infinity,
-        address % 16,
-        shape[1],
-        strides,
-        rows is None or rows.dtype,
-    )
     try:
-        if (variant := _variants.get(key)) is not None:
-            stream = torch._C._cuda_getCurrentRawStream(device)
-            pointers = [None if each is None else each.data_ptr() for each in (rows, *buffers)]
-            head = (num_programs, 1, 1, stream, variant.function, variant.packed_metadata)
-            variant.run(*head, *_NO_HOOKS, address, *shape, *strides, *pointers, *scalars)
-        else:
-            from structgen.masks import kernel
+        from structgen.masks import kernel
 
-            variant = getattr(kernel, name)[(num_programs,)](
-                logits.view(integer), *shape, *strides, rows, *buffers, *scalars, num_warps=_WARPS
-            )
-            if len(_variants) >= _MAX_VARIANTS:
-                _variants.clear()
-            _variants[key] = None if _INTERPRETED else variant
+        getattr(kernel, name)[(num_programs,)](
+            logits.view(integer), *shape, *strides, rows, *buffers, *scalars, num_warps=_WARPS
+        )
     except Exception as error:
         _failure = f"{type(error).__name__}: {error}"
         warnings.warn(
@@ -99,8 +75,7 @@ def kernel_status() -> str:
         logits = torch.randn(3, 10_000, generator=generator).to("cuda", dtype)
         expected = logits.clone()
         apply_with_torch(expected, bitmask, rows)
-        for _ in range(2):  # the first launch and the later ones go different ways
-            launch("mask_from_bitmask", logits, 2, rows, (bitmask,), (313, 313))
+        launch("mask_from_bitmask", logits, 2, rows, (bitmask,), (313, 313))
         if _failure:
             return f"unavailable, so plain torch masks the logits ({_failure})"
         if not torch.equal(logits, expected):
