@@ -3,6 +3,11 @@
 from typing import Any
 
 
+def printable(text: str) -> str:
+    """Text that any process, log or HTTP reply can encode: lone surrogates become escapes."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 class ConstraintError(ValueError):
     """A constraint was refused before generation.
 
@@ -11,6 +16,7 @@ class ConstraintError(ValueError):
     """
 
     def __init__(self, reason: str, *, pointer: str = "", hint: str = "") -> None:
+        reason, pointer, hint = printable(reason), printable(pointer), printable(hint)
         place = f"at {pointer}: " if pointer else ""
         super().__init__(f"{place}{reason}" + (f"; {hint}" if hint else ""))
         self.reason = reason

@@ -4,6 +4,8 @@ import math
 import os
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -39,76 +41,116 @@ class Limits:
 
 
 class Deadline:
-    """The time left to one compile. Long loops call `check`; any thread may `cancel`.
+    """The work left to one compile. Long loops call `check`; any thread may `cancel`.
 
-    Inside `with deadline:`, `tick` checks it too.
+    It counts the processor time of the thread that checks it, and what `charge` adds, so that
+    neither a queue nor a busy machine fails anything. Inside `with deadline:`, `tick` checks it
+    too, unless another is in force already.
     """
 
-    _TURN_SECONDS = 0.0005
+    _TURN_SECONDS = 0.001
+    _MOST_IN_A_TURN = math.inf
+    cancelled = False
+    used = 0.0
+    _depth = 0
+    _clock = math.inf
+    _turn_ends = 0.0
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self.cancelled = False
-        self.restart()
 
     def __enter__(self) -> Self:
-        self._outer = _deadline.get()
-        _deadline.set(self._outer or self)
+        self._depth += 1
+        if _deadline.get() is None:
+            _deadline.set(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _deadline.set(self._outer)
+        self._depth -= 1
+        if not self._depth and _deadline.get() is self:
+            _deadline.set(None)
 
-    def extend(self, seconds: float) -> None:
-        """Give back time that went into something other than this work."""
-        self._end += seconds
+    def charge(self, seconds: float) -> None:
+        """Count work that another process did for this one."""
+        self.used += seconds
 
-    def restart(self) -> None:
-        """Start the clock now, for work that has waited in a queue."""
-        self._last_turn = time.monotonic()
-        self._end = self._last_turn + self.seconds
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For work that is not this request's own, such as importing a backend."""
+        began = time.thread_time()
+        try:
+            yield
+        finally:
+            self._clock += time.thread_time() - began
 
     def cancel(self) -> None:
         self.cancelled = True
 
     def check(self) -> None:
-        """Raise `ConstraintError` once the time is up or the compile is cancelled."""
+        """Raise once the time is used up or the work is cancelled."""
         if self.cancelled:
             raise ConstraintError("the compile was cancelled")
-        now = time.monotonic()
-        if now > self._end:
-            raise ConstraintError(
-                f"the compile took longer than the limit of {self.seconds:g} s",
-                hint="simplify the constraint, or raise STRUCTGEN_COMPILE_SECONDS",
-            )
-        if now - self._last_turn > self._TURN_SECONDS:
-            if threading.current_thread() is not threading.main_thread():
-                # Hand over the GIL: unasked, the step loop would wait 5 ms each time for it.
-                time.sleep(0)
-            self._last_turn = time.monotonic()
+        if time.monotonic() < self._turn_ends:
+            return
+        spent = self._count()
+        if self.used > self.seconds:
+            raise self._expired()
+        self._end_turn(spent)
+        self._clock = time.thread_time()
+        self._turn_ends = time.monotonic() + self._TURN_SECONDS
+
+    def step_aside(self) -> None:
+        """Say that a wait begins, which no other work should queue behind."""
+
+    def _count(self) -> float:
+        spent = min(max(time.thread_time() - self._clock, 0), self._MOST_IN_A_TURN)
+        self.used += spent
+        return spent
+
+    def _end_turn(self, spent: float) -> None:
+        if spent and threading.current_thread() is not threading.main_thread():
+            time.sleep(0)  # Hand over the GIL: unasked, a loop would wait 5 ms each time for it.
+
+    def _expired(self) -> Exception:
+        return ConstraintError(
+            f"the compile took longer than the limit of {self.seconds:g} s",
+            hint="simplify the constraint, or raise STRUCTGEN_COMPILE_SECONDS",
+        )
 
 
 class StepDeadline(Deadline):
-    """For one mask. A busy machine or a long garbage collection must fail no request, so it
-    counts processor time, and only so much between two checks.
+    """For one mask. Only so much counts between two checks, since the garbage collector may
+    run for long on any thread.
     """
 
-    _SAMPLE_SECONDS = 0.01
-    _used = 0.0
-    _clock = math.inf
+    _MOST_IN_A_TURN = 0.1
+
+    def _end_turn(self, spent: float) -> None:
+        pass
+
+    def _expired(self) -> Exception:
+        return TimeoutError(
+            f"one mask took longer than the limit of {self.seconds:g} s; "
+            "simplify the constraint, or raise STRUCTGEN_MASK_SECONDS"
+        )
+
+
+class Late(BaseException):
+    """The work does not fit into the step loop, and begins again beside it.
+
+    Any `tick` may raise it, so what is shared must be whole at each.
+    """
+
+
+class LoopBudget(Deadline):
+    """For work inside the step loop. Running out fails nothing, so the wall clock will do."""
+
+    def __init__(self) -> None:
+        self.ends = 0.0  # on the monotonic clock
 
     def check(self) -> None:
-        now = time.monotonic()
-        if now - self._last_turn < self._SAMPLE_SECONDS:
-            return
-        clock = time.thread_time()
-        self._used += min(max(clock - self._clock, 0), 10 * self._SAMPLE_SECONDS)
-        self._last_turn, self._clock = now, clock
-        if self._used > self.seconds:
-            raise TimeoutError(
-                f"one mask took longer than the limit of {self.seconds:g} s; "
-                "simplify the constraint, or raise STRUCTGEN_MASK_SECONDS"
-            )
+        if time.monotonic() > self.ends:
+            raise Late
 
 
 _deadline: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
@@ -118,3 +160,8 @@ def tick() -> None:
     """Check this thread's deadline, from code that many compiles and requests share."""
     if deadline := _deadline.get():
         deadline.check()
+
+
+def in_force() -> Deadline | None:
+    """The deadline that `tick` checks."""
+    return _deadline.get()

@@ -1,14 +1,13 @@
 """The backends of one vocabulary, each built when it is first chosen."""
 
 import threading
-import time
 from functools import cached_property
 
 import numpy as np
 
 from structgen.backend import registry, sandbox
 from structgen.backend.protocol import Backend, BackendGrammar, BackendMatcher, refusal
-from structgen.limits import Deadline, Limits
+from structgen.limits import Deadline, Late, Limits, LoopBudget, in_force
 from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.mask import Words, num_words, pack
 
@@ -66,11 +65,8 @@ class BackendPool:
         if not (kind == "regex" and _is_modest(text) and registry.load(backend_name).self_limiting):
             data = self.rehearse(backend_name, kind, text, deadline)
         try:
-            if backend_name not in self._backends:
-                began = time.monotonic()
-                self.backend(backend_name)
-                deadline.extend(time.monotonic() - began)
-            backend = self.backend(backend_name)
+            with deadline.paused():
+                backend = self.backend(backend_name)
             return backend.compile(kind, text) if data is None else backend.load(kind, text, data)
         except (KeyboardInterrupt, SystemExit):
             raise
@@ -80,12 +76,23 @@ class BackendPool:
     def rehearse(self, backend_name: str, kind: str, text: str, deadline: Deadline) -> bytes | None:
         """Compile in a helper process alone, and return what the backend dumps."""
         self._rehearsals.add(deadline)
+        deadline.step_aside()
         try:
             return sandbox.compile_apart(
                 backend_name, kind, text, self._padded, self.limits, deadline
             )
         finally:
             self._rehearsals.discard(deadline)
+
+    def mask_after(self, grammar: BackendGrammar, text: bytes) -> Words:
+        """The text tokens that may follow the bytes, which must be the start of a match."""
+        if isinstance(in_force(), LoopBudget):
+            raise Late
+        matcher = grammar.matcher()
+        for byte in text:
+            if not matcher.accept_token(self.byte_tokens[byte]):
+                raise RuntimeError(f"the backend rejected {text!r}")
+        return self.words(matcher)
 
     def words(self, matcher: BackendMatcher, allowed: Words | None = None) -> Words:
         """The matcher's mask at the logits' width, within `allowed`: by default, the text."""

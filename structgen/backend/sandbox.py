@@ -104,9 +104,13 @@ def compile_apart(
         if reply is True:
             helper.backends.add(name)
             helper.compiling_since = time.monotonic()
-            deadline.extend(helper.compiling_since - began)
+
+            def check() -> None:
+                deadline.charge(_POLL_SECONDS)
+                deadline.check()
+
             reply, reusable = helper.ask(
-                deadline.check, "compile", kind, text, limits.compile_memory_bytes, deadline.seconds
+                check, "compile", kind, text, limits.compile_memory_bytes, deadline.seconds
             )
     except (EOFError, OSError):
         raise _crash(name, helper, limits) from None

@@ -1,44 +1,85 @@
-"""What a host's scheduler calls. Whatever one constraint does here, only its request ends."""
+"""What a host's scheduler calls. Whatever one constraint does here, only its request waits or ends.
+
+No method raises on a matcher's account: the matcher gets its `error` set.
+"""
 
 import logging
 import os
 import threading
-from collections.abc import Sequence
-from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 from structgen.constraint import Constraint
-from structgen.errors import ConstraintError
+from structgen.errors import ConstraintError, printable
+from structgen.grammar.background import Lane, Task, Turns
 from structgen.grammar.compiler import Compiler, Grammar
 from structgen.grammar.matcher import Matcher
-from structgen.limits import Deadline, Limits
+from structgen.limits import Late, Limits, LoopBudget, StepDeadline
 from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.mask import Mask
 
 logger = logging.getLogger("structgen")
 
-# Most of a slow compile is a wait on a helper process, so there are more threads than cores.
-_COMPILE_THREADS = 16
-_PARALLEL_FROM = 4  # misses in one step
+T = TypeVar("T")
+
 DEAD_END = "the output reached a point from which no token leads to a valid end"
+
+# A mask may hold up a step for the first of these for nothing, and never for more than the second.
+_FREE_SECONDS, _MOST_SECONDS = 0.001, 0.005
+# The rest comes off its request's credit, which grows back at this part of the time that passes.
+_CREDIT_SECONDS, _CREDIT_RATE = 0.025, 0.03
 
 
 @dataclass
-class _Job:
-    deadline: Deadline
-    waiting: set[Future[Grammar]] = field(default_factory=set)
+class ManagerStats:
+    """Totals since the start, and then present values."""
+
+    compiles: int = 0
+    refused_compiles: int = 0
+    compile_seconds: float = 0.0
+    grammar_cache_hits: int = 0
+    mask_cache_hits: int = 0
+    computed_masks: int = 0
+    mask_seconds: float = 0.0
+    late_masks: int = 0
+    failed_matchers: int = 0
+
+    compiling: int = 0
+    waiting_for_masks: int = 0
+    grammar_cache_bytes: int = 0
+    mask_cache_bytes: int = 0
 
 
 class GrammarManager:
-    def __init__(self, vocabulary: Vocabulary, limits: Limits | None = None) -> None:
+    """Any thread may call `compile` and `stats`. The rest is for the step loop.
+
+    `on_ready` is called, on another thread, whenever a late mask has arrived.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        limits: Limits | None = None,
+        on_ready: Callable[[], object] = lambda: None,
+    ) -> None:
         self.limits = limits or Limits.from_environment()
         self.compiler = Compiler(vocabulary, self.limits)
-        self.stop_mask = self.compiler.ends(frozenset()).alone
-        self._jobs: dict[Constraint, _Job] = {}
+        self._on_ready = on_ready
+        self._stats = ManagerStats()
+        self._compiles: dict[Constraint, _CompileTask] = {}
         self._lock = threading.Lock()
-        self._compiling = ThreadPoolExecutor(_COMPILE_THREADS, "structgen-compile")
-        self._filling = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "structgen-mask")
+        self._turns = Turns()
+        # Compiles are Python, so a second thread would only contend for the GIL.
+        self._compiling = Lane("structgen-compile", 1, self._turns)
+        self._filling = Lane("structgen-mask", min(os.cpu_count() or 1, 4), self._turns)
+        self._late: dict[Matcher, _MaskTask] = {}
+        self._arrived = threading.Event()
+        self._in_credit_at: WeakKeyDictionary[Matcher, float] = WeakKeyDictionary()
 
     def warm_up(self) -> None:
         """Build the default backend and the commonest masks now, while no request can wait."""
@@ -46,79 +87,151 @@ class GrammarManager:
             matcher = self.compiler.compile(Constraint("json", '{"type": "object"}')).matcher()
             for text in (b"", b"{", b'"', b'":', b'"'):
                 matcher.accept_bytes(text)
-                self.masks([matcher])
+                self._guarded(matcher, matcher.mask, None)
 
     def compile(self, constraint: Constraint) -> Future[Grammar]:
         """Requests that arrive together share one compile; the last to cancel stops it."""
         future: Future[Grammar] = Future()
         try:
             if grammar := self.compiler.cache.get(constraint):
+                self._stats.grammar_cache_hits += 1
                 future.set_result(grammar)
                 return future
         except ConstraintError as error:
+            self._stats.grammar_cache_hits += 1
             future.set_exception(error)
             return future
         with self._lock:
-            job = self._jobs.get(constraint)
-            if job is None:
-                job = self._jobs[constraint] = _Job(Deadline(self.limits.compile_seconds))
-                self._compiling.submit(self._run, constraint, job)
-            job.waiting.add(future)
-        future.add_done_callback(lambda done: self._leave(constraint, job, done))
+            task = self._compiles.get(constraint)
+            if task is None:
+                task = self._compiles[constraint] = _CompileTask(self, constraint)
+                self._compiling.submit(task)
+            task.waiting.add(future)
+        future.add_done_callback(task.leave)
         return future
 
-    def _leave(self, constraint: Constraint, job: _Job, future: Future[Grammar]) -> None:
-        with self._lock:
-            job.waiting.discard(future)
-            if not job.waiting and self._jobs.get(constraint) is job:
-                del self._jobs[constraint]
-                job.deadline.cancel()
+    def step_masks(self, matchers: Sequence[Matcher]) -> list[Mask | None]:
+        """Each matcher's mask, or None for one that is late: its request sits out this step.
 
-    def _run(self, constraint: Constraint, job: _Job) -> None:
-        outcome: Grammar | ConstraintError
-        try:
-            job.deadline.restart()
-            outcome = self.compiler.compile(constraint, job.deadline)
-        except ConstraintError as error:
-            outcome = error.with_traceback(None)
-        except BaseException as error:
-            logger.exception("A compile failed")
-            outcome = ConstraintError(f"the compile failed: {error!r}")
-        with self._lock:
-            if self._jobs.get(constraint) is job:
-                del self._jobs[constraint]
-            waiting = list(job.waiting)
-        for future in waiting:
-            with suppress(InvalidStateError):
-                if isinstance(outcome, Grammar):
-                    future.set_result(outcome)
-                else:
-                    future.set_exception(outcome)
-
-    def masks(self, matchers: Sequence[Matcher]) -> list[Mask]:
-        """A matcher that raises, or has no token left, gets its `error` set and the end ids."""
-        masks: list[Mask] = []
+        A late mask is computed beside the loop. Until `is_late` turns false, the matcher may be
+        passed only to this method and to `release`. One that fails, or has no token left, gets
+        its `error` set and the end ids.
+        """
+        masks: list[Mask | None] = []
         misses: list[int] = []
+        late = self._late
         for matcher in matchers:
-            try:
-                mask = matcher._ready_mask() if matcher.error is None else _failed(matcher)
-            except BaseException as error:
-                mask = _failed(matcher, error)
+            mask = None
+            if not late or matcher not in late:
+                try:
+                    mask = matcher._ready_mask() if matcher.error is None else self.fail(matcher)
+                except BaseException as error:
+                    mask = self.fail(matcher, error)
             if mask is None:
                 misses.append(len(masks))
-                masks.append(self.stop_mask)
-            else:
-                masks.append(_failed(matcher) if mask.empty else mask)
+            elif mask.empty:
+                mask = self.fail(matcher)
+            masks.append(mask)
+        self._stats.mask_cache_hits += len(masks) - len(misses)
         if misses:
-            run = self._filling.map if len(misses) >= _PARALLEL_FROM else map
-            for row, mask in zip(misses, run(_fill, [matchers[i] for i in misses]), strict=True):
-                masks[row] = mask
+            self._fill(matchers, misses, masks)
         return masks
+
+    def _fill(self, matchers: Sequence[Matcher], rows: list[int], masks: list[Mask | None]) -> None:
+        self._turns.follow()
+        started: dict[int, _MaskTask] = {}
+        with LoopBudget() as budget:
+            for row in rows:
+                matcher = matchers[row]
+                if task := self._late.get(matcher):
+                    if task.mask is not None:
+                        masks[row] = self._late.pop(matcher).mask
+                    continue
+                self._stats.computed_masks += 1
+                masks[row] = self._within_budget(matcher, budget)
+                if masks[row] is None:
+                    started[row] = _MaskTask(self, matcher, self._allowance(matcher))
+        for task in started.values():
+            self._filling.submit(task)
+        if started:
+            self._filling.settle()
+        for row, task in started.items():
+            masks[row] = task.mask
+            self._spend(task.matcher, task.used if masks[row] else task.patience)
+            if masks[row] is None:
+                self._stats.late_masks += 1
+                self._late[task.matcher] = task
+                task.announce()
+        self._turns.num_late = len(self._late)
+
+    def _within_budget(self, matcher: Matcher, budget: LoopBudget) -> Mask | None:
+        if not (allowance := self._allowance(matcher)):
+            return None
+        began = time.monotonic()
+        budget.ends = began + allowance
+        try:
+            mask = matcher.mask()
+            return self.fail(matcher) if mask.empty else mask
+        except Late:
+            return None
+        except BaseException as error:
+            return self.fail(matcher, error)
+        finally:
+            spent = time.monotonic() - began
+            self._stats.mask_seconds += spent
+            self._spend(matcher, spent)
+
+    def _allowance(self, matcher: Matcher) -> float:
+        """How long the matcher may hold up this step."""
+        if (full_at := self._in_credit_at.get(matcher)) is None:
+            return _MOST_SECONDS
+        credit = _CREDIT_SECONDS - (full_at - time.monotonic()) * _CREDIT_RATE
+        return min(max(credit, _FREE_SECONDS), _MOST_SECONDS) if credit > 0 else 0.0
+
+    def _spend(self, matcher: Matcher, seconds: float) -> None:
+        if seconds > _FREE_SECONDS:
+            # A pause of the collector may have fallen into it, so only so much counts.
+            cost = min(seconds - _FREE_SECONDS, 2 * _MOST_SECONDS)
+            since = max(self._in_credit_at.get(matcher, 0), time.monotonic())
+            self._in_credit_at[matcher] = since + cost / _CREDIT_RATE
+
+    def masks(self, matchers: Sequence[Matcher]) -> list[Mask]:
+        """`step_masks` for a host that cannot leave a request out: it waits for late masks."""
+        return [
+            mask or self._late.pop(matcher).result()
+            for matcher, mask in zip(matchers, self.step_masks(matchers), strict=True)
+        ]
+
+    def is_late(self, matcher: Matcher) -> bool:
+        """Whether its mask is still being computed. After that, `step_masks` has it."""
+        task = self._late.get(matcher)
+        return task is not None and task.mask is None
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """For a loop with nothing else to do: until a late mask is there. False on a timeout."""
+        self._arrived.clear()
+        there = not self._late or any(task.mask for task in self._late.values())
+        return there or self._arrived.wait(timeout)
+
+    def release(self, matcher: Matcher) -> None:
+        """Its request has ended: stop the work on its mask, if there is any."""
+        if task := self._late.pop(matcher, None):
+            task.cancel()
+            self._turns.num_late = len(self._late)
+
+    def try_mask(self, matcher: Matcher) -> Mask | None:
+        """For the position after a draft. None if that takes long, or is a dead end: then no
+        work goes on, and the matcher can be rolled back at once.
+        """
+        mask = self._glance(matcher, matcher.mask, None)
+        return None if mask is None or mask.empty else mask
 
     def accept(self, matcher: Matcher, token_ids: Sequence[int]) -> bool:
         """All or nothing. False too for a matcher that has failed, or fails now."""
         if matcher.error is not None:
             return False
+        if self._late:
+            self._late.pop(matcher, None)
         try:
             if len(token_ids) == 1:
                 return matcher.accept_token(token_ids[0])
@@ -127,36 +240,182 @@ class GrammarManager:
                     matcher.rollback(count)
                     return False
         except BaseException as error:
-            _failed(matcher, error)
+            self.fail(matcher, error)
             return False
         return True
 
+    def rollback(self, matcher: Matcher, num_tokens: int) -> None:
+        self._late.pop(matcher, None)
+        self._guarded(matcher, lambda: matcher.rollback(num_tokens), None)
+
+    def validate(self, matcher: Matcher, token_ids: Sequence[int]) -> int:
+        """How many drafts would be accepted in turn, or fewer if it takes long to tell."""
+        return self._glance(matcher, lambda: matcher.validate_tokens(token_ids), 0)
+
+    def forced_tokens(
+        self, matcher: Matcher, encode: Callable[[str], list[int]], limit: int = 256
+    ) -> list[int]:
+        """`Matcher.forced_tokens`, or none if it takes long to find them."""
+        return self._glance(matcher, lambda: matcher.forced_tokens(encode, limit), [])
+
+    def _glance(self, matcher: Matcher, look: Callable[[], T], default: T) -> T:
+        if self.is_late(matcher) or not (allowance := self._allowance(matcher)):
+            return default
+        depth, began = _depth(matcher), time.monotonic()
+        try:
+            with LoopBudget() as budget:
+                budget.ends = began + allowance
+                return self._guarded(matcher, look, default)
+        except Late:
+            self._guarded(matcher, lambda: matcher.rollback(_depth(matcher) - depth), None)
+            return default
+        finally:
+            self._spend(matcher, time.monotonic() - began)
+
+    def _guarded(self, matcher: Matcher, work: Callable[[], T], default: T) -> T:
+        try:
+            return default if matcher.error else work()
+        except Late:
+            raise
+        except BaseException as error:
+            self.fail(matcher, error)
+            return default
+
+    def fail(self, matcher: Matcher, error: BaseException | None = None) -> Mask:
+        """The one place that notes why a request ends. Returns the mask for its last step.
+
+        A Rust panic is no `Exception`, so callers catch everything. No error is a dead end.
+        """
+        if isinstance(error, KeyboardInterrupt | SystemExit):
+            raise error
+        if matcher.error is None:
+            self._stats.failed_matchers += 1
+            if error is None:
+                matcher.error = DEAD_END
+            else:
+                matcher.error = printable(f"the matcher failed: {type(error).__name__}: {error}")
+                logger.warning("A request ends, since %s", matcher.error)
+                logger.debug("The matcher's traceback", exc_info=error)
+        alone = matcher._ends.alone
+        # With no end id at all, any token will do: it is rejected, and the request ends.
+        return Mask(~alone.words) if alone.empty else alone
+
+    def stats(self) -> ManagerStats:
+        return replace(
+            self._stats,
+            compiling=len(self._compiles),
+            waiting_for_masks=len(self._late),
+            grammar_cache_bytes=self.compiler.cache.size_bytes,
+            mask_cache_bytes=self.compiler.store.size_bytes,
+        )
+
     def close(self) -> None:
         with self._lock:
-            waiting = [future for job in self._jobs.values() for future in job.waiting]
+            waiting = [future for task in self._compiles.values() for future in task.waiting]
         for future in waiting:
             future.cancel()
-        self._compiling.shutdown(wait=False, cancel_futures=True)
-        self._filling.shutdown(wait=False, cancel_futures=True)
+        for matcher in list(self._late):
+            self.release(matcher)
+        self._compiling.close()
+        self._filling.close()
         self.compiler.pool.close()
 
 
-def _fill(matcher: Matcher) -> Mask:
-    try:
-        mask = matcher.mask()
-    except BaseException as error:
-        return _failed(matcher, error)
-    return _failed(matcher) if mask.empty else mask
+def _depth(matcher: Matcher) -> int:
+    return len(matcher._steps) + matcher._num_ends
 
 
-def _failed(matcher: Matcher, error: BaseException | None = None) -> Mask:
-    """Note why the request ends. A Rust panic is no `Exception`, so callers catch everything."""
-    if isinstance(error, KeyboardInterrupt | SystemExit):
-        raise error
-    if error is not None:
-        logger.warning("A matcher failed, and its request ends", exc_info=error)
-        matcher.error = f"the matcher failed: {type(error).__name__}: {error}"
-    matcher.error = matcher.error or DEAD_END
-    alone = matcher._ends.alone
-    # With no end id at all, any token will do: it is rejected, and the request ends.
-    return Mask(~alone.words) if alone.empty else alone
+class _CompileTask(Task):
+    def __init__(self, manager: GrammarManager, constraint: Constraint) -> None:
+        super().__init__(manager._compiling, manager.limits.compile_seconds)
+        self.waiting: set[Future[Grammar]] = set()
+        self._manager = manager
+        self._constraint = constraint
+
+    def leave(self, future: Future[Grammar]) -> None:
+        with self._manager._lock:
+            self.waiting.discard(future)
+            if not self.waiting:
+                self.cancel()
+                self._unlist()
+
+    def _unlist(self) -> None:
+        if self._manager._compiles.get(self._constraint) is self:
+            del self._manager._compiles[self._constraint]
+
+    def work(self) -> None:
+        self._outcome: Grammar | ConstraintError
+        try:
+            self.check()
+            self._outcome = self._manager.compiler.compile(self._constraint, self)
+        except ConstraintError as error:
+            self._outcome = error.with_traceback(None)
+        except BaseException as error:
+            logger.exception("A compile failed")
+            self._outcome = ConstraintError(f"the compile failed: {error!r}")
+
+    def deliver(self) -> None:
+        outcome = self._outcome
+        with self._manager._lock:
+            self._unlist()
+            waiting = list(self.waiting)
+            stats = self._manager._stats
+            stats.compiles += 1
+            stats.refused_compiles += not isinstance(outcome, Grammar)
+            stats.compile_seconds += self.used
+        for future in waiting:
+            with suppress(InvalidStateError):
+                if isinstance(outcome, Grammar):
+                    future.set_result(outcome)
+                else:
+                    future.set_exception(outcome)
+
+
+class _MaskTask(Task, StepDeadline):
+    """`mask` is set last, and gives the matcher back to the loop."""
+
+    mask: Mask | None = None
+
+    def __init__(self, manager: GrammarManager, matcher: Matcher, patience: float) -> None:
+        super().__init__(manager._filling, manager.limits.mask_seconds)
+        self.matcher = matcher
+        self.patience = patience
+        self.slow = not patience
+        self._manager = manager
+        self._awaited = False
+        self._running = threading.Lock()
+        self._running.acquire()
+
+    def work(self) -> None:
+        manager, matcher = self._manager, self.matcher
+        try:
+            self.check()
+            mask = matcher.mask()
+            if mask.empty:
+                mask = manager.fail(matcher)
+        except BaseException as error:
+            if self.cancelled:
+                mask = matcher._ends.alone
+            else:  # Nothing may end this thread, not even a backend's `sys.exit`.
+                fatal = isinstance(error, KeyboardInterrupt | SystemExit)
+                mask = manager.fail(matcher, RuntimeError(repr(error)) if fatal else error)
+        self._outcome = mask
+
+    def deliver(self) -> None:
+        self._manager._stats.mask_seconds += self.used
+        self.mask = self._outcome
+        self._running.release()
+        if self._awaited:
+            self.announce()
+
+    def announce(self) -> None:
+        """Tell the host when the mask is there, or now if it is."""
+        self._awaited = True
+        if self.mask is not None:
+            self._manager._arrived.set()
+            self._manager._on_ready()
+
+    def result(self) -> Mask:
+        with self._running:
+            assert self.mask is not None
+            return self.mask
