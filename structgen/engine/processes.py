@@ -1,14 +1,5 @@
-"""Start the scheduler process and the worker process, talk to them, and end them.
+"""Start the scheduler process and the worker process, talk to them, and end them."""
 
-Each is a fresh interpreter. Unlike a fork, it is safe after CUDA has been initialised, and
-unlike multiprocessing's spawn, it does not run the caller's script again.
-"""
-
-import os
-import signal
-import socket
-import subprocess
-import sys
 import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -20,6 +11,7 @@ from structgen.engine.client import Client
 from structgen.engine.config import EngineConfig, ModelInfo
 from structgen.engine.messages import Command, Setup, Shutdown
 from structgen.engine.outputs import EngineDeadError
+from structgen.subprocesses import Child, how_it_ended, line_pair
 
 _GRACE_SECONDS = 3.0
 
@@ -29,7 +21,7 @@ class ProcessClient(Client):
 
     def __init__(self, config: EngineConfig) -> None:
         super().__init__()
-        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.processes: dict[str, Child] = {}
         self._outbox: SimpleQueue[EngineConfig | Setup | Command | None] = SimpleQueue()
         self._replies: SimpleQueue[bytes | None] = SimpleQueue()
         self._started = False
@@ -64,7 +56,6 @@ class ProcessClient(Client):
             self._reader.join(0.1)
 
     def _supervise(self) -> None:
-        # This thread starts the processes since on Linux they die with the thread that did.
         try:
             with self._launch() as line:
                 writer = threading.Thread(target=self._write, args=(line,), daemon=True)
@@ -82,17 +73,16 @@ class ProcessClient(Client):
         self._ended(cause)
         self._replies.put(None)
         for process in self.processes.values():
-            process.wait()
+            process.stop()
 
     def _launch(self) -> Connection:
-        ours, schedulers = socket.socketpair()
-        to_worker, workers = socket.socketpair()
-        with ours, schedulers, to_worker, workers:
-            for end in (ours, schedulers, to_worker, workers):
-                end.setblocking(True)  # whatever `socket.setdefaulttimeout` says
-            self.processes["worker"] = _spawn("worker", workers)
-            self.processes["scheduler"] = _spawn("scheduler", schedulers, to_worker)
-            return Connection(ours.detach())
+        ours, schedulers = line_pair()
+        to_worker, workers = line_pair()
+        self.processes["worker"] = Child("structgen.engine.child:run_worker", workers)
+        self.processes["scheduler"] = Child(
+            "structgen.engine.child:run_scheduler", schedulers, to_worker
+        )
+        return ours
 
     def _read(self, line: Connection) -> None:
         with suppress(EOFError, OSError):
@@ -113,30 +103,10 @@ class ProcessClient(Client):
     def _cause_of_death(self) -> str:
         # A scheduler that loses its worker exits with status 0.
         for role in ("scheduler", "worker"):
-            with suppress(subprocess.TimeoutExpired):
-                if not self.death and (status := self.processes[role].wait(0.5)):
-                    how = f"exited with status {status}"
-                    if status < 0:
-                        how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
-                    return f"the engine's {role} process {how}"
+            if not self.death and (status := self.processes[role].status(0.5)):
+                return f"the engine's {role} process {how_it_ended(status)}"
         return "the engine's processes ended"
 
     def _kill(self) -> None:
-        """Each leads a process group, which takes in whatever it has started."""
         for process in list(self.processes.values()):
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-
-
-def _spawn(role: str, *ends: socket.socket) -> subprocess.Popen[bytes]:
-    descriptors = [end.fileno() for end in ends]
-    command = [sys.executable, "-P", "-m", "structgen.engine.child", role, str(os.getpid())]
-    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-    return subprocess.Popen(
-        [*command, *map(str, descriptors)],
-        stdin=subprocess.DEVNULL,
-        env={**os.environ, "PYTHONPATH": path, "PYTHONUNBUFFERED": "1"},
-        pass_fds=descriptors,
-        # Ctrl-C at the terminal is for the caller, who aborts the request and keeps the engine.
-        start_new_session=True,
-    )
+            process.kill()
