@@ -1,7 +1,7 @@
 """How one request is sampled, and when it ends."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 
@@ -16,6 +16,12 @@ class SamplingParams:
     temperature: float = 1.0
     top_p: float = 1.0
     top_k: int = 0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    logit_bias: Mapping[int, float] | None = None
+    bad_words: Sequence[str] | None = None
     seed: int | None = None
     max_tokens: int | None = 256
     min_tokens: int = 0
@@ -52,6 +58,17 @@ class SamplingParams:
         if not 0 < self.top_p <= 1:
             raise ValueError(f"top_p must be above 0 and at most 1, not {self.top_p}")
 
+        self.min_p = _between("min_p", self.min_p, 0, 1)
+        self.presence_penalty = _between("presence_penalty", self.presence_penalty, -2, 2)
+        self.frequency_penalty = _between("frequency_penalty", self.frequency_penalty, -2, 2)
+        self.repetition_penalty = _number("repetition_penalty", self.repetition_penalty)
+        if self.repetition_penalty <= 0:
+            raise ValueError(f"repetition_penalty must be above 0, not {self.repetition_penalty}")
+        if self.logit_bias is not None:
+            self.logit_bias = _biases(self.logit_bias)
+        words = _items("bad_words", self.bad_words)
+        self.bad_words = [_text("each of bad_words", word) for word in words]
+
         stop = [self.stop] if isinstance(self.stop, str) else _items("stop", self.stop)
         self.stop = [_text("each stop string", text) for text in stop]
         self.stop_token_ids = [
@@ -85,6 +102,25 @@ def _number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
         raise ValueError(f"{name} must be a finite number, not {value!r}")
     return float(value)
+
+
+def _between(name: str, value: object, least: float, most: float) -> float:
+    if not least <= (number := _number(name, value)) <= most:
+        raise ValueError(f"{name} must be from {least} to {most}, not {value}")
+    return number
+
+
+def _biases(value: object) -> dict[int, float]:
+    """Ids may be text, as JSON has them. A bias is cut to 100 either way, as vLLM's is."""
+    if not isinstance(value, Mapping):
+        raise ValueError(f"logit_bias must be a dict from token ids to numbers, not {value!r}")
+    biases = {}
+    for key, bias in value.items():
+        token_id = int(key) if isinstance(key, str) and key.isdecimal() else key
+        if bias not in (math.inf, -math.inf):
+            bias = _number("each value of logit_bias", bias)
+        biases[_integer("each key of logit_bias", token_id, least=0)] = max(-100, min(100, bias))
+    return biases
 
 
 def _text(name: str, value: object) -> str:

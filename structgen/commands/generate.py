@@ -13,7 +13,7 @@ from structgen.commands.files import InputError, parse_json, read_text
 from structgen.commands.results import failure_of
 from structgen.commands.rows import Defaults, prompt_of
 from structgen.engine import LLM, EngineDeadError
-from structgen.engine.images import load_image
+from structgen.engine.media.images import load_image
 from structgen.errors import ConstraintError
 from structgen.grammar import check_constraint
 from structgen.sampling_params import SamplingParams

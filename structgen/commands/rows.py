@@ -14,7 +14,8 @@ from typing import Any
 from structgen.commands.files import InputError, checked, name_of, open_text, parse_json
 from structgen.commands.schemas import unwrap
 from structgen.engine import LLM
-from structgen.engine.prompts import Prompt, is_conversation
+from structgen.engine.chat import is_conversation
+from structgen.engine.prompts import Prompt
 from structgen.params import OPTIONS, GuidedDecodingParams
 from structgen.sampling_params import SamplingParams
 

@@ -5,6 +5,7 @@ Importing it loads neither torch nor transformers, so the scheduler can do witho
 
 from structgen.engine.llm import LLM
 from structgen.engine.outputs import (
+    Classification,
     CompletionOutput,
     Delta,
     EngineDeadError,
@@ -12,10 +13,12 @@ from structgen.engine.outputs import (
     Logprob,
     RequestOutput,
 )
-from structgen.engine.stream import Stream
+from structgen.engine.stream import AsyncStream, Stream
 
 __all__ = [
     "LLM",
+    "AsyncStream",
+    "Classification",
     "CompletionOutput",
     "Delta",
     "EngineDeadError",

@@ -1,5 +1,6 @@
 """The front end's hold on a running engine, and the engine that runs in this process."""
 
+import asyncio
 import itertools
 import os
 import threading
@@ -7,6 +8,7 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -22,13 +24,36 @@ class Mailbox:
     """The events for one caller. None in the queue stands for the engine's end."""
 
     def __init__(self, client: "Client") -> None:
-        self.queue: SimpleQueue[Event | None] = SimpleQueue()
+        self._queue: SimpleQueue[Event | None] = SimpleQueue()
         self._client = client
+        self._waiter: tuple[asyncio.AbstractEventLoop, asyncio.Event] | None = None
+
+    def put(self, event: Event | None) -> None:
+        self._queue.put(event)
+        if waiter := self._waiter:
+            loop, woken = waiter
+            with suppress(RuntimeError):  # The loop has been closed.
+                loop.call_soon_threadsafe(woken.set)
+
+    def has_news(self) -> bool:
+        return not self._queue.empty()
+
+    async def wait(self) -> None:
+        """Until there is news. Other tasks get a turn even if there is some already."""
+        await asyncio.sleep(0)
+        woken = asyncio.Event()
+        self._waiter = asyncio.get_running_loop(), woken
+        try:
+            while not self.has_news():
+                await woken.wait()
+                woken.clear()
+        finally:
+            self._waiter = None
 
     def get(self, timeout: float | None = None) -> Event:
         """Raises `queue.Empty` after the timeout, and `EngineDeadError` if nothing can come."""
-        if (event := self.queue.get(timeout=timeout)) is None:
-            self.queue.put(None)
+        if (event := self._queue.get(timeout=timeout)) is None:
+            self._queue.put(None)
             raise EngineDeadError(self._client.death or CLOSED)
         return event
 
@@ -100,12 +125,12 @@ class Client(ABC):
     def _deliver(self, events: list[Event]) -> None:
         for event in events:
             if mailbox := self._mailboxes.get(event.id):
-                mailbox.queue.put(event)
+                mailbox.put(event)
 
     def _ended(self, cause: str) -> None:
         self.death = self.death or cause
         for mailbox in set(self._mailboxes.copy().values()):
-            mailbox.queue.put(None)
+            mailbox.put(None)
 
 
 class InProcessClient(Client):

@@ -30,6 +30,7 @@ class EngineConfig:
     gpu_memory_utilization: float = 0.9
     kv_cache_memory_bytes: int | None = None
     enforce_eager: bool = False
+    enable_prefix_caching: bool = True
 
     def __post_init__(self) -> None:
         if self.model.startswith(("/", ".")) and not os.path.isdir(self.model):
@@ -58,7 +59,7 @@ class ModelInfo:
     """What the worker reports once the model is loaded.
 
     In `lockstep`, the model reads a prompt whole and then one token a step, and only sequences
-    that start together share forward passes.
+    that start together share forward passes. `placeholder_ids` stand for media in a prompt.
     """
 
     logits_width: int
@@ -66,5 +67,6 @@ class ModelInfo:
     eos_token_ids: tuple[int, ...]
     max_model_len: int
     cache_blocks: int
-    takes_images: bool
+    takes_media: bool
+    placeholder_ids: frozenset[int]
     lockstep: bool

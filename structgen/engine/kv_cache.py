@@ -2,11 +2,11 @@
 
 import torch
 
-from structgen.engine.config import BLOCK_SIZE, num_blocks
+from structgen.engine.config import BLOCK_SIZE
 
 
 class KVCache:
-    """Grows on demand up to `max_blocks`, which the scheduler never exceeds.
+    """Grows on demand up to `max_blocks`. The scheduler says which block holds what.
 
     Block 0 belongs to nobody: padding reads and writes it. Layers are made on first use, with
     the shapes that the model hands over.
@@ -16,24 +16,14 @@ class KVCache:
         self.max_blocks = 1 << 30
         self.size = 1
         self._layers: list[list[torch.Tensor]] = []
-        self._tables: dict[int, list[int]] = {}
-        self._free: list[int] = []
 
     @property
     def block_bytes(self) -> int:
         return sum(pool[0].nbytes for layer in self._layers for pool in layer)
 
-    def table(self, sequence_id: int, num_tokens: int) -> list[int]:
-        """The sequence's blocks in order, enough of them for `num_tokens`."""
-        table = self._tables.setdefault(sequence_id, [])
-        while len(table) < num_blocks(num_tokens):
-            if not self._free:
-                self.grow(2 * self.size)
-            table.append(self._free.pop())
-        return table
-
-    def release(self, sequence_id: int) -> None:
-        self._free += reversed(self._tables.pop(sequence_id, []))
+    def reach(self, block: int) -> None:
+        if block >= self.size:
+            self.grow(max(2 * self.size, block + 1))
 
     def grow(self, size: int) -> None:
         """Move to new tensors of `size` blocks, a layer at a time to keep the peak low."""
@@ -44,7 +34,6 @@ class KVCache:
             for index, pool in enumerate(layer):
                 layer[index] = pool.new_zeros((size, *pool.shape[1:]))
                 layer[index][: self.size] = pool[: self.size]
-        self._free += reversed(range(self.size, size))
         self.size = size
 
     def write(
@@ -59,6 +48,11 @@ class KVCache:
         for pool, part in zip(pools, (key, value), strict=True):
             pool.flatten(0, 1).index_copy_(0, slots, part)
         return pools
+
+    def copy(self, sources: torch.Tensor, targets: torch.Tensor) -> None:
+        for layer in self._layers:
+            for pool in layer:
+                pool[targets] = pool[sources]
 
     def scrub(self) -> None:
         """Clear what an overflow left behind: a mask does not hide NaN from the next owner."""

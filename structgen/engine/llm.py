@@ -1,41 +1,37 @@
 """The engine's front end."""
 
-import itertools
 import os
-import time
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import aclosing, closing
 from numbers import Integral
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
-from tqdm.auto import tqdm
-
+from structgen.engine.chat import ChatOptions, chat_prompts, is_conversation
 from structgen.engine.client import Client, InProcessClient
 from structgen.engine.config import EngineConfig
+from structgen.engine.feed import Feed, Requests, gathering
+from structgen.engine.labels import Labels
+from structgen.engine.media.processing import MediaProcessor, checked_limits
+from structgen.engine.media.sources import Modality
 from structgen.engine.messages import Setup
-from structgen.engine.outputs import EngineDeadError, EngineStats, RequestOutput
+from structgen.engine.outputs import Classification, EngineStats, RequestOutput
 from structgen.engine.processes import ProcessClient
-from structgen.engine.prompts import Prompt, PromptEncoder, is_conversation
-from structgen.engine.session import Session, Update
-from structgen.engine.stream import Stream
+from structgen.engine.prompts import Prompt, PromptEncoder
+from structgen.engine.session import Session
+from structgen.engine.stream import AsyncStream, Stream
 from structgen.sampling_params import SamplingParams
 from structgen.vocabulary import Vocabulary, encoder_of
 
 T = TypeVar("T")
 Conversation = Sequence[Mapping[str, Any]]
-Requests = Iterable[tuple[Prompt, SamplingParams] | None]
-
-# How long prompts are prepared before they are sent and finished outputs are looked at.
-_SUBMIT_SECONDS = 0.1
-_STARVED_SECONDS = 0.02
 
 
 class LLM:
     """A transformers model behind a scheduler. docs/engine.md explains the arguments.
 
-    Any number of threads may call it, and their requests share batches. The engine ends at
-    `close`, with the last reference to it, or with this process.
+    Any number of threads and tasks may call it, and their requests share batches. The engine ends
+    at `close`, with the last reference to it, or with this process.
     """
 
     def __init__(
@@ -56,7 +52,9 @@ class LLM:
         gpu_memory_utilization: float = 0.9,
         kv_cache_memory_bytes: int | None = None,
         enforce_eager: bool = False,
+        enable_prefix_caching: bool = True,
         mm_processor_kwargs: Mapping[str, Any] | None = None,
+        limit_mm_per_prompt: Mapping[str, int] | None = None,
         in_process: bool = False,
     ) -> None:
         config = EngineConfig(
@@ -74,12 +72,14 @@ class LLM:
             gpu_memory_utilization=gpu_memory_utilization,
             kv_cache_memory_bytes=kv_cache_memory_bytes,
             enforce_eager=enforce_eager,
+            enable_prefix_caching=enable_prefix_caching,
         )
+        limits = checked_limits(limit_mm_per_prompt or {})
         self._max_in_flight = 2 * max_num_seqs
         self._client: Client = (InProcessClient if in_process else ProcessClient)(config)
         self._finalizer = weakref.finalize(self, self._client.close)
         try:
-            self._start(config, tokenizer, dict(mm_processor_kwargs or {}))
+            self._start(config, tokenizer, dict(mm_processor_kwargs or {}), limits)
         except BaseException:
             self.close()
             raise
@@ -96,24 +96,28 @@ class LLM:
         A refused constraint or an unusable prompt ends that request as "error", and the others
         run. If no request at all could start, the first refusal is raised.
         """
-        batch = _as_batch(prompts)
-        params = _one_each(sampling_params, len(batch))
-        results: list[RequestOutput | None] = [None] * len(batch)
-        refusals = {}
-        progress = tqdm(total=len(batch), desc="Generating", unit="prompt", disable=not use_tqdm)
-        try:
-            with progress, closing(self._run(zip(batch, params, strict=True))) as updates:
-                for update in updates:
-                    results[update.position] = update.result
-                    if update.refusal is not None:
-                        refusals[update.position] = update.refusal
-                    progress.update()
-        except EngineDeadError as error:
-            error.outputs = results
-            raise
-        if batch and len(refusals) == len(batch):
-            raise refusals[0]
-        return [result for result in results if result is not None]
+        requests = _paired(prompts, sampling_params)
+        feed = Feed(self._session(), requests, self._max_in_flight)
+        with gathering(len(requests), use_tqdm) as gathered, closing(feed.updates()) as updates:
+            for update in updates:
+                gathered.add(update)
+        return gathered.results()
+
+    async def agenerate(
+        self,
+        prompts: Prompt | Iterable[Prompt],
+        sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
+        *,
+        use_tqdm: bool = False,
+    ) -> list[RequestOutput]:
+        """`generate` that leaves the event loop free. Cancelling it aborts its requests."""
+        requests = _paired(prompts, sampling_params)
+        feed = Feed(self._session(), requests, self._max_in_flight)
+        with gathering(len(requests), use_tqdm) as gathered:
+            async with aclosing(feed.aupdates()) as updates:
+                async for update in updates:
+                    gathered.add(update)
+        return gathered.results()
 
     def chat(
         self,
@@ -121,36 +125,33 @@ class LLM:
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
         *,
         use_tqdm: bool = True,
-        chat_template: str | None = None,
-        add_generation_prompt: bool = True,
-        continue_final_message: bool = False,
-        tools: Sequence[Any] | None = None,
-        chat_template_kwargs: Mapping[str, Any] | None = None,
-        mm_processor_kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[ChatOptions],
     ) -> list[RequestOutput]:
         """`generate` for one conversation or a list of them, through the chat template."""
-        template_options = {
-            "add_generation_prompt": add_generation_prompt,
-            "continue_final_message": continue_final_message,
-            **({"chat_template": chat_template} if chat_template else {}),
-            **(chat_template_kwargs or {}),
-        }
-        options = {
-            "tools": tools,
-            "chat_template_kwargs": template_options,
-            "mm_processor_kwargs": mm_processor_kwargs,
-        }
-        single = isinstance(messages, str | Mapping) or is_conversation(messages)
-        conversations: Sequence[Any] = [messages] if single else messages
-        prompts = [{"messages": conversation, **options} for conversation in conversations]
-        return self.generate(prompts, sampling_params, use_tqdm=use_tqdm)
+        return self.generate(chat_prompts(messages, **options), sampling_params, use_tqdm=use_tqdm)
+
+    async def achat(
+        self,
+        messages: Conversation | Sequence[Conversation],
+        sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
+        *,
+        use_tqdm: bool = False,
+        **options: Unpack[ChatOptions],
+    ) -> list[RequestOutput]:
+        prompts = chat_prompts(messages, **options)
+        return await self.agenerate(prompts, sampling_params, use_tqdm=use_tqdm)
 
     def stream(self, prompt: Prompt, sampling_params: SamplingParams | None = None) -> Stream:
         """Start one prompt or conversation, and iterate over its deltas."""
-        session = self._session()
+        session = self._session(stream=True)
         stream = Stream(session, self)
-        session.submit([(0, prompt, sampling_params or SamplingParams())], stream=True)
+        session.submit([(0, prompt, sampling_params or SamplingParams())])
         return stream
+
+    def astream(self, prompt: Prompt, sampling_params: SamplingParams | None = None) -> AsyncStream:
+        """`stream` for `async for`."""
+        params = sampling_params or SamplingParams()
+        return AsyncStream(self._session(stream=True), self, prompt, params)
 
     def as_completed(self, requests: Requests) -> Generator[tuple[int, RequestOutput], None, None]:
         """Each request's position and result, as it finishes. Refusals are "error" outputs.
@@ -158,10 +159,35 @@ class LLM:
         Only a bounded number of requests is read ahead, so there may be any number of them.
         A slow source yields None while it has no request, to let results through meanwhile.
         """
-        with closing(self._run(requests)) as updates:
+        with closing(Feed(self._session(), requests, self._max_in_flight).updates()) as updates:
             for update in updates:
                 assert update.result is not None
                 yield update.position, update.result
+
+    def classify(
+        self, prompts: Prompt | Iterable[Prompt], labels: Iterable[str], *, use_tqdm: bool = True
+    ) -> list[Classification]:
+        """For each prompt, how likely each label is as the model's whole answer.
+
+        An unusable prompt is that result's `error`, or is raised if all are, as in `generate`.
+        """
+        known, batch = Labels(labels, self._encode), _as_batch(prompts)
+        feed = self._scoring([(prompt, known.params) for prompt in batch], known)
+        with gathering(len(batch), use_tqdm) as gathered, closing(feed.updates()) as updates:
+            for update in updates:
+                gathered.add(update)
+        return list(map(known.classification, gathered.results()))
+
+    def _classify_as_completed(
+        self, prompts: Iterable[Prompt | None], labels: Iterable[str]
+    ) -> Generator[tuple[int, Classification], None, None]:
+        """What `as_completed` is to `generate`, for the command line."""
+        known = Labels(labels, self._encode)
+        requests = (None if prompt is None else (prompt, known.params) for prompt in prompts)
+        with closing(self._scoring(requests, known).updates()) as updates:
+            for update in updates:
+                assert update.result is not None
+                yield update.position, known.classification(update.result)
 
     def apply_model(self, func: Callable[[Any], T]) -> list[T]:
         """Run `func(model)` in the worker, between two steps. One result a worker."""
@@ -198,7 +224,13 @@ class LLM:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _start(self, config: EngineConfig, tokenizer: Any, options: dict[str, Any]) -> None:
+    def _start(
+        self,
+        config: EngineConfig,
+        tokenizer: Any,
+        options: dict[str, Any],
+        limits: dict[Modality, int],
+    ) -> None:
         from transformers import AutoTokenizer
 
         source = {
@@ -215,42 +247,19 @@ class LLM:
                 tokenizer, trust_remote_code=config.trust_remote_code
             )
         self._tokenizer = tokenizer
-        self._encoder = PromptEncoder(tokenizer, model, source, options)
+        self._encoder = PromptEncoder(
+            tokenizer, model, MediaProcessor(model, source, options, limits)
+        )
+        self._encode = encoder_of(tokenizer)
         vocabulary = Vocabulary.from_tokenizer(tokenizer, model.logits_width, model.eos_token_ids)
-        self._client.start(Setup(config, model, vocabulary, encoder_of(tokenizer)))
+        self._client.start(Setup(config, model, vocabulary, self._encode))
 
-    def _session(self) -> Session:
-        return Session(self._client, self._encoder, self._model.logits_width)
+    def _session(self, stream: bool = False) -> Session:
+        return Session(self._client, self._encoder, self._model, stream=stream)
 
-    def _run(self, requests: Requests) -> Generator[Update, None, None]:
-        """An update for each request that has finished."""
-        unread = iter(requests)
-        positions = itertools.count()
-        exhausted = starved = False
-
-        def read_some(room: int) -> Iterator[tuple[int, Prompt, SamplingParams]]:
-            nonlocal exhausted, starved
-            deadline = time.monotonic() + _SUBMIT_SECONDS
-            for request in unread:
-                if request is None:
-                    starved = True
-                    return
-                yield next(positions), *request
-                room -= 1
-                if not room or time.monotonic() > deadline:
-                    return
-            exhausted = True
-
-        with closing(self._session()) as session:
-            while len(session) or not exhausted:
-                room = self._max_in_flight - len(session)
-                if room and not (exhausted or starved or session.has_news()):
-                    session.submit(read_some(room))
-                    continue
-                update = session.receive(_STARVED_SECONDS if starved else None)
-                starved = False
-                if update and update.result:
-                    yield update
+    def _scoring(self, requests: Requests, labels: Labels) -> Feed:
+        session = Session(self._client, self._encoder, self._model, continuations=labels.spellings)
+        return Feed(session, requests, 1 + max(1, self._max_in_flight // len(labels.spellings)))
 
 
 def _apply_to_model(worker: Any, func: Callable[[Any], T]) -> T:
@@ -265,9 +274,10 @@ def _as_batch(prompts: Any) -> list[Prompt]:
     return [batch] if single else batch
 
 
-def _one_each(params: Any, count: int) -> list[SamplingParams]:
+def _paired(prompts: Any, params: Any) -> list[tuple[Prompt, SamplingParams]]:
+    batch = _as_batch(prompts)
     if not isinstance(params, Sequence):
-        return [SamplingParams() if params is None else params] * count
-    if len(params) != count:
-        raise ValueError(f"there are {count} prompts and {len(params)} SamplingParams")
-    return list(params)
+        params = [SamplingParams() if params is None else params] * len(batch)
+    if len(params) != len(batch):
+        raise ValueError(f"there are {len(batch)} prompts and {len(params)} SamplingParams")
+    return list(zip(batch, params, strict=True))

@@ -15,13 +15,14 @@ from structgen.engine.runner import Runner
 logger = logging.getLogger(__name__)
 
 _LENGTH_FIELDS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+_PLACEHOLDER_FIELDS = ("image_token_id", "video_token_id", "audio_token_id")
 # For models that state no limit, as those with ALiBi or recurrent layers do.
 _DEFAULT_LENGTH = 8192
 _FIRST_CACHE_BYTES = {"cuda": 1 << 30}
 
 
 def load(config: EngineConfig) -> tuple[Runner, ModelInfo]:
-    model, takes_images = _load_model(config)
+    model, takes_media = _load_model(config)
     max_model_len = _max_model_len(model, config)
     probe = torch.zeros((1, 1), dtype=torch.long, device=model.device)
     logits_width = model(input_ids=probe, use_cache=False).logits.shape[-1]
@@ -49,7 +50,8 @@ def load(config: EngineConfig) -> tuple[Runner, ModelInfo]:
         eos_token_ids=(eos,) if isinstance(eos, int) else tuple(eos or ()),
         max_model_len=max_model_len,
         cache_blocks=cache_blocks,
-        takes_images=takes_images,
+        takes_media=takes_media,
+        placeholder_ids=_placeholder_ids(model.config),
         lockstep=runner is not packed,
     )
 
@@ -63,10 +65,10 @@ def _load_model(config: EngineConfig) -> tuple[Any, bool]:
         raise ValueError(
             f"{config.model} is an encoder-decoder model, and the engine runs decoder-only ones"
         )
-    takes_images = type(model_config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    takes_media = type(model_config) in transformers.MODEL_FOR_MULTIMODAL_LM_MAPPING
     factory = transformers.AutoModelForCausalLM
-    if takes_images:
-        factory = transformers.AutoModelForImageTextToText
+    if takes_media:
+        factory = transformers.AutoModelForMultimodalLM
 
     device = _device(config.device)
     dtype = config.dtype
@@ -85,7 +87,14 @@ def _load_model(config: EngineConfig) -> tuple[Any, bool]:
         model = factory.from_pretrained(
             config.model, config=model_config, dtype=resolved or "auto", **source
         ).to(device)
-    return model.eval(), takes_images
+    return model.eval(), takes_media
+
+
+def _placeholder_ids(config: Any) -> frozenset[int]:
+    # PaliGemma reads its whole prompt both ways, so none of it is ordinary text.
+    names = () if config.model_type == "paligemma" else _PLACEHOLDER_FIELDS
+    token_ids = (getattr(config, name, None) for name in names)
+    return frozenset(token_id for token_id in token_ids if isinstance(token_id, int))
 
 
 def _device(name: str) -> torch.device:

@@ -4,7 +4,7 @@ All of it is plain data. Tensors and users' functions travel as pickled bytes, w
 scheduler passes on unread.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -27,16 +27,32 @@ class Setup:
 
 
 @dataclass(frozen=True)
+class Media:
+    """A prompt's pictures, sounds and videos, as the model's pickled arguments.
+
+    `digest` is of the media alone. From position `end` on, the prompt is ordinary text.
+    """
+
+    inputs: bytes
+    digest: bytes
+    end: int
+
+
+@dataclass(frozen=True)
 class Request:
-    """`params.guided_decoding` is None: it may hold classes that only the caller can import."""
+    """`params.guided_decoding` is None: it may hold classes that only the caller can import.
+
+    With `continuations`, nothing is sampled: output i is the i-th of them, scored with its end.
+    """
 
     id: int
     prompt_token_ids: list[int]
     params: SamplingParams
     constraint: Constraint | None = None
-    image_inputs: bytes | None = None
+    media: Media | None = None
     thinking_off: bool = False
     stream: bool = False
+    continuations: Sequence[Sequence[int]] = ()
 
 
 @dataclass(frozen=True)
@@ -74,6 +90,7 @@ Command = Submit | Abort | Call | Shutdown
 class Progress:
     id: int
     delta: Delta
+    num_cached_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -104,22 +121,38 @@ Event = Progress | Refused | Warned | Returned
 class Row(NamedTuple):
     """Tokens of one sequence for the model to read, from position `start` on.
 
-    A row with `image_inputs` is exactly the prompt. Only a row with `sample` needs logits.
+    A row with `media_inputs` is exactly the prompt. Only a row with `sample` needs logits.
+    One with no tokens has been read before, and the worker holds its logits.
+    `blocks` hold the sequence's cache. Block `source` is first copied to the one at `start`.
     """
 
     sequence_id: int
     start: int
     token_ids: list[int]
     sample: bool = True
-    image_inputs: bytes | None = None
+    media_inputs: bytes | None = None
+    blocks: Sequence[int] = ()
+    source: int | None = None
 
     @property
     def end(self) -> int:
         return self.start + len(self.token_ids)
 
 
+class Penalties(NamedTuple):
+    """Changes to a row's logits, in order: add `bias`, scale the `seen`, subtract `costs`."""
+
+    bias: Mapping[int, float]
+    seen: Sequence[int]
+    repetition: float
+    costs: Mapping[int, float]
+
+
 class Sampling(NamedTuple):
-    """How to pick one row's token. `uniform` is the request's own random draw, in [0, 1)."""
+    """How to pick one row's token. `uniform` is the request's own random draw, in [0, 1).
+
+    The log-probabilities of the `scored` tokens are reported, whichever is picked.
+    """
 
     temperature: float = 0.0
     top_k: int = 0
@@ -127,18 +160,25 @@ class Sampling(NamedTuple):
     uniform: float = 0.0
     banned: tuple[int, ...] = ()
     logprobs: int | None = None
+    min_p: float = 0.0
+    penalties: Penalties | None = None
+    scored: tuple[int, ...] = ()
 
 
 Ranked = list[tuple[int, float, int]]
-"""Token id, log-probability and rank: of the sampled token, and then of the likeliest ones."""
+"""Token id, log-probability and rank: of the sampled or scored tokens, then of the likeliest."""
 
 
 @dataclass(frozen=True)
 class Sample:
-    """One entry for each row of the last forward pass that had `sample` set."""
+    """One entry for each row of the last forward pass that had `sample` set.
+
+    The `late` sequences have no mask yet: the worker holds their logits for a later step.
+    """
 
     masks: MaskUpdate
     samplings: list[Sampling]
+    late: Sequence[int] = ()
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from structgen.engine.partial import TextSoFar
 from structgen.errors import IncompleteOutputError
 from structgen.params import GuidedDecodingParams
 
@@ -75,13 +76,23 @@ def _mostly_blank(text: str) -> bool:
 
 @dataclass
 class RequestOutput:
-    """One prompt's `n` outputs, by index."""
+    """One prompt's `n` outputs, by index. `num_cached_tokens` of the prompt were not read again."""
 
     request_id: str
     prompt: str | None
     prompt_token_ids: list[int]
     outputs: list[CompletionOutput]
     finished: bool = True
+    num_cached_tokens: int = 0
+
+
+@dataclass
+class Classification:
+    """The likeliest label, and each label's share. After an `error` there are neither."""
+
+    label: str | None
+    probabilities: dict[str, float]
+    error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +104,12 @@ class Delta:
     reasoning: str
     token_ids: list[int]
     output: CompletionOutput | None = None
+    _so_far: TextSoFar | None = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def partial(self) -> Any:
+        """The output's JSON up to this delta as plain data, or None before there is any."""
+        return None if self._so_far is None else self._so_far.parse()
 
 
 @dataclass(frozen=True)

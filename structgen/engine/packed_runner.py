@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 from structgen.engine.attention import Layout, attending
+from structgen.engine.config import BLOCK_SIZE
 from structgen.engine.graphs import DecodeGraphs
 from structgen.engine.kv_cache import KVCache
 from structgen.engine.messages import Row
 from structgen.engine.packing import Batch, grouped, pack
-from structgen.engine.runner import TRIAL_PROMPTS, agrees_with_model, read_images, short_rope_length
+from structgen.engine.runner import TRIAL_PROMPTS, agrees_with_model, read_media, short_rope_length
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ class PackedRunner:
         self._config = model.config.get_text_config(decoder=True)
         self._device = model.device
         self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        # By a sequence's first block, which all share that have the same media.
         self._shifts: dict[int, int] = {}
 
     def obstacle(self, max_model_len: int) -> str | None:
@@ -49,20 +51,30 @@ class PackedRunner:
         self.graphs = DecodeGraphs(self._run, self.cache, self._device)
 
     def batches(self, rows: Sequence[Row]) -> list[list[Row]]:
-        text = [row for row in rows if row.image_inputs is None]
-        images = [[row] for row in rows if row.image_inputs is not None]
-        return [*images, text] if text else images
+        """In an order that has each block filled before it is shared or copied."""
+        media = [[row] for row in rows if row.media_inputs is not None]
+        text = [row for row in rows if row.media_inputs is None]
+        filling = {block for row in text for block in row.blocks[row.start // BLOCK_SIZE :]}
+        first = [row for row in text if row.source not in filling]
+        later = [row for row in text if row.source in filling]
+        return [batch for batch in (*media, first, later) if batch]
 
     def forward(self, rows: Sequence[Row]) -> torch.Tensor:
-        packed = pack(rows, self.cache, self._shifts)
-        if rows[0].image_inputs is not None:
-            return self._read_images(rows[0], torch.from_numpy(packed.slots).to(self._device))
+        for row in rows:
+            if row.start < BLOCK_SIZE and (row.source or not row.start):
+                self._shifts[row.blocks[0]] = self._shifts.get(row.source or 0, 0)
+        packed = pack(rows, [self._shifts[row.blocks[0]] for row in rows])
+        self.cache.reach(int(packed.tables.max()))
+        copies = [(row.source, row.blocks[row.start // BLOCK_SIZE]) for row in rows if row.source]
+        if copies:
+            self.cache.copy(*torch.tensor(copies, device=self._device).T)
+        if rows[0].media_inputs is not None:
+            return self._read_media(rows[0], torch.from_numpy(packed.slots).to(self._device))
         logits = self.graphs.forward(packed) if self.graphs else None
         return self._run(grouped(packed, self.cache, self._device)) if logits is None else logits
 
     def release(self, sequence_id: int) -> None:
-        self.cache.release(sequence_id)
-        self._shifts.pop(sequence_id, None)
+        pass
 
     def model_changed(self) -> None:
         self._device = self.model.device
@@ -90,19 +102,17 @@ class PackedRunner:
             raise NotImplementedError("it has attention of its own")
         return logits if self._keeps_logits else logits[batch.keep]
 
-    def _read_images(self, row: Row, slots: torch.Tensor) -> torch.Tensor:
+    def _read_media(self, row: Row, slots: torch.Tensor) -> torch.Tensor:
         keep = {"logits_to_keep": 1} if self._keeps_logits else {}
         with attending(self._config, Layout(self.cache, slots, [])):
-            output, shift = read_images(self.model, row, use_cache=False, **keep)
-        self._shifts[row.sequence_id] = shift
+            output, shift = read_media(self.model, row, use_cache=False, **keep)
+        self._shifts[row.blocks[0]] = shift
         logits: torch.Tensor = output.logits[0, -1:]
         return logits[: int(row.sample)]
 
     def _passes_trial(self) -> bool:
         """Whether two sequences, packed and read in two steps, get the logits they get alone."""
-        first, second = TRIAL_PROMPTS
-        self.forward([Row(-1, 0, first[:3]), Row(-2, 0, second[:3])])
-        logits = self.forward([Row(-1, 3, first[3:]), Row(-2, 3, second[3:])])
-        self.release(-1)
-        self.release(-2)
+        prompts = list(enumerate(TRIAL_PROMPTS, 1))
+        self.forward([Row(each, 0, prompt[:3], blocks=[each]) for each, prompt in prompts])
+        logits = self.forward([Row(each, 3, prompt[3:], blocks=[each]) for each, prompt in prompts])
         return agrees_with_model(self.model, logits)

@@ -1,6 +1,6 @@
 """A step's rows as the index tensors that the model and its attention read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,11 +40,8 @@ class Packed:
     keep: Indices
 
 
-def pack(rows: Sequence[Row], cache: KVCache, shifts: Mapping[int, int]) -> Packed:
-    """Also takes the cache blocks that the rows need.
-
-    `shifts` holds, by sequence, how far the model's position ids are from the token count.
-    """
+def pack(rows: Sequence[Row], shifts: Sequence[int]) -> Packed:
+    """`shifts` says for each row how far the model's position ids are from the token count."""
     lengths = np.array([len(row.token_ids) for row in rows])
     ends = lengths.cumsum()
     starts = ends - lengths
@@ -52,13 +49,13 @@ def pack(rows: Sequence[Row], cache: KVCache, shifts: Mapping[int, int]) -> Pack
     positions = np.arange(ends[-1]) + (np.array([row.start for row in rows]) - starts)[owners]
     tables = np.zeros((len(rows), num_blocks(max(row.end for row in rows))), dtype=np.int64)
     for index, row in enumerate(rows):
-        table = cache.table(row.sequence_id, row.end)
+        table = row.blocks[: num_blocks(row.end)]
         tables[index, : len(table)] = table
     return Packed(
         rows=rows,
         token_ids=np.array([token_id for row in rows for token_id in row.token_ids]),
         positions=positions,
-        position_ids=positions + np.array([shifts.get(row.sequence_id, 0) for row in rows])[owners],
+        position_ids=positions + np.array(shifts)[owners],
         owners=owners,
         starts=starts,
         tables=tables,

@@ -2,17 +2,19 @@
 
 Such a cache can lose rows but not gain them. So the sequences that start in one step form a
 cohort, which shares its forward passes to the end, one token for each sequence at a time.
+Those that sit out a step split off, with a copy of the cache.
 """
 
+import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from structgen.engine.messages import Row
-from structgen.engine.runner import TRIAL_PROMPTS, agrees_with_model, read_images, short_rope_length
+from structgen.engine.runner import TRIAL_PROMPTS, agrees_with_model, read_media, short_rope_length
 
 # The argument, and the field of the output, by version of transformers and kind of model.
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
@@ -51,7 +53,7 @@ class PlainRunner:
         for row in sorted(rows, key=lambda row: -row.end):
             if cohort := self._cohorts.get(row.sequence_id):
                 continuing.setdefault(cohort, []).append(row)
-            elif row.image_inputs is not None or not self.pads:
+            elif row.media_inputs is not None or not self.pads:
                 batches.append([row])
             elif starting and (len(starting) + 1) * starting[0].end <= _MAX_PADDED_TOKENS:
                 starting.append(row)
@@ -64,8 +66,8 @@ class PlainRunner:
             self._token_ids.setdefault(row.sequence_id, [])[row.start :] = row.token_ids
         sequence_ids = [row.sequence_id for row in rows]
         cohort = self._cohorts.get(sequence_ids[0])
-        if rows[0].image_inputs is not None:
-            output, shift = read_images(self.model, rows[0], **self._options)
+        if rows[0].media_inputs is not None:
+            output, shift = read_media(self.model, rows[0], **self._options)
             cohort = _Cohort(sequence_ids, torch.ones((1, rows[0].end), dtype=torch.long), shift)
         elif cohort and cohort.cache:
             output = self._continue(cohort, rows)
@@ -99,15 +101,24 @@ class PlainRunner:
 
     def _continue(self, cohort: _Cohort, rows: Sequence[Row]) -> Any:
         # If this fails halfway, the cache is gone, and each sequence is read again from its start.
-        cache, cohort.cache = cohort.cache, {}
         token_ids = {row.sequence_id: row.token_ids for row in rows}
-        kept = [index for index, each in enumerate(cohort.sequence_ids) if each in token_ids]
+        members = {each for each in cohort.sequence_ids if self._cohorts.get(each) is cohort}
+        if absent := members - token_ids.keys():
+            rest = copy.deepcopy(cohort)
+            self._keep(rest, rest.cache, absent)
+            self._cohorts.update(dict.fromkeys(absent, rest))
+        cache, cohort.cache = cohort.cache, {}
+        self._keep(cohort, cache, token_ids)
+        cohort.mask = torch.nn.functional.pad(cohort.mask, (0, 1), value=1)
+        return self._run(cohort, [token_ids[each] for each in cohort.sequence_ids], cache)
+
+    def _keep(self, cohort: _Cohort, cache: dict[str, Any], sequence_ids: Container[int]) -> None:
+        kept = [index for index, each in enumerate(cohort.sequence_ids) if each in sequence_ids]
         if len(kept) < len(cohort.sequence_ids):
             for part in cache.values():
                 part.reorder_cache(torch.tensor(kept, device=self.model.device))
             cohort.sequence_ids = [cohort.sequence_ids[index] for index in kept]
-        cohort.mask = torch.nn.functional.pad(cohort.mask[kept], (0, 1), value=1)
-        return self._run(cohort, [token_ids[each] for each in cohort.sequence_ids], cache)
+            cohort.mask = cohort.mask[kept]
 
     def _run(self, cohort: _Cohort, token_ids: list[list[int]], cache: dict[str, Any]) -> Any:
         inputs = {"input_ids": torch.tensor(token_ids)}

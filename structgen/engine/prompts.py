@@ -1,17 +1,19 @@
-"""Prompts and conversations, to token ids and image tensors."""
+"""Prompts and conversations, to token ids and the tensors of their media."""
 
 import operator
-import pickle
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
-from structgen.engine.chat import split_messages
+from structgen.constraint import Constraint
+from structgen.describe import with_description
+from structgen.engine.chat import check_messages, is_conversation, split_messages
 from structgen.engine.config import ModelInfo
-from structgen.engine.images import load_image, unsupported
+from structgen.engine.media.processing import MediaProcessor, media_items
+from structgen.engine.media.sources import MediaItems
+from structgen.engine.messages import Media
 from structgen.tools import tool_spec
 
 Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]] | Mapping[str, Any]
@@ -20,7 +22,7 @@ Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]] | Mapping[str, Any]
 _OPTIONS = {
     "prompt": {"multi_modal_data", "mm_processor_kwargs"},
     "prompt_token_ids": {"prompt"},
-    "messages": {"tools", "chat_template_kwargs", "mm_processor_kwargs"},
+    "messages": {"tools", "describe", "chat_template_kwargs", "mm_processor_kwargs"},
 }
 
 
@@ -28,36 +30,29 @@ _OPTIONS = {
 class Encoded:
     text: str | None
     token_ids: list[int]
-    image_inputs: bytes | None = None
+    media: Media | None = None
     thinking_off: bool = False
 
 
 class PromptEncoder:
     """Raises `ValueError` for a prompt that the model cannot take. Any thread may call it."""
 
-    def __init__(
-        self,
-        tokenizer: Any,
-        model: ModelInfo,
-        source: Mapping[str, Any],
-        processor_kwargs: Mapping[str, Any],
-    ) -> None:
+    def __init__(self, tokenizer: Any, model: ModelInfo, media: MediaProcessor) -> None:
         self._tokenizer = tokenizer
         self._model = model
-        self._source = source
-        self._processor_kwargs = processor_kwargs
+        self._media = media
         self._lock = threading.Lock()
 
-    def encode(self, prompt: Prompt) -> Encoded:
+    def encode(self, prompt: Prompt, constraint: Constraint | None) -> Encoded:
         fields = _as_dict(prompt)
         with self._lock:
             if "messages" in fields:
-                encoded = self._conversation(fields)
+                encoded = self._conversation(fields, constraint)
             elif "prompt_token_ids" in fields:
                 encoded = Encoded(fields.get("prompt"), _token_ids(fields["prompt_token_ids"]))
             else:
-                images = _images_of(fields.get("multi_modal_data") or {})
-                encoded = Encoded(*self._text(fields["prompt"], images, fields, templated=False))
+                self._media.check(media := media_items(fields.get("multi_modal_data") or {}))
+                encoded = Encoded(*self._text(fields["prompt"], media, fields, templated=False))
         self._check(encoded.token_ids)
         return encoded
 
@@ -68,29 +63,32 @@ class PromptEncoder:
 
     @property
     def _processor_template(self) -> Any:
-        return self._model.takes_images and getattr(self._processor, "chat_template", None)
+        return self._model.takes_media and getattr(self._media.processor, "chat_template", None)
 
-    @cached_property
-    def _processor(self) -> Any:
-        from transformers import AutoProcessor
-
-        return AutoProcessor.from_pretrained(**self._source)
-
-    def _conversation(self, fields: Mapping[str, Any]) -> Encoded:
+    def _conversation(self, fields: Mapping[str, Any], constraint: Constraint | None) -> Encoded:
+        check_messages(messages := fields["messages"])
+        # A tag's calls are those of the tools, which the template describes.
+        if (
+            fields.get("describe")
+            and constraint
+            and not (fields.get("tools") and constraint.kind == "structural_tag")
+        ):
+            messages = with_description(messages, constraint)
         options = {"add_generation_prompt": True, **(fields.get("chat_template_kwargs") or {})}
         if options.get("continue_final_message"):
             options["add_generation_prompt"] = False
         if tools := fields.get("tools"):
             options["tools"] = [tool_spec(tool) for tool in tools]
-        by_processor = self._model.takes_images and bool(
+        by_processor = self._model.takes_media and bool(
             options.get("chat_template") or self._processor_template
         )
-        messages, images = split_messages(fields["messages"], as_parts=by_processor)
+        messages, media = split_messages(messages, as_parts=by_processor)
+        self._media.check(media)
         if not (options.get("chat_template") or self.has_chat_template):
             raise ValueError("the model has no chat template; use generate, or pass chat_template")
-        templater = self._processor if by_processor else self._tokenizer
+        templater = self._media.processor if by_processor else self._tokenizer
         thinking_off = any(options.get(name) is False for name in ("enable_thinking", "thinking"))
-        if _is_mistral(templater) and not images:
+        if _is_mistral(templater) and not media:
             # Mistral's tokenizers have no template, and never read special tokens out of text.
             token_ids = templater.apply_chat_template(messages, return_dict=False, **options)
             return Encoded(templater.decode(token_ids), token_ids, None, thinking_off)
@@ -101,11 +99,11 @@ class PromptEncoder:
             warnings.warn(
                 "the chat template has no place for tools; describe them in a message", stacklevel=2
             )
-        return Encoded(*self._text(text, images, fields, templated=True), thinking_off)
+        return Encoded(*self._text(text, media, fields, templated=True), thinking_off)
 
     def _text(
-        self, text: Any, images: list[Any], fields: Mapping[str, Any], templated: bool
-    ) -> tuple[str, list[int], bytes | None]:
+        self, text: Any, media: MediaItems, fields: Mapping[str, Any], templated: bool
+    ) -> tuple[str, list[int], Media | None]:
         if not isinstance(text, str):
             raise ValueError(f"a prompt must be a string, not {type(text).__name__}")
         try:
@@ -115,36 +113,19 @@ class PromptEncoder:
         tokenizer = self._tokenizer
         has_bos = bool(tokenizer.bos_token) and text.startswith(tokenizer.bos_token)
         # A tokenizer's template writes every special token. A processor's may leave the first.
-        add_special = not has_bos and (not templated or self._model.takes_images)
-        if not images:
+        add_special = not has_bos and (not templated or self._model.takes_media)
+        if not media:
             token_ids = tokenizer.encode(text, add_special_tokens=add_special, verbose=False)
             if not token_ids and tokenizer.bos_token_id is not None:
                 token_ids = [tokenizer.bos_token_id]
             return text, token_ids, None
 
-        if not self._model.takes_images:
-            raise ValueError("the prompt has an image, and this model takes only text")
-        inputs = self._processor(
-            text=[text],
-            images=[[load_image(image) for image in images]],
-            return_tensors="pt",
-            **{
-                "add_special_tokens": add_special,
-                **self._processor_kwargs,
-                **(fields.get("mm_processor_kwargs") or {}),
-            },
-        )
-        token_ids = inputs.pop("input_ids")[0].tolist()
-        return text, token_ids, pickle.dumps(dict(inputs))
+        options = {"add_special_tokens": add_special, **(fields.get("mm_processor_kwargs") or {})}
+        return text, *self._media.process(text, media, options)
 
     def _check(self, token_ids: list[int]) -> None:
         if not token_ids:
             raise ValueError("the prompt is empty")
-        if len(token_ids) >= self._model.max_model_len:
-            raise ValueError(
-                f"the prompt has {len(token_ids)} tokens, which leaves no room to generate "
-                f"within max_model_len {self._model.max_model_len}"
-            )
         for token_id in (min(token_ids), max(token_ids)):
             if not 0 <= token_id < self._model.num_embeddings:
                 raise ValueError(
@@ -155,11 +136,6 @@ class PromptEncoder:
 
 def _is_mistral(tokenizer: Any) -> bool:
     return type(tokenizer).__name__.startswith("MistralCommon")
-
-
-def is_conversation(value: Any) -> bool:
-    first = value[0] if isinstance(value, list | tuple) and value else None
-    return isinstance(first, Mapping) and ("role" in first or "content" in first)
 
 
 def _as_dict(prompt: Any) -> Mapping[str, Any]:
@@ -188,13 +164,3 @@ def _token_ids(values: Any) -> list[int]:
         return [operator.index(value) for value in values]
     except TypeError:
         raise ValueError("prompt_token_ids must be a list of integers") from None
-
-
-def _images_of(data: Any) -> list[Any]:
-    if not isinstance(data, Mapping):
-        raise ValueError('multi_modal_data must be a dict such as {"image": image}')
-    for modality in data:
-        if modality != "image":
-            raise unsupported(str(modality))
-    images = data.get("image", [])
-    return list(images) if isinstance(images, list | tuple) else [images]

@@ -50,14 +50,14 @@ def short_rope_length(model: Any) -> int | None:
     return int(rope.get("original_max_position_embeddings", 0))
 
 
-def read_images(model: Any, row: Row, **arguments: Any) -> tuple[Any, int]:
-    """Run a prompt with images as transformers would, leaving its positions to the model.
+def read_media(model: Any, row: Row, **arguments: Any) -> tuple[Any, int]:
+    """Run a prompt with media as transformers would, leaving its positions to the model.
 
     Returns the model's output, and how far the next position id is from the token count:
     some models give a picture fewer positions than tokens.
     """
-    assert row.image_inputs is not None
-    for name, value in pickle.loads(row.image_inputs).items():
+    assert row.media_inputs is not None
+    for name, value in pickle.loads(row.media_inputs).items():
         if isinstance(value, torch.Tensor):
             value = value.to(model.device, model.dtype if value.is_floating_point() else None)
         arguments[name] = value

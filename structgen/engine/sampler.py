@@ -3,12 +3,12 @@
 Each row brings its own random number, so its token does not depend on its neighbours.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 
-from structgen.engine.messages import Ranked, Sampling
+from structgen.engine.messages import Penalties, Ranked, Sampling
 
 NO_TOKEN = -1
 _MIN_TEMPERATURE = 1e-5
@@ -16,6 +16,8 @@ _MIN_TEMPERATURE = 1e-5
 
 def sample(logits: torch.Tensor, samplings: Sequence[Sampling]) -> list[int]:
     """One token a row, or `NO_TOKEN` where no allowed logit is a number. Overwrites `logits`."""
+    if penalties := {row: each.penalties for row, each in enumerate(samplings) if each.penalties}:
+        logits = _penalised(logits.float(), penalties)
     banned = [(row, token) for row, sampling in enumerate(samplings) for token in sampling.banned]
     if banned:
         rows, columns = torch.tensor(banned, device=logits.device).T
@@ -34,29 +36,51 @@ def sample(logits: torch.Tensor, samplings: Sequence[Sampling]) -> list[int]:
     return torch.where(best.isfinite(), tokens, NO_TOKEN).tolist()
 
 
-def rank(logprobs: torch.Tensor, token_ids: Sequence[int], counts: Sequence[int]) -> list[Ranked]:
-    """For each row its sampled token, and then its `count` likeliest."""
-    tokens = torch.tensor(token_ids, device=logprobs.device).clamp(min=0)
-    own = logprobs.gather(1, tokens[:, None])
-    ranks = ((logprobs > own).sum(-1) + 1).tolist()
+def rank(
+    logprobs: torch.Tensor, token_ids: Sequence[Sequence[int]], counts: Sequence[int]
+) -> list[Ranked]:
+    """For each row the given tokens, and then its `count` likeliest."""
+    width = max(map(len, token_ids))
+    padded = [[*row, *[0] * (width - len(row))] for row in token_ids]
+    own = logprobs.gather(1, torch.tensor(padded, device=logprobs.device).clamp(min=0))
+    ranks = torch.stack([(logprobs > column[:, None]).sum(-1) + 1 for column in own.T], 1).tolist()
     top = logprobs.topk(min(max(counts), logprobs.shape[1]))
     top_ids, top_values, own_values = top.indices.tolist(), top.values.tolist(), own.tolist()
     return [
         [
-            (token_ids[row], own_values[row][0], ranks[row]),
+            *zip(token_ids[row], own_values[row], ranks[row], strict=False),
             *zip(top_ids[row], top_values[row], range(1, count + 1), strict=False),
         ]
         for row, count in enumerate(counts)
     ]
 
 
+def _penalised(logits: torch.Tensor, penalties: Mapping[int, Penalties]) -> torch.Tensor:
+    """Every change is finite, so a token that the mask has taken out stays out."""
+
+    def entries(rows: list[Mapping[int, float]]) -> tuple[torch.Tensor, torch.Tensor]:
+        starts = np.repeat(list(penalties), [len(row) for row in rows]) * logits.shape[1]
+        index = starts + np.array([token for row in rows for token in row], dtype=np.int64)
+        values = np.array([value for row in rows for value in row.values()], dtype=np.float32)
+        return torch.from_numpy(index).to(logits.device), torch.from_numpy(values).to(logits.device)
+
+    flat, each = logits.flatten(), penalties.values()
+    flat.index_add_(0, *entries([row.bias for row in each]))
+    index, factors = entries([dict.fromkeys(row.seen, row.repetition) for row in each])
+    flat[index] = torch.where(flat[index] > 0, flat[index] / factors, flat[index] * factors)
+    flat.index_add_(0, *entries([row.costs for row in each]), alpha=-1)
+    return flat.view_as(logits)
+
+
 def _draw(
     shifted: torch.Tensor, samplings: Sequence[Sampling], fallback: torch.Tensor
 ) -> torch.Tensor:
     """Invert each row's cumulative distribution at its random number."""
-    settings = [(sampling.temperature, sampling.uniform) for sampling in samplings]
-    temperature, uniform = torch.tensor(settings, device=shifted.device).T[..., None]
+    settings = [(each.temperature, each.uniform, each.min_p) for each in samplings]
+    temperature, uniform, min_p = torch.tensor(settings, device=shifted.device).T[..., None]
     weights = shifted.div_(temperature.clamp(max=1e30)).exp_()
+    if any(each.min_p for each in samplings):
+        weights.masked_fill_(weights < min_p, 0.0)  # The likeliest token weighs 1.
 
     cut = [row for row, each in enumerate(samplings) if each.top_k > 0 or each.top_p < 1]
     if cut:

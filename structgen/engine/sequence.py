@@ -1,17 +1,20 @@
 """One output in the making: its tokens, its place in the grammar, and when it ends."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
 
+from structgen.engine.bad_words import BadWords
 from structgen.engine.messages import Ranked, Request, Sampling
 from structgen.engine.outputs import CompletionOutput, Delta, FinishReason, Logprob
-from structgen.engine.text import Answer, Increments
-from structgen.errors import ConstraintError
+from structgen.engine.repeats import Repeats
+from structgen.engine.text import Increments
+from structgen.errors import ConstraintError, printable
 from structgen.grammar import Grammar, GrammarManager, Matcher
 from structgen.grammar.reasoning import Marker, Reasoning
+from structgen.grammar.stop_strings import StopStrings
 from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.mask import Mask
 
@@ -25,10 +28,14 @@ class Shared:
     encode: Callable[[str], list[int]]
     manager: GrammarManager
     max_model_len: int
+    bad_words: Callable[[tuple[str, ...]], BadWords]
 
 
 class Sequence:
-    """Construction raises `ConstraintError` if the budget is too small to close in."""
+    """Construction raises `ConstraintError` if the budget is too small to close in.
+
+    One that `is_late` waits for its matcher, and sits out steps until it `has_caught_up`.
+    """
 
     def __init__(
         self,
@@ -44,14 +51,16 @@ class Sequence:
         self.index = index
         self.request = request
         self.token_ids = list(request.prompt_token_ids)
-        self.num_computed = 0
-        self.num_blocks = 0
         self.finish_reason: FinishReason | None = None
+        self.is_late = False
 
         self._params = params = request.params
         self._shared = shared
         self._grammar = grammar
         self._random = random.Random(f"{seed}/{index}")
+        self._uniform = self._random.random()
+        self._repeats = Repeats(params, request.prompt_token_ids)
+        self._bad_words = shared.bad_words(tuple(params.bad_words)) if params.bad_words else None
         context_left = shared.max_model_len - len(self.token_ids)
         self._max_tokens = min(params.max_tokens or context_left, context_left)
         self._stop_ids = tuple(params.stop_token_ids or ())
@@ -63,7 +72,8 @@ class Sequence:
                 "the model has no end-of-sequence token", hint="name one in stop_token_ids"
             )
 
-        self._answer = Answer(params.stop or (), params.include_stop_str_in_output)
+        self._answer = bytearray()
+        self._stops = StopStrings(params.stop or (), params.include_stop_str_in_output, grammar)
         self._logprobs: list[dict[int, Logprob]] = []
         self._stop_reason: str | int | None = None
         self._error: str | None = None
@@ -85,6 +95,11 @@ class Sequence:
         """The matcher that decides the next token, if one does."""
         return None if self._thinking else self._matcher
 
+    def has_caught_up(self) -> bool:
+        assert self._matcher is not None
+        self.is_late = self._shared.manager.is_late(self._matcher)
+        return not self.is_late
+
     def thinking_mask(self) -> Mask | None:
         try:
             return self._thinking.mask() if self._thinking else None
@@ -94,15 +109,20 @@ class Sequence:
 
     def sampling(self, mask: Mask | None) -> Sampling:
         params = self._params
-        early = self.num_generated < params.min_tokens
-        banned = self._end_ids if early and (mask is None or self._goes_on(mask)) else ()
-        uniform = self._random.random()
         return Sampling(
-            params.temperature, params.top_k, params.top_p, uniform, banned, params.logprobs
+            temperature=params.temperature,
+            top_k=params.top_k,
+            top_p=params.top_p,
+            uniform=self._uniform,
+            banned=self._banned(mask),
+            logprobs=params.logprobs,
+            min_p=params.min_p,
+            penalties=self._repeats.penalties(self.token_ids),
         )
 
     def advance(self, token_id: int, ranked: Ranked | None) -> None:
         """Take a sampled token."""
+        self._uniform = self._random.random()
         try:
             self._append(token_id, ranked)
         except BaseException as error:
@@ -111,24 +131,27 @@ class Sequence:
     def jump(self) -> int:
         """Take the tokens that need no forward pass. Returns how many there were."""
         before = len(self.token_ids)
-        if self._params.jump_forward and self._params.logprobs is None:
-            try:
-                while not self.finish_reason and (forced := self._forced_tokens()):
-                    for token_id in forced:
-                        if not self.finish_reason:
-                            self._append(token_id, None)
-            except BaseException as error:
-                self._fail(error)
+        try:
+            self._end_at_the_limit()
+            while self._jumps() and (forced := self._forced_tokens()):
+                for token_id in forced:
+                    if not self.finish_reason:
+                        self._append(token_id, None)
+        except BaseException as error:
+            self._fail(error)
         return len(self.token_ids) - before
 
     def finish(self, reason: FinishReason, error: str | None = None) -> None:
         if not self.finish_reason:
             self.finish_reason, self._error = reason, error
+            if self._matcher is not None:
+                self._shared.manager.release(self._matcher)
 
     def delta(self) -> Delta:
         """What has been added since the last call."""
         final = self.finish_reason is not None
-        answer = bytes(self._answer.data) if final else self._answer.settled()
+        held_back = 0 if final else self._stops.num_held_back()
+        answer = bytes(self._answer[: len(self._answer) - held_back])
         thoughts = self._reasoning.text(final) if self._reasoning else b""
         token_ids = self.token_ids[self._num_reported :]
         self._num_reported = len(self.token_ids)
@@ -139,6 +162,28 @@ class Sequence:
             token_ids=token_ids,
             output=self._output(answer, thoughts) if final else None,
         )
+
+    def _banned(self, mask: Mask | None) -> tuple[int, ...]:
+        """A ban gives way where the constraint would be left with no token."""
+        banned: tuple[int, ...] = ()
+        if self.num_generated < self._params.min_tokens and _allows_more(mask, self._end_ids):
+            banned = self._end_ids
+        if self._bad_words:
+            output = self.token_ids[len(self.request.prompt_token_ids) :]
+            bad = self._bad_words.banned(output)
+            if mask is not None and self.matcher is not None:
+                bad |= self._bad_words.doomed(output, mask, self._forced_after)
+            if _allows_more(mask, bad := bad.union(banned)):
+                banned = tuple(bad)
+        return banned
+
+    def _forced_after(self, token_id: int) -> list[int]:
+        matcher, manager = self.matcher, self._shared.manager
+        if matcher is None or not manager.accept(matcher, [token_id]):
+            return []
+        forced = manager.forced_tokens(matcher, self._shared.encode)
+        manager.rollback(matcher, 1)
+        return forced
 
     def _new_matcher(self) -> Matcher | None:
         if self._grammar is None:
@@ -170,23 +215,33 @@ class Sequence:
         self._matcher.rollback(1)
         return True
 
+    def _jumps(self) -> bool:
+        wanted = self._params.jump_forward and self._params.logprobs is None
+        return wanted and not (self.finish_reason or self.is_late)
+
     def _forced_tokens(self) -> list[int]:
         if self._thinking:
             return self._thinking.forced_tokens()
         if self._matcher is None:
             return []
         tokens_left = self._max_tokens - self.num_generated
-        forced = self._matcher.forced_tokens(self._shared.encode, limit=tokens_left)
+        forced = self._shared.manager.forced_tokens(self._matcher, self._shared.encode, tokens_left)
         return forced or (list(self._end_ids[:1]) if self._must_end() else [])
 
     def _must_end(self) -> bool:
+        """False also where it cannot tell yet, and is late."""
         matcher = self.matcher
-        return matcher is not None and matcher.is_complete() and not self._goes_on(matcher.mask())
+        if matcher is None or matcher.error or not matcher.is_complete():
+            return False
+        (mask,) = self._shared.manager.step_masks([matcher])
+        self.is_late = mask is None
+        return not (matcher.error or _allows_more(mask, self._end_ids))
 
-    def _goes_on(self, mask: Mask) -> bool:
-        """Whether the mask allows anything but an end."""
-        allowed = int(np.bitwise_count(mask.words.view(np.uint32)).sum())
-        return allowed > sum(token_id in mask for token_id in self._end_ids)
+    def _end_at_the_limit(self) -> None:
+        if not (self.finish_reason or self.is_late) and self.num_generated >= self._max_tokens:
+            self._complete = self._must_end()
+            if not self.is_late:
+                self.finish("length")
 
     def _append(self, token_id: int, ranked: Ranked | None) -> None:
         matcher = self.matcher
@@ -205,16 +260,16 @@ class Sequence:
         if token_id in self._end_ids and not (self._thinking and self._grammar):
             self._stop_reason = token_id if token_id in self._stop_ids else None
             if self._params.include_stop_str_in_output and self._grammar is None:
-                self._answer.data += self._piece(token_id, not self._params.skip_special_tokens)
+                self._answer += self._piece(token_id, not self._params.skip_special_tokens)
             self._end()
         elif self._thinking:
             self._think(self._thinking, token_id)
+        elif self._grammar and not self._shared.vocabulary.tokens[token_id]:
+            self._answer += self._piece(token_id, not self._params.skip_special_tokens)
+            self._stops.feed_special(token_id)
         else:
             self._write(self._piece(token_id, not self._params.skip_special_tokens))
-
-        if not self.finish_reason and self.num_generated >= self._max_tokens:
-            self._complete = self._must_end()
-            self.finish("length")
+        self._end_at_the_limit()
 
     def _think(self, thinking: Reasoning, token_id: int) -> None:
         if self._closing_budget is not None and self.num_generated > self._closing_budget:
@@ -230,12 +285,12 @@ class Sequence:
         self._write(after)
 
     def _write(self, data: bytes) -> None:
-        self._answer.data += data
-        if self._params.stop and self.num_generated > self._params.min_tokens:
-            may_end = self._grammar.accepts if self._grammar else lambda _: True
-            self._stop_reason = self._answer.cut_at_stop(len(data), may_end)
-            if self._stop_reason is not None:
-                self._end()
+        self._answer += data
+        counts = self.num_generated > self._params.min_tokens
+        if self._params.stop and (stop := self._stops.feed(data, counts=counts)):
+            del self._answer[len(self._answer) - len(stop.surplus) :]
+            self._stop_reason = stop.string
+            self._end()
 
     def _end(self) -> None:
         self._complete = self._grammar is not None
@@ -244,7 +299,11 @@ class Sequence:
 
     def _fail(self, error: BaseException) -> None:
         """Callers catch everything, since a Rust panic is no `Exception`."""
-        self.finish("error", f"the matcher failed: {type(error).__name__}: {error}")
+        if self._matcher is None:
+            self.finish("error", printable(f"{type(error).__name__}: {error}"))
+        else:
+            self._shared.manager.fail(self._matcher, error)
+            self.finish("error", self._matcher.error)
 
     def _piece(self, token_id: int, with_special: bool) -> bytes:
         # A special token that the grammar names is part of the text that satisfies it.
@@ -271,3 +330,11 @@ class Sequence:
             steps = zip(self._logprobs, token_ids, strict=True)
             output.cumulative_logprob = sum(step[token_id].logprob for step, token_id in steps)
         return output
+
+
+def _allows_more(mask: Mask | None, token_ids: Collection[int]) -> bool:
+    """Whether the mask allows any token but these."""
+    if mask is None:
+        return True
+    allowed = int(np.bitwise_count(mask.words.view(np.uint32)).sum())
+    return allowed > len(token_ids) or allowed > sum(token_id in mask for token_id in token_ids)

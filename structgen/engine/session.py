@@ -3,15 +3,17 @@
 import dataclasses
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from queue import Empty
 from typing import NamedTuple
 
 from structgen.constraint import Constraint
 from structgen.engine.client import Client, Mailbox
+from structgen.engine.config import ModelInfo
 from structgen.engine.messages import Abort, Progress, Refused, Request, Submit, Warned
 from structgen.engine.outputs import CompletionOutput, Delta, RequestOutput
+from structgen.engine.partial import TextSoFar
 from structgen.engine.prompts import Encoded, Prompt, PromptEncoder
 from structgen.errors import ConstraintWarning
 from structgen.params import GuidedDecodingParams
@@ -33,26 +35,41 @@ class _Pending:
     n: int
     guided: GuidedDecodingParams | None
     prompt: Encoded
+    is_json: bool = False
+    num_cached_tokens: int = 0
+    pieces: dict[int, list[str]] = field(default_factory=dict)
     outputs: list[CompletionOutput] = field(default_factory=list)
 
 
 class Session:
-    """`close` aborts what is unfinished. Only `abort` may be called from another thread."""
+    """`close` aborts what is unfinished. Only it and `abort` may be called from another thread.
 
-    def __init__(self, client: Client, encoder: PromptEncoder, logits_width: int) -> None:
+    With `continuations`, each request scores those in place of sampling.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        encoder: PromptEncoder,
+        model: ModelInfo,
+        *,
+        stream: bool = False,
+        continuations: Sequence[Sequence[int]] = (),
+    ) -> None:
         self._client = client
         self._encoder = encoder
-        self._logits_width = logits_width
+        self._model = model
+        self._stream = stream
+        self._continuations = continuations
         self._mailbox = Mailbox(client)
         self._pending: dict[int, _Pending] = {}
         self._warned: set[str] = set()
+        self._closed = False
 
     def __len__(self) -> int:
         return len(self._pending)
 
-    def submit(
-        self, items: Iterable[tuple[int, Prompt, SamplingParams]], stream: bool = False
-    ) -> None:
+    def submit(self, items: Iterable[tuple[int, Prompt, SamplingParams]]) -> None:
         """Send the requests as one message. One that is not fit to send comes back refused."""
         requests = []
         constraints: dict[int, tuple[GuidedDecodingParams, Constraint]] = {}
@@ -67,27 +84,39 @@ class Session:
                 plain = self._plain(params)
                 if guided is not None and id(guided) not in constraints:
                     constraints[id(guided)] = guided, guided.constraint()
-                pending.prompt = encoded = self._encoder.encode(prompt)
+                constraint = None if guided is None else constraints[id(guided)][1]
+                encoded = self._encoder.encode(prompt, constraint)
+                self._check_room(encoded)
             except Exception as error:
-                self._mailbox.queue.put(Refused(request_id, error))
+                self._mailbox.put(Refused(request_id, error))
                 continue
             requests.append(
                 Request(
                     id=request_id,
                     prompt_token_ids=encoded.token_ids,
                     params=plain,
-                    constraint=None if guided is None else constraints[id(guided)][1],
-                    image_inputs=encoded.image_inputs,
+                    constraint=constraint,
+                    media=encoded.media,
                     thinking_off=encoded.thinking_off,
-                    stream=stream,
+                    stream=self._stream,
+                    continuations=self._continuations,
                 )
             )
             pending.prompt = Encoded(encoded.text, list(encoded.token_ids))
+            pending.is_json = constraint is not None and constraint.kind == "json"
         if requests:
             self._client.send(Submit(requests))
+        if self._closed:
+            # Another thread closed it meanwhile, and its abort may have come first.
+            self._client.send(Abort([request.id for request in requests]))
+            self.close()
 
     def has_news(self) -> bool:
-        return not self._mailbox.queue.empty()
+        return self._mailbox.has_news()
+
+    async def wait(self) -> None:
+        """Until `receive` will not block."""
+        await self._mailbox.wait()
 
     def receive(self, timeout: float | None = None) -> Update | None:
         """Wait for one event. None if it was only a warning, or none came in time."""
@@ -95,7 +124,8 @@ class Session:
             event = self._mailbox.get(timeout)
         except Empty:
             return None
-        pending = self._pending[event.id]
+        if (pending := self._pending.get(event.id)) is None:
+            return None  # closed meanwhile
         if isinstance(event, Warned):
             self._warn(event.warnings)
             return None
@@ -107,20 +137,31 @@ class Session:
             ]
             return Update(pending.position, result=self._finish(event.id), refusal=event.error)
         assert isinstance(event, Progress)
-        if (output := event.delta.output) is not None:
-            output._guided = pending.guided
-            pending.outputs.append(output)
+        delta = event.delta
+        if self._stream:
+            pieces = pending.pieces.setdefault(delta.index, [])
+            pieces.append(delta.text)
+            so_far = TextSoFar(pieces, len(pieces), pending.is_json)
+            delta = dataclasses.replace(delta, _so_far=so_far)
+        if delta.index == 0:
+            pending.num_cached_tokens = event.num_cached_tokens
+        if delta.output is not None:
+            delta.output._guided = pending.guided
+            pending.outputs.append(delta.output)
         done = len(pending.outputs) == pending.n
-        return Update(pending.position, event.delta, self._finish(event.id) if done else None)
+        return Update(pending.position, delta, self._finish(event.id) if done else None)
 
     def abort(self) -> None:
         if request_ids := list(self._pending.copy()):
             self._client.send(Abort(request_ids))
 
     def close(self) -> None:
+        self._closed = True
         self.abort()
-        while self._pending:
-            self._client.unsubscribe(self._pending.popitem()[0])
+        for request_id in self._pending.copy():
+            self._pending.pop(request_id, None)
+            self._client.unsubscribe(request_id)
+            self._mailbox.put(Warned(request_id, ()))  # wakes whoever waits for it
 
     def _plain(self, params: SamplingParams) -> SamplingParams:
         """A checked copy that holds none of the caller's classes."""
@@ -129,18 +170,33 @@ class Session:
         }
         plain = SamplingParams(**values)
         plain.guided_decoding = None
-        if (highest := max(plain.stop_token_ids or [0])) >= self._logits_width:
-            raise ValueError(
-                f"stop_token_ids has {highest}, and the model has {self._logits_width} logits"
-            )
+        for name, token_ids in (
+            ("stop_token_ids", plain.stop_token_ids),
+            ("logit_bias", plain.logit_bias),
+            ("a label's spelling", [each for row in self._continuations for each in row]),
+        ):
+            if (highest := max(token_ids or [0])) >= (width := self._model.logits_width):
+                raise ValueError(f"{name} has {highest}, and the model has {width} logits")
         return plain
+
+    def _check_room(self, prompt: Encoded) -> None:
+        longest = max(map(len, self._continuations), default=0)
+        if len(prompt.token_ids) + longest >= self._model.max_model_len:
+            raise ValueError(
+                f"the prompt has {len(prompt.token_ids)} tokens, which leaves no room "
+                f"{'for the longest label' if longest else 'to generate'} "
+                f"within max_model_len {self._model.max_model_len}"
+            )
 
     def _finish(self, request_id: int) -> RequestOutput:
         self._client.unsubscribe(request_id)
         pending = self._pending.pop(request_id)
-        outputs = sorted(pending.outputs, key=lambda output: output.index)
         return RequestOutput(
-            str(request_id), pending.prompt.text, pending.prompt.token_ids, outputs
+            request_id=str(request_id),
+            prompt=pending.prompt.text,
+            prompt_token_ids=pending.prompt.token_ids,
+            outputs=sorted(pending.outputs, key=lambda output: output.index),
+            num_cached_tokens=pending.num_cached_tokens,
         )
 
     def _warn(self, messages: Iterable[str]) -> None:

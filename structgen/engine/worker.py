@@ -27,6 +27,7 @@ class Worker:
         self._logits: list[torch.Tensor] = []
         self._errors: dict[int, str] = {}
         self._wanted_ids: list[int] = []
+        self._held: dict[int, torch.Tensor] = {}
 
     @property
     def model(self) -> Any:
@@ -44,10 +45,17 @@ class Worker:
         """Start the model on the rows, after freeing the caches of the `released` sequences."""
         for sequence_id in released:
             self.model_runner.release(sequence_id)
+            self._held.pop(sequence_id, None)
         self._wanted_ids = [row.sequence_id for row in rows if row.sample]
         self._sampled_ids, self._logits, self._errors = [], [], {}
-        for batch in self.model_runner.batches(rows):
-            self._forward(batch)
+        for row in rows:
+            if (held := self._held.pop(row.sequence_id, None)) is not None and not row.token_ids:
+                self._sampled_ids.append(row.sequence_id)
+                self._logits.append(held)
+        batches = self.model_runner.batches([row for row in rows if row.token_ids])
+        for batch in batches:
+            # A CUDA graph writes over the logits of the one before.
+            self._forward(batch, copy=batch is not batches[-1])
 
     @torch.no_grad()
     def sample(self, step: Sample) -> Sampled:
@@ -64,7 +72,13 @@ class Worker:
     def _sample(self, step: Sample) -> Sampled:
         wanted, errors = self._wanted_ids, self._errors
         logits = self._take_logits()
-        asking = [row for row, each in enumerate(step.samplings) if each.logprobs is not None]
+        for sequence_id in step.late:
+            self._held[sequence_id] = logits[wanted.index(sequence_id), None].clone()
+        asking = [
+            row
+            for row, each in enumerate(step.samplings)
+            if each.logprobs is not None or each.scored
+        ]
         raw = logits[asking].float().log_softmax(-1) if asking else None
 
         self._masks.apply(logits, step.masks)
@@ -73,7 +87,8 @@ class Worker:
         logprobs: list[Ranked | None] = [None] * len(wanted)
         if raw is not None:
             counts = [step.samplings[row].logprobs or 0 for row in asking]
-            ranked = rank(raw, [token_ids[row] for row in asking], counts)
+            named = [step.samplings[row].scored or [token_ids[row]] for row in asking]
+            ranked = rank(raw, named, counts)
             for row, entry in zip(asking, ranked, strict=True):
                 logprobs[row] = entry
         if NO_TOKEN in token_ids:

@@ -74,8 +74,8 @@ def test_logits_equal_those_of_generate(make, runner_type):
 
     runner = runner_type(model)
     assert runner_type is PlainRunner or runner.obstacle(512) is None
-    row = Row(0, 0, token_ids, image_inputs=pickle.dumps(inputs))
+    row = Row(0, 0, token_ids, media_inputs=pickle.dumps(inputs), blocks=[1])
     for step, logits in enumerate(expected.logits):
         torch.testing.assert_close(runner.forward([row]), logits, atol=1e-4, rtol=1e-4)
-        runner.forward([Row(1, step, [9])])
-        row = Row(0, row.end, [int(logits.argmax())])
+        runner.forward([Row(1, step, [9], blocks=[2])])
+        row = Row(0, row.end, [int(logits.argmax())], blocks=[1])

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from pydantic import BaseModel
 
 from structgen.engine import LLM
-from structgen.engine.images import load_image
+from structgen.engine.media.images import load_image
 from structgen.params import GuidedDecodingParams
 from tests.engine.models import SMOLVLM, save_tiny_vlm
 from tests.engine.parity import Case, check_parity
@@ -141,20 +141,6 @@ def test_a_bad_image_fails_alone(vlm, tmp_path):
     assert good == output(vlm, "Text", greedy())
     assert all(cause in each.error for each, cause in zip(bad, causes.values(), strict=True))
     assert unplaced.finish_reason == "error"
-
-
-@pytest.mark.parametrize(
-    "prompt",
-    [
-        asking({"type": "input_audio", "input_audio": {"data": "", "format": "wav"}}),
-        asking({"type": "video_url", "video_url": {"url": "film.mp4"}}),
-        {"prompt": "Listen", "multi_modal_data": {"audio": [0.0]}},
-        {"prompt": "Watch", "multi_modal_data": {"video": []}},
-    ],
-)
-def test_audio_and_video_point_to_the_plugin(llm, prompt):
-    with pytest.raises(ValueError, match=r"no (audio|video).*vLLM"):
-        output(llm, prompt, greedy())
 
 
 def test_a_text_model_refuses_an_image(llm):

@@ -1,0 +1,1 @@
+"""Pictures, sounds and videos as callers give them, to the model's inputs. Nothing is fetched."""
