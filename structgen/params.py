@@ -67,11 +67,6 @@ class GuidedDecodingParams:
             raise self._wrong("choice", "a list of one or more strings (an Enum goes in json=)")
         if self.disable_any_whitespace and self.whitespace_pattern:
             raise ConstraintError("give whitespace_pattern or disable_any_whitespace, not both")
-        if self.close_on_limit and given[0] in ("grammar", "structural_tag"):
-            raise ConstraintError(
-                f"close_on_limit covers JSON, regex and choice, and not a {given[0]}",
-                hint="vLLM makes one of a tool call" if given[0] == "structural_tag" else "",
-            )
         return given[0]
 
     def _wrong(self, name: str, expected: str) -> ConstraintError:

@@ -1,14 +1,19 @@
 """A structural tag as llguidance's Lark, for the formats that its greedy lexer can follow."""
 
+import json
 from typing import Any
 
 from structgen.errors import ConstraintError
-from structgen.schema.export_strings import quote
 
 Format = dict[str, Any]
 
 _TEXT = "/(?s:.*)/"
 _COUNTS = {"optional": "?", "star": "*", "plus": "+"}
+
+
+def quote(text: str) -> str:
+    """As a Lark literal."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def tag_as_lark(root: Format) -> str:

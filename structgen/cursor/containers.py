@@ -39,10 +39,10 @@ class Value(Place):
         return {}
 
     def local(self) -> Hashable:
-        return self if self.distinct else self.node
+        return self if self.distinct else (self.node, self.spaced)
 
     def followed_by(self, following: State) -> State:
-        return Value(self.space, self.node, following)
+        return Value(self.space, self.node, following, root=not self.spaced)
 
     def signature(self, table: StateTable) -> Signature:
         key = table.key(self.next)

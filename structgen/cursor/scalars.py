@@ -60,14 +60,14 @@ class Scalar(State):
     def closers(self) -> Iterable[int]:
         if not self.lex.accepting:
             return ()
-        return (QUOTE,) if self.form.quoted else self.next.first
+        return self.form.quote or self.next.first
 
     def step(self, byte: int) -> State | None:
         lex = self.lex.step(byte)
         if lex is not None:
             return self._add(lex, self.lex.counts, bytes((byte,)))
         if self.form.quoted:
-            return self.close() if byte == QUOTE else None
+            return self.close() if byte == self.form.quote[0] else None
         closed = self.close()
         return closed and closed.step(byte)
 
@@ -91,14 +91,10 @@ class Scalar(State):
         self, lex: Lex, chars: int, data: bytes = UNSPELLED, rivals: list[bytes] | None = None
     ) -> "Scalar | None":
         """Move on by so many characters that lead to `lex`. `rivals` are those left, if known."""
-        form, count = self.form, 0
-        if form.counted:
-            count = self.count + chars
-            least = lex.least(form.low - count)
-            if count + least > form.high or least == inf:
-                return None
-            if form.high == inf:
-                count = min(count, form.low)
+        form = self.form
+        count = form.count_after(self.count, lex, chars) if form.counted else 0
+        if count is None:
+            return None
         if self.text is None:
             return Scalar(form, lex, count, self.next)
         if rivals is None:
@@ -113,6 +109,10 @@ class Scalar(State):
             return self.next
         assert isinstance(self.next, Recorder)
         return self.next.record(self.text, self.form)
+
+    def take_marker(self, name: bytes) -> State | None:
+        """A key in markup may end at one."""
+        return self.feed(name) if name[:1] == self.form.quote != b'"' else None
 
     def has_ending(self) -> bool:
         return not self.rivals or self.form.endless or self._ending() is not None
@@ -147,7 +147,7 @@ class Scalar(State):
         closed = last.close() if isinstance(last, Scalar) else None
         if ending is None or closed is None:
             return None
-        return ending + b'"' * self.form.quoted, closed
+        return ending + self.form.quote, closed
 
     def bounds(self, horizon: int) -> tuple[int, float]:
         """The least and the most characters still to come, as far as one token can tell."""

@@ -1,4 +1,4 @@
-"""A JSON Schema, a regex or a choice, made ready for the cursor. It needs no vocabulary."""
+"""A constraint made ready for the cursor. Of a vocabulary, it needs only the tokens it names."""
 
 import json
 from collections.abc import Callable
@@ -10,6 +10,8 @@ from structgen.cursor.containers import Value
 from structgen.cursor.scalars import Scalar
 from structgen.cursor.spacing import whitespace_of
 from structgen.cursor.state import END, State
+from structgen.cursor.tags.context import Context, Tokens
+from structgen.cursor.tags.reader import read_tag
 from structgen.errors import ConstraintError
 from structgen.limits import Limits
 from structgen.regex import terms
@@ -27,12 +29,20 @@ class ParsedConstraint:
     texts: tuple[Text, ...]  # the lexemes whose masks a backend computes
     notes: Notes
     size_bytes: int
+    fixed_text: str = ""  # in which special tokens may be named
+    takes_ids: bool = False  # some token is asked for by its id
+    counts_tokens: bool = False  # some text is limited in tokens
+    has_schema: bool = False
 
 
-def parse_constraint(constraint: Constraint, limits: Limits) -> ParsedConstraint:
-    """Raises `ConstraintError` for all that cannot be enforced."""
+def parse_constraint(constraint: Constraint, limits: Limits, tokens: Tokens) -> ParsedConstraint:
+    """Raises `ConstraintError` for all that cannot be enforced, and `NeedsBackendError`."""
     try:
-        return _json(constraint, limits) if constraint.kind == "json" else _bare_text(constraint)
+        if constraint.kind == "json":
+            return _json(constraint, limits)
+        if constraint.kind in ("regex", "choice"):
+            return _bare_text(constraint)
+        return _formats(Context(constraint, limits, tokens))
     except RecursionError:
         raise ConstraintError(
             "the constraint nests too deeply", hint=f"the limit is {limits.nesting} levels"
@@ -49,6 +59,26 @@ def _json(constraint: Constraint, limits: Limits) -> ParsedConstraint:
         tree.texts,
         tree.notes,
         tree.size_bytes,
+    )
+
+
+def _formats(context: Context) -> ParsedConstraint:
+    constraint = context.constraint
+    if constraint.kind == "grammar":
+        root = context.grammar(constraint.text, lark=None)
+    else:
+        root = read_tag(context)
+    if root.cost == inf:
+        raise ConstraintError(f"no text satisfies this {constraint.kind.replace('_', ' ')}")
+    return ParsedConstraint(
+        lambda: root.enter(END),
+        tuple(context.texts),
+        context.notes,
+        context.size_bytes,
+        "\0".join(context.literals),
+        context.takes_ids,
+        context.counts_tokens,
+        bool(context.bodies),
     )
 
 

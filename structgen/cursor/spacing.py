@@ -26,11 +26,9 @@ def whitespace_of(constraint: Constraint) -> Text:
     except PatternError as error:
         raise ConstraintError(f"whitespace_pattern {source!r} is refused: {error}") from None
     if constraint.whitespace_pattern is not None:
-        # `\s` also holds form feeds, which JSON does not allow; those are just left out.
-        loose, blank = (
-            terms.repeat(terms.chars(charsets.of(characters)), 0, inf)
-            for characters in (" \t\n\r\f\v", " \t\n\r")
-        )
+        # `\s` also holds blanks that JSON does not allow; those are just left out.
+        loose = pattern_of(r"\s*", search=False).narrow
+        blank = terms.repeat(terms.chars(charsets.of(" \t\n\r")), 0, inf)
         other = automaton_of(terms.both((term, terms.negate(loose))))
         term = terms.both((term, blank))
         if other.start.distance < inf or automaton_of(term).start.distance == inf:

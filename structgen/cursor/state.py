@@ -6,6 +6,8 @@ from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Set
 from typing import Any
 
+from structgen.lazy import lazy
+
 MAX_ALTERNATIVES = 4096
 _MAX_RUN = 128  # longer text is fed a byte at a time, since `feed` calls itself
 _MAX_SHARED_COUNT = 512
@@ -17,6 +19,19 @@ Stretch = tuple[bytes, "State"]
 
 _keys = itertools.count()
 _VALUE_MAY_BEGIN = re.compile(rb"[:,\[]").search
+
+
+class ByToken(bytes):
+    """A stretch that is one token: any of the `ids` or, if `negated`, any other."""
+
+    ids: frozenset[int]
+    negated: bool
+
+    @classmethod
+    def of(cls, ids: frozenset[int], negated: bool) -> "ByToken":
+        chunk = cls(b"\xfe")
+        chunk.ids, chunk.negated = ids, negated
+        return chunk
 
 
 class Completion:
@@ -79,6 +94,18 @@ class State:
                 return None
             state = following
         return state
+
+    @lazy
+    def first_bytes(self) -> bytes:
+        return bytes(sorted(set(self.first)))
+
+    def take_marker(self, name: bytes) -> "State | None":
+        """Step past a special token with this name. Markup takes one, and a value does not."""
+        return None
+
+    def take_token(self, token_id: int) -> "State | None":
+        """Step past a token that is asked for by its id."""
+        return None
 
     def alternatives(self) -> tuple["State", ...]:
         """The readings of the text so far that are still open."""

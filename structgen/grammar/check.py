@@ -3,13 +3,10 @@
 from dataclasses import dataclass
 from functools import cache
 
-from structgen.backend import registry
 from structgen.constraint import Constraint
-from structgen.cursor.source import parse_constraint
 from structgen.grammar.cache import ConstraintCache
-from structgen.grammar.compiler import NATIVE_KINDS
-from structgen.grammar.positions.lexemes import relaxed_for
 from structgen.grammar.recursive import compiler as native
+from structgen.grammar.routing import on_cursor
 from structgen.limits import Deadline, Limits
 
 
@@ -42,12 +39,9 @@ def check_constraint(constraint: Constraint) -> Report:
 
 
 def _check(constraint: Constraint, limits: Limits) -> Report:
-    if constraint.kind in NATIVE_KINDS:
+    routed = on_cursor(constraint, limits, None)
+    if routed is None:
         backend, warnings = native.check_native(constraint, limits)
         return Report(backend, warnings=warnings)
-    backend = registry.route("regex", constraint.backend)
-    parsed = parse_constraint(constraint, limits)
-    notes = parsed.notes
-    if constraint.kind != "json" and relaxed_for(backend, parsed.texts[0]) is not parsed.texts[0]:
-        notes.guarded("", "the backend gets a wider regex, and the guard narrows its masks")
+    backend, notes = routed.backend, routed.parsed.notes
     return Report(backend, tuple(notes.rewrites), tuple(notes.guards), tuple(notes.warnings))

@@ -4,20 +4,18 @@ import warnings
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from structgen.backend import registry
 from structgen.backend.pool import BackendPool
 from structgen.constraint import Constraint
-from structgen.cursor.source import parse_constraint
 from structgen.errors import ConstraintError, ConstraintWarning
 from structgen.grammar.cache import ConstraintCache
 from structgen.grammar.jump import JumpForward
 from structgen.grammar.matcher import Ends, Matcher
 from structgen.grammar.positions.closing import ClosingRecognizer, Plan, shortest_plan
 from structgen.grammar.positions.compiled import CursorGrammar
-from structgen.grammar.positions.prices import Pricer
 from structgen.grammar.positions.store import MaskStore
 from structgen.grammar.recognizer import Compiled, Recognizer
 from structgen.grammar.recursive import compiler as native
+from structgen.grammar.routing import on_cursor
 from structgen.limits import Deadline, Limits
 from structgen.params import GuidedDecodingParams
 from structgen.vocabulary import Vocabulary
@@ -67,11 +65,12 @@ class Grammar:
             except ConstraintError:
                 if not self.constraint.close_if_possible:
                     raise
-        return Matcher(recognizer or self.compiled.start(), ends, self._compiler.jump)
+        recognizer = recognizer or self.compiled.start()
+        return Matcher(recognizer, ends, self._compiler.jump, self.special_tokens)
 
     def _closing(self, max_tokens: int, banned: frozenset[int]) -> Recognizer:
         compiled = self._cursor_grammar()
-        pricer, budget = Pricer(compiled.store.index, banned), max_tokens - 1
+        pricer, budget = compiled.pricer(banned), max_tokens - 1
         with Deadline(self._compiler.limits.compile_seconds):
             plan = self._shortest_plan(frozenset())
             if not banned.isdisjoint(plan):
@@ -87,14 +86,17 @@ class Grammar:
 
     def _cursor_grammar(self) -> CursorGrammar:
         if not isinstance(self.compiled, CursorGrammar):
-            raise ConstraintError(f"the way to the end of a {self.constraint.kind} is not known")
+            raise ConstraintError(
+                f"close_on_limit does not cover what backend {self.backend!r} runs whole",
+                hint="leave the backend at 'auto', and recursion out of the grammar",
+            )
         return self.compiled
 
     def _shortest_plan(self, banned: frozenset[int]) -> Plan:
         plan = None if banned else self._shortest
         if plan is None:
             compiled = self._cursor_grammar()
-            plan = shortest_plan(compiled, Pricer(compiled.store.index, banned))
+            plan = shortest_plan(compiled, compiled.pricer(banned))
             if plan is None:
                 raise ConstraintError(
                     "close_on_limit found no valid output of a size that could be generated"
@@ -136,13 +138,9 @@ class Compiler:
         return self.cache.build(constraint, lambda: self._compile(constraint, time), time)
 
     def _compile(self, constraint: Constraint, deadline: Deadline) -> Grammar:
-        if constraint.kind in NATIVE_KINDS:
-            return Grammar(constraint, native.compile_native(constraint, self.pool, deadline), self)
-        backend = registry.route("regex", constraint.backend)
-        compiled = CursorGrammar(
-            parse_constraint(constraint, self.limits), backend, self.store, deadline
-        )
-        return Grammar(constraint, compiled, self)
+        if routed := on_cursor(constraint, self.limits, self.pool):
+            return Grammar(constraint, CursorGrammar(*routed, self.store, deadline), self)
+        return Grammar(constraint, native.compile_native(constraint, self.pool, deadline), self)
 
 
 @lru_cache(maxsize=4)

@@ -1,6 +1,6 @@
 """One request's position in its grammar, with the end-of-sequence ids."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +42,10 @@ class Matcher:
     `error` is set by a `GrammarManager` when the request cannot go on.
     """
 
-    def __init__(self, recognizer: Recognizer, ends: Ends, jump: JumpForward) -> None:
+    def __init__(
+        self, recognizer: Recognizer, ends: Ends, jump: JumpForward, markers: Mapping[int, bytes]
+    ) -> None:
+        self._markers = markers
         self.error: str | None = None
         self._recognizer = recognizer
         self._ends = ends
@@ -174,9 +177,28 @@ class Matcher:
     def forced_tokens(self, encode: Callable[[str], list[int]], limit: int = 256) -> list[int]:
         """Tokens that the grammar forces, as the model would write them. The position stays."""
         forced = b"" if self._num_ends else self._recognizer.forced_bytes()
-        if not forced:
+        if not forced or limit <= 0:
+            return []
+        # A parser may know a marker only by its id, and the model writes it so.
+        for token_id, name in self._markers.items():
+            if forced.startswith(name) and self.accept_token(token_id):
+                try:
+                    return [token_id, *self.forced_tokens(encode, limit - 1)]
+                finally:
+                    self.rollback(1)
+        if not (forced := _before_markers(forced, self._markers.values())):
             return []
         token_ids = self._jump.tokens(self._recognizer, forced, self._steps, encode)[:limit]
         token_ids = token_ids[: self.validate_tokens(token_ids)]
         ends = (n for n, token_id in enumerate(token_ids) if token_id in self._ends.token_ids)
         return token_ids[: next(ends, None)]
+
+
+def _before_markers(text: bytes, names: Iterable[bytes]) -> bytes:
+    """As much of the text as neither holds a name, nor may go on to one."""
+    for name in names:
+        start = text.find(name[:1])
+        while start >= 0 and not name.startswith(text[start : start + len(name)]):
+            start = text.find(name[:1], start + 1)
+        text = text if start < 0 else text[:start]
+    return text

@@ -13,7 +13,7 @@ class Recognizer(Protocol):
         """The tokens that may follow, at the logits' width."""
 
     def ready_mask(self) -> Mask | None:
-        """`mask`, unless it has to be computed by a backend that releases the GIL meanwhile."""
+        """`mask`, if it is known without any work."""
 
     def advance(self, token_id: int) -> bool:
         """Take one step, if the token is in the mask. On False nothing has moved."""

@@ -6,10 +6,10 @@ from enum import Enum, auto
 from math import inf
 
 from structgen.lazy import interned
-from structgen.regex import terms
+from structgen.regex import charsets, terms
 from structgen.regex.automaton import FILLERS, Automaton, Char
 from structgen.regex.lexeme import Language, Lex, Lexeme
-from structgen.regex.terms import ANYTHING, Op, Term
+from structgen.regex.terms import ANYTHING, NOTHING, Op, Term
 
 Segments = tuple[tuple[int, int, Lex], ...]
 
@@ -37,20 +37,59 @@ _LEADS = {
 
 
 class Text(Lexeme):
-    def __init__(self, term: Term, spelling: Spelling) -> None:
+    """The texts that match `term` and not `avoided`.
+
+    A `free` one may end anywhere, and go on from anywhere.
+    """
+
+    def __init__(self, term: Term, spelling: Spelling, avoided: Term) -> None:
         super().__init__()
         self.term = term
         self.spelling = spelling
-        self.free = term is ANYTHING
+        self.avoided = avoided
+        options = avoided.parts if avoided.op is Op.ALT else (avoided,)
+        self.free = term is ANYTHING and all(terms.sequence(o)[-1] is ANYTHING for o in options)
         self.span = _span(term)
+        if avoided is not NOTHING and not self.free:
+            # What any text must avoid is never so much that one more letter would not do.
+            self.span = 1 if term is ANYTHING else inf
 
     def _build(self) -> Language:
         return TextLanguage(self)
 
 
-@interned
-def text_of(term: Term, spelling: Spelling) -> Text:
-    return Text(term, spelling)
+_text_of = interned(Text)
+
+
+def text_of(term: Term, spelling: Spelling, avoided: Term = NOTHING) -> Text:
+    return _text_of(term, spelling, avoided)
+
+
+def containing(part: Term) -> Term:
+    return terms.cat(ANYTHING, part, ANYTHING)
+
+
+def may_contain(term: Term, part: Term) -> bool:
+    """False only if no text of the term has a character that `part` can start with."""
+    starts: set[charsets.Ranges] = set()
+    terms.first_sets(part, starts)
+    return _may_hold(term, charsets.union(span for ranges in starts for span in ranges))
+
+
+def _may_hold(term: Term, characters: charsets.Ranges) -> bool:
+    match term.op:
+        case Op.CHARS:
+            return bool(charsets.intersection(term.ranges, characters))
+        case Op.WORDS:
+            return bool(charsets.intersection(charsets.of("".join(term.words)), characters))
+        case Op.AND:
+            return all(_may_hold(part, characters) for part in term.parts)
+        case Op.NOT:
+            return True
+        case Op.AHEAD | Op.BEHIND:
+            return False
+    parts = terms.sequence(term) if term.op is Op.CAT else term.parts
+    return any(_may_hold(part, characters) for part in parts)
 
 
 def _span(term: Term) -> float:
@@ -78,7 +117,8 @@ class TextLanguage(Language):
     def __init__(self, text: Text) -> None:
         super().__init__()
         self.text = text
-        self.start = self.between(Automaton(text.term).start)
+        term = terms.both((text.term, terms.negate(text.avoided)))
+        self.start = self.between(Automaton(term).start)
 
     def between(self, char: Char) -> Lex:
         return self.states.get(char) or self.states.setdefault(char, _Between(self, char))
@@ -148,15 +188,17 @@ class _Between(Lex):
         if language.text.spelling is Spelling.CANONICAL:
             targets = ((text[1:], self._alive(self.char.after(c))) for c, text in ESCAPED.items())
             return language.escapes(tuple((text, lex) for text, lex in targets if lex))
+        # An escape breaks up whatever is avoided, which is avoided only as it is written.
+        after = language.start
         # A high surrogate must have its low one: strict parsers refuse either alone.
-        low = language.digits(16, 4, ((0xDC00, 0xE000, self),))
+        low = language.digits(16, 4, ((0xDC00, 0xE000, after),))
         pair = low and language.escapes(((b"\\u", low),))
         assert pair
         code = language.digits(
-            16, 4, ((0, 0xD800, self), (0xD800, 0xDC00, pair), (0xE000, 0x10000, self))
+            16, 4, ((0, 0xD800, after), (0xD800, 0xDC00, pair), (0xE000, 0x10000, after))
         )
         assert code
-        return language.escapes((*((bytes([b]), self) for b in b'n"\\/bfrt'), (b"u", code)))
+        return language.escapes((*((bytes([b]), after) for b in b'n"\\/bfrt'), (b"u", code)))
 
 
 class _Inside(Lex):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from structgen.lazy import interned, lazy
 from structgen.limits import tick
 from structgen.regex import terms
-from structgen.regex.lexeme import Lexeme
+from structgen.regex.lexeme import Lex, Lexeme
 from structgen.regex.strings import Spelling, Text, text_of
 from structgen.regex.terms import ANYTHING, Op, Term
 from structgen.schema import algebra
@@ -125,11 +125,17 @@ class WordsForm(Form):
 
 
 class ScalarForm(Form):
-    """A string, a number or bare text: one lexeme, of so many characters."""
+    """A string, a number or bare text: one lexeme, of so many characters.
 
-    def __init__(self, lexeme: Lexeme, quoted: bool, low: int = 0, high: float = inf) -> None:
+    If it is `quoted`, the byte `quote` ends it.
+    """
+
+    def __init__(
+        self, lexeme: Lexeme, quoted: bool, low: int = 0, high: float = inf, quote: int = ord('"')
+    ) -> None:
         self.lexeme = lexeme
         self.quoted = quoted
+        self.quote = bytes((quote,)) * quoted
         self.low, self.high = low, high
         self.counted = low > 0 or high < inf
         self.last_count = low if high == inf else int(high) + 1  # higher counts are all alike
@@ -143,6 +149,14 @@ class ScalarForm(Form):
     def measure(self) -> float:
         length = self.lexeme.start.least(self.low)
         return length + 2 * self.quoted if length <= self.high else inf
+
+    def count_after(self, count: int, lex: Lex, chars: int) -> int | None:
+        """After so many more characters, which lead to `lex`. None if it cannot end in time."""
+        count += chars
+        least = lex.least(self.low - count)
+        if count + least > self.high or least == inf:
+            return None
+        return min(count, self.low) if self.high == inf else count
 
     def few_texts(self, limit: int) -> Collection[bytes] | None:
         found: list[bytes] = []
@@ -166,7 +180,8 @@ class ScalarForm(Form):
     def distinct(self) -> "ScalarForm":
         """The form for values that are compared as text: one spelling a value."""
         assert isinstance(self.lexeme, Text)
-        return ScalarForm(text_of(self.lexeme.term, Spelling.CANONICAL), True, self.low, self.high)
+        lexeme = text_of(self.lexeme.term, Spelling.CANONICAL, self.lexeme.avoided)
+        return ScalarForm(lexeme, True, self.low, self.high)
 
 
 class NumberForm(ScalarForm):

@@ -13,6 +13,7 @@ from structgen.lazy import lazy
 from structgen.limits import tick
 from structgen.regex.strings import spell
 from structgen.schema import algebra
+from structgen.schema.bans import Bans
 from structgen.schema.evaluate import satisfies
 from structgen.schema.forms import (
     Entries,
@@ -21,7 +22,6 @@ from structgen.schema.forms import (
     NodeOf,
     Option,
     ScalarForm,
-    string_form,
     subsets,
 )
 from structgen.schema.key_regions import regions
@@ -68,7 +68,9 @@ class ObjectForm(Form):
         constraint: Constraint,
         node_of: NodeOf,
         shapes_of: Callable[[Conjunction], Sequence[Shape]],
+        bans: Bans,
     ) -> None:
+        self._bans = bans
         self.low, self.high = shape.min_properties, shape.max_properties
         self.extras_anywhere = constraint.extra_keys or constraint.key_order == "any"
         self.checks = shape.checks
@@ -125,7 +127,7 @@ class ObjectForm(Form):
 
     def _options(self, shape: ObjectShape, name: str, node_of: NodeOf) -> list[Option]:
         value = algebra.value_of(shape, name)
-        if shape.names and not satisfies(shape.names, name):
+        if (shape.names and not satisfies(shape.names, name)) or self._is_banned(name):
             return []
         if not self._needs:
             return [Option(node_of(value))]
@@ -137,6 +139,9 @@ class ObjectForm(Form):
             )
             for meets in subsets(sum(1 << i for i in fitting) & ~free)
         ]
+
+    def _is_banned(self, name: str) -> bool:
+        return not self._bans.escapable and self._bans.spell(name) is None
 
     def _extras(
         self,
@@ -153,7 +158,7 @@ class ObjectForm(Form):
                 if found.words is not None:
                     continue
                 for region in regions(found._replace(excluded=frozenset()), shape.rules):
-                    key = string_form(region.keys).distinct
+                    key = self._bans.form(region.keys).distinct
                     value = (*region.value(shape.rules), *(need.value for need in needs))
                     if (region.matched or not closed) and key.measure() < inf:
                         yield Extra(key, Option(node_of(value), free | meets))
@@ -165,7 +170,7 @@ class ObjectForm(Form):
     @lazy
     def texts(self) -> tuple[bytes, ...]:
         """Each name as it is written after the opening quote."""
-        return tuple(spell(name) + b'"' for name in self.names)
+        return tuple((self._bans.spell(name) or spell(name)) + b'"' for name in self.names)
 
     def next_keys(self, gone: int, count: int, owed: int) -> tuple[Entries, list[Extra]]:
         """The names that may come next, and other keys. Walks in a row ask for the same few."""

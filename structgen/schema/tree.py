@@ -9,10 +9,11 @@ from typing import Any, NoReturn
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.limits import Limits, tick
-from structgen.regex.strings import Text, spell
+from structgen.regex.strings import Text
 from structgen.schema import reader
 from structgen.schema.array_form import ArrayForm
-from structgen.schema.forms import Form, Node, ScalarForm, WordsForm, number_form, string_form
+from structgen.schema.bans import NO_BANS, Bans
+from structgen.schema.forms import Form, Node, ScalarForm, WordsForm, number_form
 from structgen.schema.notes import Notes
 from structgen.schema.object_form import ObjectForm, is_stray
 from structgen.schema.rewrite import Rewriter, key_of
@@ -40,15 +41,15 @@ class Tree:
     size_bytes: int
 
 
-def build_tree(constraint: Constraint, limits: Limits) -> Tree:
+def build_tree(constraint: Constraint, limits: Limits, bans: Bans = NO_BANS) -> Tree:
     """Raises `ConstraintError` for a schema that is malformed, unsatisfiable or out of reach."""
     notes = Notes(strict=constraint.strict)
     formula = reader.read(_parse(constraint.text), notes, limits, text=constraint.text)
-    builder = _Builder(constraint, notes, limits)
+    builder = _Builder(constraint, notes, limits, bans)
     root = builder.build((formula,))
     if root.cost == inf and not constraint.extra_keys:
         # The default must never make a satisfiable schema unsatisfiable.
-        builder = _Builder(replace(constraint, extra_keys=True), notes, limits)
+        builder = _Builder(replace(constraint, extra_keys=True), notes, limits, bans)
         root = builder.build((formula,))
     if root.cost == inf:
         builder.blame((formula,))
@@ -63,8 +64,9 @@ def _parse(text: str) -> Any:
 
 
 class _Builder:
-    def __init__(self, constraint: Constraint, notes: Notes, limits: Limits) -> None:
+    def __init__(self, constraint: Constraint, notes: Notes, limits: Limits, bans: Bans) -> None:
         self._constraint = constraint
+        self._bans = bans
         self._notes = notes
         self._limits = limits
         self._rewriter = Rewriter(notes, extra_keys=constraint.extra_keys)
@@ -118,16 +120,17 @@ class _Builder:
                 case Constant():
                     words.append(shape.text)
                 case StringShape(words=None):
-                    forms.append(string_form(shape))
+                    forms.append(self._bans.form(shape))
                 case StringShape():
-                    words += (b'"%s"' % spell(word) for word in sorted(shape.words or ()))
+                    spelled = map(self._bans.spell, sorted(shape.words or ()))
+                    words += (b'"%s"' % word for word in spelled if word is not None)
                 case NumberShape():
                     forms.append(number_form(self._spelled(shape)))
                 case ArrayShape():
                     forms.append(ArrayForm(shape, self._node, self._notes))
                 case ObjectShape():
-                    shapes_of = self._rewriter.shapes
-                    forms.append(ObjectForm(shape, self._constraint, self._node, shapes_of))
+                    options, shapes_of = self._constraint, self._rewriter.shapes
+                    forms.append(ObjectForm(shape, options, self._node, shapes_of, self._bans))
                     self.size_bytes += _BYTES_A_NODE + _BYTES_A_MEMBER * len(shape.properties)
         self.size_bytes += 200 * len(words)
         return [*forms, WordsForm(list(dict.fromkeys(words)))] if words else forms

@@ -26,7 +26,18 @@ class TokenIndex:
         self.texts = vocabulary.tokens
         self.width = vocabulary.logits_width
         entries = [(text, token_id) for token_id, text in enumerate(self.texts) if text]
-        self.trie = Trie.of(entries)
+        # An end-of-sequence token is left out: nothing can follow it.
+        self.special_names = {
+            token_id: name.encode(errors="replace")
+            for name, token_id in vocabulary.special_tokens.items()
+            if name and token_id not in vocabulary.eos_token_ids
+        }
+        self._specials: dict[bytes, list[int]] = {}
+        for token_id, name in self.special_names.items():
+            self._specials.setdefault(name[:3], []).append(token_id)
+        entries.sort()
+        self._entries = tuple(entries)
+        self.trie = Trie.of(self._entries)
         # Then no text needs more tokens than it has bytes.
         singles = {text[0] for text, _ in entries if len(text) == 1}
         self.has_all_bytes = singles >= {*range(0xC0), *range(0xC2, 0xF5)}
@@ -57,6 +68,38 @@ class TokenIndex:
             self.echoes.setdefault((later.removesuffix(head), mark), []).append(token_id)
         if head.endswith(b'"' + later):
             self.echoes.setdefault((b"", mark), []).append(token_id)
+
+    def specials_in(self, text: str) -> dict[int, bytes]:
+        """The special tokens whose names stand in the text."""
+        data, names = text.encode(errors="replace"), self.special_names
+        groups = (ids for start, ids in self._specials.items() if start in data) if data else ()
+        return {i: names[i] for ids in groups for i in ids if names[i] in data}
+
+    def trie_of(self, chosen: NDArray[np.bool_]) -> Trie:
+        """The text tokens whose flag is set."""
+        places = np.flatnonzero(chosen.take(self._sorted_ids))
+        return Trie.of(map(self._entries.__getitem__, places.tolist()))
+
+    def holding(self, wanted: bytes, *, first: bool = False) -> NDArray[np.bool_]:
+        """A flag for each token: whether any of its bytes, or else its first, is wanted."""
+        data, token_ids, starts, lengths = self.arrays
+        table = np.zeros(256, dtype=np.bool_)
+        table[list(wanted)] = True
+        before = np.concatenate(([0], np.cumsum(table.take(data), dtype=np.int32)))
+        flags = np.zeros(self.width, dtype=np.bool_)
+        flags[token_ids] = before[starts + (lengths > 0 if first else lengths)] > before[starts]
+        return flags
+
+    @cached_property
+    def fragments(self) -> tuple[int, ...]:
+        """The tokens that are not whole characters."""
+        return tuple(
+            i for text, i in self._entries if text.decode(errors="ignore").encode() != text
+        )
+
+    @cached_property
+    def _sorted_ids(self) -> NDArray[np.intp]:
+        return np.array([token_id for _, token_id in self._entries], dtype=np.intp)
 
     @cached_property
     def arrays(self) -> Arrays:

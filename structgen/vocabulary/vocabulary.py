@@ -62,6 +62,12 @@ class Vocabulary:
         return b"".join([tokens[i] or b"" for i in token_ids if 0 <= i < width])
 
     @cached_property
+    def eos_names(self) -> Mapping[int, str]:
+        """The name of each end-of-sequence id, or "" where it has none."""
+        names = {token_id: name for name, token_id in self.special_tokens.items()}
+        return {token_id: names.get(token_id, "") for token_id in self.eos_token_ids}
+
+    @cached_property
     def digest(self) -> bytes:
         """A hash of the content that is the same in every process."""
         content = (self.tokens, self.eos_token_ids, self.special_tokens)

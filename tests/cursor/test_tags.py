@@ -1,88 +1,69 @@
 """Structural tags: their formats, the special tokens they name, and the schemas inside them."""
 
 import json
-import random
 
 import jsonschema
 import pytest
 
 from structgen import ConstraintError, ConstraintWarning, GuidedDecodingParams
 from structgen.grammar import check_constraint
-from tests.backends.support import grammar_of, mask_ids, random_output, small_vocabulary
+from tests.backends.support import BUILT_IN, grammar_of, mask_ids, small_vocabulary
+from tests.cursor.support import (
+    TEXT,
+    closed_outputs,
+    const,
+    in_tag,
+    of_schema,
+    tag,
+    taken,
+    triggered,
+    whole,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::structgen.ConstraintWarning")
 on_both = pytest.mark.parametrize("backend", ["guidance", "xgrammar"])
 
 END, CALL, STOP, TOOL = range(4)
-TEXT = {"type": "any_text"}
 
 
-def whole(root):
-    return {"type": "structural_tag", "format": root}
+@pytest.mark.parametrize("backend", BUILT_IN)
+def test_every_backend_serves_every_format(backend):
+    root = {"type": "sequence", "elements": [{"type": "regex", "pattern": "a+"}, const("ab"), TEXT]}
+    grammar = grammar_of(structural_tag=whole(root), backend=backend)
+    assert (grammar.backend, taken(grammar, ["aab", "ab", "aaab?"])) == (backend, ["aab", "aaab?"])
+    assert closed_outputs(grammar, 3)
 
 
-def const(value):
-    return {"type": "const_string", "value": value}
+def test_the_old_form_keeps_at_least_one():
+    old = {"structures": [{"begin": "<a", "schema": {"const": 1}, "end": ">"}], "triggers": ["<"]}
+    texts = ["", "hi", "<a1>", "<a1> hi", "hi <a1>"]
+    assert taken(grammar_of(structural_tag=old), texts) == texts
+    assert taken(grammar_of(structural_tag=old | {"at_least_one": True}), texts) == texts[2:4]
 
 
-def tag(begin, content, end):
-    return {"type": "tag", "begin": begin, "content": content, "end": end}
+def test_a_trigger_is_found_after_a_false_start():
+    root = triggered(tag("abc", const("1"), ""), tag("b", const("2"), ""), triggers=["abc", "b"])
+    texts = ["ab2", "aab2a", "a", "ab", "abc1", "abx"]
+    assert taken(grammar_of(structural_tag=whole(root)), texts) == texts[:3]
+    root = triggered(tag("aab", const("1"), ""), triggers=["aa"])
+    texts = ["aab1", "baab1a", "aaab1", "aa"]
+    assert taken(grammar_of(structural_tag=whole(root)), texts) == texts[:2]
 
 
-def of_schema(schema, **more):
-    return {"type": "json_schema", "json_schema": schema, **more}
+def test_a_number_gives_way_to_an_end_that_looks_like_more_of_it():
+    grammar = grammar_of(structural_tag=whole(tag("", of_schema({"type": "number"}), ".e")))
+    assert taken(grammar, ["1.e", "1.5.e", "1e5.e", "1.5e"]) == ["1.e", "1.5.e", "1e5.e"]
 
 
-def triggered(*tags, triggers=("<",), **more):
-    return {"type": "triggered_tags", "triggers": list(triggers), "tags": list(tags), **more}
-
-
-def in_tag(schema, **options):
-    return grammar_of(structural_tag=whole(tag("<", of_schema(schema), ">")), **options)
-
-
-def taken(grammar, texts, around="{}"):
-    return [text for text in texts if grammar.accepts(around.format(text).encode())]
-
-
-A, B = tag("<a", const("1"), ">"), tag("<b", TEXT, [">", "1"])
-
-
-@pytest.mark.parametrize(
-    "root",
-    [
-        triggered(A, B),
-        triggered(A, B, at_least_one=True),
-        triggered(A, B, stop_after_first=True),
-        triggered(A, B, at_least_one=True, stop_after_first=True),
-        triggered(A, B, triggers=["<a", "<b"], excludes=["ba"]),
-        {"type": "tags_with_separator", "tags": [A, B], "separator": "a"},
-        {"type": "tags_with_separator", "tags": [A], "separator": "", "at_least_one": True},
-        {"type": "sequence", "elements": [tag("", TEXT, "1>"), const("a"), triggered(A)]},
-        {"type": "or", "elements": [const("a"), const("ab"), {"type": "plus", "content": A}]},
-        {"type": "repeat", "min": 1, "max": 2, "content": {"type": "optional", "content": B}},
-        TEXT | {"excludes": ["ab", "<"]},
-    ],
-)
-def test_guidance_reads_a_format_as_xgrammar_does(root):
-    ours, theirs = (
-        grammar_of(structural_tag=whole(root), backend=name) for name in ("guidance", "xgrammar")
-    )
-    rng, pieces = random.Random(0), ["<a1>", "<a1>", "<b", "<", "a", "b", "1", ">", "1>"]
-    texts = sorted({"".join(rng.choices(pieces, k=rng.randint(0, 5))) for _ in range(900)})
-    assert 0 < len(taken(theirs, texts)) < len(texts)
-    assert taken(ours, texts) == taken(theirs, texts)
-
-
-def test_auto_moves_on_and_a_named_backend_does_not():
-    root = {"type": "sequence", "elements": [{"type": "regex", "pattern": "a+"}, const("ab")]}
-    params = GuidedDecodingParams(structural_tag=whole(root))
-    assert check_constraint(params.constraint()).backend == "xgrammar"
-    grammar = grammar_of(structural_tag=whole(root))
-    assert (grammar.backend, taken(grammar, ["aab", "ab"])) == ("xgrammar", ["aab"])
-    with pytest.raises(ConstraintError, match=r"'regex'.*backend='xgrammar'") as caught:
-        grammar_of(structural_tag=whole(root), backend="guidance")
-    assert caught.value.pointer == "/format/elements/0"
+def test_free_text_is_limited_in_characters_or_in_tokens():
+    by_chars = grammar_of(structural_tag=whole(tag("<", TEXT | {"max_chars": 2}, ">")))
+    assert taken(by_chars, ["", "é🦉", "abc"], "<{}>") == ["", "é🦉"]
+    by_tokens = grammar_of(structural_tag=whole(tag("<", TEXT | {"max_tokens": 2}, ">")))
+    hello, end = (small_vocabulary().tokens.index(text) for text in (b"hello", b">"))
+    matcher = by_tokens.matcher()
+    assert matcher.accept_bytes(b"<")
+    assert matcher.validate_tokens([hello] * 3) == 2
+    assert matcher.validate_tokens([hello, hello, end, END]) == 4
 
 
 def specials(matcher):
@@ -106,7 +87,7 @@ def test_a_special_token_in_a_literal_is_allowed_there_and_not_inside_a_string(b
     assert specials(matcher) == set()
     assert matcher.accept_bytes(b'"')
     assert specials(matcher) == {TOOL}
-    assert matcher.forced_tokens(lambda text: [byte + 5 for byte in text.encode()]) == []
+    assert matcher.forced_tokens(lambda text: [byte + 5 for byte in text.encode()]) == [TOOL]
     assert matcher.accept_token(TOOL)
     assert matcher.is_complete()
     matcher.rollback(4)
@@ -180,9 +161,7 @@ def test_a_schema_gets_the_rewrites(backend, schema, good, bad):
     for indent in (None, 2):
         texts = [json.dumps(value, ensure_ascii=False, indent=indent) for value in good + bad]
         assert taken(grammar, texts, "<{}>") == texts[: len(good)]
-    rng = random.Random(0)
-    walks = (random_output(grammar, small_vocabulary(), rng, 60) for _ in range(6))
-    for output in filter(None, walks):
+    for output in closed_outputs(in_tag(schema, backend=backend, close_on_limit=True), 4):
         jsonschema.validate(json.loads(output[1:-1]), schema)
 
 
@@ -204,47 +183,100 @@ def test_a_schema_gets_the_options(backend, options, extra):
     assert taken(grammar, texts, "<{}>") == [texts[0], *extra]
 
 
-def test_many_keys_keep_one_order_and_say_so():
+def test_many_keys_come_in_any_order():
     schema = {"type": "object", "properties": {f"k{n}": INTEGER for n in range(40)}}
-    grammar = in_tag(schema, key_order="any")
-    assert taken(grammar, ['{"k3":1,"k39":1}', '{"k3":1,"k3":1}'], "<{}>") == ['{"k3":1,"k39":1}']
-    assert "keys keep one" in grammar.warnings[0]
+    texts = ['{"k3":1,"k39":1}', '{"k39":1,"k3":1}', '{"k3":1,"k3":1}']
+    assert taken(in_tag(schema, key_order="any"), texts, "<{}>") == texts[:2]
+    assert (
+        taken(grammar_of(structural_tag=whole(of_schema(schema, any_order=True))), texts)
+        == texts[:2]
+    )
 
 
-def test_what_stays_unenforced_is_named_by_pointer():
+def test_the_guard_and_look_around_hold_in_a_tag():
     tags = {"type": "array", "items": STRING, "uniqueItems": True}
-    name = STRING | {"pattern": "^(?!a)[a-c]+$"}
-    schema = {"type": "object", "properties": {"tags": tags, "name": name, "n": INTEGER}}
-    legacy = {"structures": [{"begin": "<", "schema": schema, "end": ">"}], "triggers": ["<"]}
-    with pytest.warns(ConstraintWarning, match="not enforced inside a structural tag"):
-        grammar = grammar_of(structural_tag=legacy)
-    assert [warning.partition(":")[0] for warning in grammar.warnings] == [
-        "/structures/0/schema/properties/tags/uniqueItems",
-        "/structures/0/schema/properties/name",
-    ]
+    name = STRING | {"pattern": "^(?!a)[a-c]+$", "maxLength": 2}
+    grammar = in_tag({"type": "object", "properties": {"t": tags, "n": name}})
+    texts = ['{"t":["a","b"],"n":"ba"}', '{"t":["a","a"]}', '{"n":"ab"}', '{"n":"bab"}']
+    assert (taken(grammar, texts, "<{}>"), grammar.warnings) == (texts[:1], ())
+
+
+ECHO = {"type": "object", "properties": {"a": STRING | {"pattern": r"^(.)\1$"}, "b": INTEGER}}
+
+
+def test_what_cannot_be_enforced_is_refused_or_named_by_pointer():
+    old = {"structures": [{"begin": "<", "schema": ECHO, "end": ">"}], "triggers": ["<"]}
+    pointer = "/structures/0/schema/properties/a/pattern"
+    with pytest.raises(ConstraintError) as caught:
+        grammar_of(structural_tag=old)
+    assert caught.value.pointer == pointer
+    with pytest.warns(ConstraintWarning, match="not enforced"):
+        grammar = grammar_of(structural_tag=old, strict=False)
+    assert [warning.partition(":")[0] for warning in grammar.warnings] == [pointer]
     assert check_constraint(grammar.constraint).warnings == grammar.warnings
 
 
-def test_a_length_beside_a_pattern_is_enforced_or_warned_of():
-    schema = STRING | {"pattern": "^a+b$", "maxLength": 3}
-    exact, loose = in_tag(schema, backend="guidance"), in_tag(schema, backend="xgrammar")
-    assert (taken(exact, ["aab", "aaab"], '<"{}">'), exact.warnings) == (["aab"], ())
-    assert "a length beside a pattern" in loose.warnings[0]
+def tool(schema, strict, **more):
+    return grammar_of(
+        structural_tag=whole(of_schema(schema, tool={"name": "echo", "strict": strict}, **more))
+    )
 
 
-def test_another_style_gets_the_rewritten_schema():
-    count = {"allOf": [INTEGER, {"maximum": 5}]}
-    rows = {"type": "array", "items": {"$ref": "#/$defs/rows"}, "uniqueItems": True}
+def test_a_refusal_names_the_tool():
+    with pytest.raises(ConstraintError, match="tool 'echo'") as caught:
+        tool(ECHO, True)
+    assert caught.value.pointer == "/properties/a/pattern"
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        ECHO["properties"]["a"],
+        {"type": "timestamp"},
+        {"minLength": -1},
+        {"$ref": "#/nowhere"},
+        {"$ref": "#/properties/a"},
+        {"type": "integer", "minimum": 2, "maximum": 1},
+        {"anyOf": [7]},
+        7,
+    ],
+)
+def test_a_tool_that_is_not_strict_keeps_all_that_can_be_read(bad):
+    schema = {"type": "object", "properties": {"a": bad, "b": INTEGER}, "required": ["a", "b"]}
+    grammar = tool(schema, False)
+    texts = ['{"a":"x","b":1}', '{"a":"x","b":"1"}', '{"a":"x"}']
+    assert taken(grammar, texts) == texts[:1]
+    assert grammar.warnings[0].startswith("tool 'echo' /properties/a")
+
+
+def test_a_tool_with_no_readable_schema_takes_any_object():
+    grammar = tool(False, False)
+    assert taken(grammar, ['{"a":[1]}', "1"]) == ['{"a":[1]}']
+    assert grammar.warnings[0].startswith("tool 'echo': not enforced")
+
+
+def test_a_json_string_holds_its_tags_end_only_escaped():
+    for schema in (STRING, STRING | {"pattern": "^.*$"}, {"enum": ["a", "</call>"]}):
+        grammar = grammar_of(structural_tag=whole(tag("<call>", of_schema(schema), "</call>")))
+        assert taken(grammar, ['"a"', '"</call>"'], "<call>{}</call>") == ['"a"']
+        assert "pattern" in schema or grammar.accepts(rb'<call>"\u003c/call>"</call>')
+
+
+def test_excludes_hold_for_values_and_keys_as_written():
     schema = {
-        "allOf": [{"type": "object", "properties": {"a": count}}, {"required": ["a"]}],
-        "properties": {"a": True, "b": STRING, "c": {"$ref": "#/$defs/rows"}},
-        "$defs": {"rows": rows},
+        "type": "object",
+        "additionalProperties": {"anyOf": [STRING | {"maxLength": 4}, {"enum": ["a note"]}]},
     }
-    grammar = grammar_of(structural_tag=whole(of_schema(schema, style="qwen_xml")))
-    a, b, c = (f"<parameter={key}>{{}}</parameter>".format for key in "abc")
-    texts = [a(5), a(5) + b('say "hi"') + c("[[], [[]]]"), a(6), b("x"), a(5) + c("[1]")]
-    assert [text for text in texts if grammar.accepts(text.encode())] == texts[:2]
-    assert grammar.warnings[0].startswith("/format/json_schema/$defs/rows/uniqueItems: ")
+    grammar = grammar_of(structural_tag=whole(of_schema(schema, excludes=["note"])))
+    texts = [
+        '{"not":"not"}',
+        '{"a":"note"}',
+        '{"note":""}',
+        r'{"a":"\note"}',
+        '{"a":"a note"}',
+        '{"a":"12345"}',
+    ]
+    assert taken(grammar, texts) == texts[:1]
 
 
 @pytest.mark.parametrize(

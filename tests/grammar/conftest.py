@@ -1,6 +1,6 @@
 import pytest
 
-from structgen.grammar import GrammarManager, compiler
+from structgen.grammar import GrammarManager, routing
 from structgen.limits import Limits
 from tests import toy
 
@@ -22,11 +22,11 @@ def manager_with():
 @pytest.fixture
 def compiles(monkeypatch):
     """The constraints that were really compiled, as opposed to found in a cache."""
-    seen, parse_constraint = [], compiler.parse_constraint
+    seen, parse_constraint = [], routing.parse_constraint
 
-    def counting(constraint, limits):
+    def counting(constraint, *rest):
         seen.append(constraint)
-        return parse_constraint(constraint, limits)
+        return parse_constraint(constraint, *rest)
 
-    monkeypatch.setattr(compiler, "parse_constraint", counting)
+    monkeypatch.setattr(routing, "parse_constraint", counting)
     return seen

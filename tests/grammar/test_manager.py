@@ -4,7 +4,7 @@ from concurrent.futures import Future
 import pytest
 
 from structgen import ConstraintError, GuidedDecodingParams
-from structgen.grammar import compiler
+from structgen.grammar import routing
 from structgen.limits import tick
 from structgen.vocabulary.mask import token_ids_of
 from tests import toy
@@ -27,7 +27,7 @@ class Gate:
         self.parse_constraint = parse_constraint
         self.entered, self.opened, self.stopped = threading.Event(), threading.Event(), Future()
 
-    def __call__(self, given, limits):
+    def __call__(self, given, *rest):
         if given == HELD:
             self.entered.set()
             try:
@@ -36,13 +36,13 @@ class Gate:
             except ConstraintError as error:
                 self.stopped.set_result(error)
                 raise
-        return self.parse_constraint(given, limits)
+        return self.parse_constraint(given, *rest)
 
 
 @pytest.fixture
 def gate(monkeypatch, compiles):
-    gate = Gate(compiler.parse_constraint)
-    monkeypatch.setattr(compiler, "parse_constraint", gate)
+    gate = Gate(routing.parse_constraint)
+    monkeypatch.setattr(routing, "parse_constraint", gate)
     yield gate
     gate.opened.set()
 
@@ -88,7 +88,7 @@ def test_a_refusal_fails_its_future_and_is_remembered(manager_with, compiles):
 
 
 def test_a_fault_in_the_compiler_is_a_refusal(manager_with, monkeypatch):
-    monkeypatch.setattr(compiler, "parse_constraint", lambda *_: 1 / 0)
+    monkeypatch.setattr(routing, "parse_constraint", lambda *_: 1 / 0)
     with pytest.raises(ConstraintError, match="ZeroDivisionError"):
         manager_with().compile(constraint({})).result(WAIT)
 

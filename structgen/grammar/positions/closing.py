@@ -54,7 +54,9 @@ class ClosingRecognizer(CursorRecognizer):
         return self._steer()[0]
 
     def ready_mask(self) -> Mask | None:
-        return self.mask()
+        if self._current is None and (mask := super().ready_mask()) and self._is_far():
+            self._current = mask, False
+        return self._current[0] if self._current else None
 
     def advance(self, token_id: int) -> bool:
         mask, narrowed = self._steer()
@@ -114,7 +116,7 @@ class ClosingRecognizer(CursorRecognizer):
     def _is_far(self) -> bool:
         """Whether an earlier visit showed that any token leaves room to finish."""
         state, left = self.state, self._steps[-1].left
-        growth = self.cache.others.get(state.key)
+        growth = self.cache.growth.get(state.key)
         if growth is None or (completion := state.completion()) is None:
             return False
         return bool(completion.length + growth + (0 if state.detail == () else _KEY_MARGIN) < left)
@@ -136,8 +138,14 @@ class ClosingRecognizer(CursorRecognizer):
                 options = _Options(walk, self._pricer, left - 1)
                 words |= options.words()
                 longest = max(longest, options.longest)
+            for tokens, after in self._grammar.by_id.options(state):
+                rest = after.completion()
+                cost = self._pricer.cost(rest, left - 1)
+                longest = max(longest, cost, rest.length if rest else inf)
+                if cost < left:
+                    words |= store.words([tokens])
         if completion:
-            self.cache.others[state.key] = longest - completion.length
+            self.cache.growth[state.key] = longest - completion.length
             self.cache.charge(ENTRY_BYTES)
         words &= whole.words
         if np.array_equal(words, whole.words):
@@ -231,6 +239,6 @@ def _next_states(
             groups = {after: group for group, after in enumerate(walk.scanned_states) if after}
             samples += map(walk.scan.sample, groups.values())
         for token_id in samples:
-            after = state.feed(grammar.store.index.texts[token_id] or b"")
+            after = grammar.by_id.take(state, token_id)
             if after and token_id not in banned:
                 yield token_id, after

@@ -1,19 +1,22 @@
-"""A JSON Schema, regex or choice compiled for one vocabulary, and an output's way through it."""
+"""A constraint on the cursor, compiled for one vocabulary, and an output's way through it."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
-from structgen.cursor.guard import Guarded, blind, core, guards
+from structgen.cursor.guard import Guarded, blind, guards
 from structgen.cursor.scalars import Scalar
 from structgen.cursor.source import ParsedConstraint
 from structgen.cursor.spacing import BLANKS
 from structgen.cursor.state import State, StateTable
+from structgen.cursor.tags.spans import next_parses
+from structgen.cursor.tags.tokens import AtToken
+from structgen.grammar.positions.by_id import TokensById
 from structgen.grammar.positions.lexemes import LexemeMasks
+from structgen.grammar.positions.prices import Pricer
 from structgen.grammar.positions.state_cache import StateCache
 from structgen.grammar.positions.store import ENTRY_BYTES, STATE_BYTES, MaskStore, TokenSet
 from structgen.grammar.positions.walk import Walk
 from structgen.limits import Deadline, StepDeadline
-from structgen.regex.strings import Text
 from structgen.vocabulary.mask import Mask
 
 _MAX_FORCED = 1024
@@ -21,15 +24,22 @@ _MAX_FORCED = 1024
 
 class CursorGrammar:
     def __init__(
-        self, parsed: ParsedConstraint, backend: str, store: MaskStore, deadline: Deadline
+        self,
+        parsed: ParsedConstraint,
+        named: Collection[int],
+        backend: str,
+        store: MaskStore,
+        deadline: Deadline,
     ) -> None:
+        """`named` are the ids that the constraint asks for."""
+        self.by_id = TokensById(parsed, named, store)
+        self.special_tokens = self.by_id.special_tokens
         self.parsed = parsed
         self.backend = backend
         self.store = store
         self.warnings = tuple(parsed.notes.warnings)
         self.lexemes = LexemeMasks(store, backend, parsed.texts, deadline)
         self.size_bytes = parsed.size_bytes + self.lexemes.size_bytes
-        self.releases_gil = store.pool.releases_gil(backend)
         self._used = False
         self._cache: Callable[[], StateCache | None] | None = None
 
@@ -66,26 +76,35 @@ class CursorGrammar:
     def start(self) -> "CursorRecognizer":
         return CursorRecognizer(self)
 
+    def pricer(self, banned: frozenset[int]) -> Pricer:
+        return Pricer(self.store.index, banned, self.by_id.markers)
+
     def mask_at(self, cache: StateCache, state: State) -> Mask:
         """Compute the mask of a position that has none yet, and keep it."""
         store, size = self.store, cache.table.size
         with StepDeadline(store.limits.mask_seconds):
             parses = list(state.parses())
             parts = [part for s in parses for part in self._parts(cache, s, len(parses) > 1)]
-        return cache.keep(state.key, store.combine(parts), (cache.table.size - size) * STATE_BYTES)
+            banned: frozenset[int] = frozenset()
+            if self.by_id.markers or not self.by_id.by_text:
+                parts += (tokens for tokens, _ in self.by_id.options(state))
+                banned = self.by_id.overdrawn(state)
+        mask = store.combine(parts, banned)
+        return cache.keep(state.key, mask, (cache.table.size - size) * STATE_BYTES)
 
     def _parts(self, cache: StateCache, parse: State, in_union: bool) -> Sequence[TokenSet]:
         """One parse's tokens. A scalar's are kept, as it often stays while other parses move."""
         if type(parse) is Guarded:
             return self._guarded_parts(cache, parse)
-        key = (Walk, cache.table.key(parse)) if in_union and type(parse) is Scalar else None
-        parts: Sequence[TokenSet] | None = cache.others.get(key)
-        if parts is None:
-            walk = Walk(self.store, self.lexemes, parse, cache)
-            parts = self._rechecked(parse, walk.parts, walk.suspects)
-            if key:
-                parts = cache.others[key] = (self.store.combine(parts),)
-                cache.charge(ENTRY_BYTES)
+        key = cache.table.key(parse) if in_union and isinstance(parse, Scalar) else None
+        if key is not None and key in cache.parses:
+            return cache.parses[key][0]
+        walk = Walk(self.store, self.lexemes, parse, cache)
+        parts = self._rechecked(parse, walk.parts, walk.suspects)
+        if key is not None:
+            parts = (self.store.combine(parts),)
+            cache.parses[key] = parts, ()
+            cache.charge(ENTRY_BYTES)
         return parts
 
     def _guarded_parts(self, cache: StateCache, parse: Guarded) -> Sequence[TokenSet]:
@@ -95,16 +114,16 @@ class CursorGrammar:
             return self._rechecked(parse, walk.parts, walk.suspects)
         # The walk is the same whatever was written; only the tokens that close the value differ.
         blinded = blind(parse)
-        key = (Guarded, cache.table.key(blinded))
-        found = cache.others.get(key)
+        key = cache.table.key(blinded)
+        found = cache.parses.get(key)
         if found is None:
             walk = Walk(store, self.lexemes, blinded)
-            found = cache.others[key] = (store.combine(walk.parts),), walk.suspects
+            found = cache.parses[key] = (store.combine(walk.parts),), walk.suspects
             cache.charge(3 * ENTRY_BYTES + 60 * len(walk.suspects))
         return self._rechecked(parse, *found)
 
     def _rechecked(
-        self, parse: State, parts: Sequence[TokenSet], suspects: set[int]
+        self, parse: State, parts: Sequence[TokenSet], suspects: Collection[int]
     ) -> Sequence[TokenSet]:
         texts = self.store.index.texts
         banned = [i for i in suspects if parse.feed(texts[i] or b"") is None]
@@ -124,18 +143,7 @@ class CursorRecognizer:
         return self._masks.get(self.state.key) or self._grammar.mask_at(self.cache, self.state)
 
     def ready_mask(self) -> Mask | None:
-        mask = self._masks.get(self.state.key)
-        if mask is None and not (self._grammar.releases_gil and self._needs_backend()):
-            return self._grammar.mask_at(self.cache, self.state)
-        return mask
-
-    def _needs_backend(self) -> bool:
-        return any(
-            isinstance(inner, Scalar)
-            and isinstance(inner.form.lexeme, Text)
-            and not self._grammar.lexemes.is_known(inner.lex)
-            for inner in map(core, self.state.parses())
-        )
+        return self._masks.get(self.state.key)
 
     def advance(self, token_id: int) -> bool:
         state = self.state
@@ -147,9 +155,13 @@ class CursorRecognizer:
         return True
 
     def _jump(self, state: State, token_id: int) -> State | None:
-        text = self._texts[token_id] if 0 <= token_id < len(self._texts) else None
-        if not text or state.jumps is None:
-            return self._after(text) if text else None
+        if not 0 <= token_id < len(self._texts):
+            return None
+        text, by_id = self._texts[token_id], self._grammar.by_id
+        if not (text and by_id.by_text):
+            return self._settled(by_id.take(state, token_id))
+        if state.jumps is None:
+            return self._after(text)
         following = self._inside(state, text) if type(state) is Scalar else None
         if following is None:
             following = self._after(text)
@@ -179,8 +191,10 @@ class CursorRecognizer:
         return following
 
     def _after(self, data: bytes) -> State | None:
+        return self._settled(self.state.feed(data))
+
+    def _settled(self, state: State | None) -> State | None:
         table = self._table
-        state = self.state.feed(data)
         if state is not None:
             size = table.size
             state = table.settle(state)
@@ -207,7 +221,10 @@ class CursorRecognizer:
     def forced_bytes(self) -> bytes:
         if self.state.forced is None:
             forced, state = bytearray(), self.state
+            takes_ids = self._grammar.parsed.takes_ids
             while len(forced) < _MAX_FORCED and (step := _only_step(state)):
+                if takes_ids and any(type(parse) is AtToken for parse in next_parses(state)):
+                    break
                 forced.append(step[0])
                 state = step[1]
             self.state.forced = bytes(forced)

@@ -1,9 +1,10 @@
 """The fewest tokens that spell a way to the end."""
 
+from collections.abc import Mapping
 from math import inf
 from typing import NamedTuple
 
-from structgen.cursor.state import Completion
+from structgen.cursor.state import ByToken, Completion
 from structgen.limits import tick
 from structgen.vocabulary.index import TokenIndex
 
@@ -13,22 +14,29 @@ class _Prices(NamedTuple):
 
     head: bytes
     costs: list[float]
-    token_ids: list[int]
+    tokens: list[tuple[int, int]]  # the id and the length of the one to take
 
 
 _ENDED = _Prices(b"", [0], [])
 
 
 class Pricer:
-    """`banned` are tokens that this request may not use as text."""
+    """`banned` are tokens that this request may not use as text.
 
-    def __init__(self, index: TokenIndex, banned: frozenset[int]) -> None:
+    `markers` are the special tokens that may stand for their names.
+    """
+
+    def __init__(
+        self, index: TokenIndex, banned: frozenset[int], markers: Mapping[int, bytes]
+    ) -> None:
         self._index = index
         self.banned = banned
+        self._markers = {i: name for i, name in markers.items() if i not in banned}
+        self._horizon = max([index.horizon, *map(len, markers.values())])
 
     def cost(self, completion: Completion | None, within: float, *, exact: bool = False) -> float:
         """Unless `exact`, only as close as is needed to compare it with `within`."""
-        if completion is None or completion.length > within * self._index.horizon:
+        if completion is None or completion.length > within * self._horizon:
             return inf
         if completion.length <= within and not (exact or self.banned) and self._index.has_all_bytes:
             return completion.length
@@ -40,8 +48,9 @@ class Pricer:
         if self._prices(completion).costs[0] < inf:
             while completion.rest:
                 if offset < len(completion.chunk):
-                    token_ids.append(self._prices(completion).token_ids[offset])
-                    offset += len(self._index.texts[token_ids[-1]] or b"")
+                    token_id, size = self._prices(completion).tokens[offset]
+                    token_ids.append(token_id)
+                    offset += size
                 else:
                     offset, completion = offset - len(completion.chunk), completion.rest
         return token_ids
@@ -58,10 +67,16 @@ class Pricer:
         return prices
 
     def _extend(self, chunk: bytes, rest: _Prices) -> _Prices:
-        horizon, root, banned = self._index.horizon, self._index.trie, self.banned
+        if isinstance(chunk, ByToken):
+            others = (i for i, text in enumerate(self._index.texts) if text and i not in chunk.ids)
+            usable = (i for i in (others if chunk.negated else chunk.ids) if i not in self.banned)
+            token_id = next(usable, None)
+            cost = inf if token_id is None else rest.costs[0] + 1
+            return _Prices(b"", [cost], [(token_id or 0, len(chunk))])
+        horizon, root, banned = self._horizon, self._index.trie, self.banned
         text = chunk + rest.head
         costs = [inf] * len(chunk) + rest.costs
-        token_ids = [-1] * len(chunk)
+        tokens = [(-1, 0)] * len(chunk)
         for start in reversed(range(len(chunk))):
             tick()
             node = root
@@ -72,5 +87,12 @@ class Pricer:
                 if costs[end + 1] < costs[start]:
                     for token_id in node.values:
                         if token_id not in banned:
-                            costs[start], token_ids[start] = costs[end + 1] + 1, token_id
-        return _Prices(text[:horizon], costs[: horizon + 1], token_ids)
+                            costs[start] = costs[end + 1] + 1
+                            tokens[start] = token_id, end + 1 - start
+            for token_id, name in self._markers.items():
+                if text.startswith(name, start) and costs[start + len(name)] < costs[start]:
+                    costs[start], tokens[start] = (
+                        costs[start + len(name)] + 1,
+                        (token_id, len(name)),
+                    )
+        return _Prices(text[:horizon], costs[: horizon + 1], tokens)

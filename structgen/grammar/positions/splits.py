@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from math import inf
 from typing import NamedTuple
 
-from structgen.cursor.scalars import QUOTE
 from structgen.cursor.spacing import BLANKS
 from structgen.lazy import lazy
 from structgen.limits import tick
@@ -42,11 +41,22 @@ def fits(lex: Lex, chars: int, low: int, high: float) -> bool:
 
 
 class Split:
-    """`merge` gives one trie for several, and the same one for the same several."""
+    """The lexeme ends at the byte `quote`; or, given `before`, at any of those bytes once it has
+    taken some; or else where it can go no further.
+
+    `merge` gives one trie for several, and the same one for the same several.
+    """
 
     def __init__(
-        self, trie: Trie, start: Lex, width: int, merge: Callable[[list[Trie]], Trie], quoted: bool
+        self,
+        trie: Trie,
+        start: Lex,
+        width: int,
+        merge: Callable[[list[Trie]], Trie],
+        quote: bytes,
+        before: bytes | None,
     ) -> None:
+        quoted = bool(quote)
         self._merge = merge
         self._width = width
         groups: dict[tuple[Lex, int], list[int]] = {}
@@ -66,10 +76,13 @@ class Split:
                     if child.children:
                         tick()
                         pending.append((child, following, count))
-            if lex.accepting and staying < len(children):
+            if before is not None:
+                if lex.accepting and node is not trie and not children.keys().isdisjoint(before):
+                    self.exits.append(Exit(chars, True, lex, node))
+            elif lex.accepting and staying < len(children):
                 # Whitespace that is too long for its lexeme leads nowhere.
                 too_long = not quoted and lex.counts and BLANKS.issuperset(children)
-                if not too_long and (rest := children.get(QUOTE) if quoted else node):
+                if not too_long and (rest := children.get(quote[0]) if quoted else node):
                     self.exits.append(Exit(chars, node is not trie, lex, rest))
         self.groups = {after: tuple(token_ids) for after, token_ids in groups.items()}
         self._longest = max((exit_.chars for exit_ in self.exits), default=0)

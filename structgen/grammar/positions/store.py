@@ -11,15 +11,20 @@ from structgen.backend.pool import BackendPool
 from structgen.grammar.positions.splits import Split, TokenGroup
 from structgen.regex.lexeme import Lex, Lexeme
 from structgen.vocabulary.index import TokenIndex
-from structgen.vocabulary.mask import Mask, Words, num_words
+from structgen.vocabulary.mask import Mask, Words, num_words, unpack
 from structgen.vocabulary.trie import Trie
 
 TokenSet = Mask | TokenGroup | Trie
+
+# Those that stay inside a value, those to be tried one by one, and the rest of those that leave.
+ValueTokens = tuple[tuple[TokenSet, ...], tuple[int, ...], Trie | None]
 
 ENTRY_BYTES = 200
 STATE_BYTES = 1000
 _FEW = 64  # up to so many bits, a plain loop sets them sooner than numpy
 _RECENT = 4
+_FEW_TOKENS = 12_000  # that are walked byte by byte in well under a second
+TOKEN_BYTES = 1000  # for a token's nodes in a trie
 
 
 class Forgetful(Protocol):
@@ -41,6 +46,13 @@ class MaskStore:
         self.masks: dict[Hashable, Mask] = {}
         self.others: dict[Hashable, Any] = {}
         self._tables: list[dict[Any, Any]] = []
+        self._splits: dict[tuple[Trie, Lex, bytes | None], Split] = self.table()
+        self._merged: dict[frozenset[Trie], Trie] = self.table()
+        self._holding: dict[bytes, Trie | None] = self.table()
+        self._singles: dict[int, TokenGroup] = {}
+        self._leaving: dict[tuple[Lex, Mask], Trie] = self.table()
+        # By a simple value's outline, its whitespace and where it begins.
+        self.values: dict[tuple[Hashable, Lex, Trie], ValueTokens] = self.table()
         self.users: WeakSet[Forgetful] = WeakSet()
         self.recent: deque[object] = deque(maxlen=_RECENT)  # only keeps them alive
         self.empty = Mask(np.zeros(num_words(self.index.width), dtype=np.int32), shared=True)
@@ -92,18 +104,44 @@ class MaskStore:
             self.charge(len(content) + 2 * ENTRY_BYTES)
         return mask
 
-    def split(self, trie: Trie, lex: Lex, quoted: bool = False) -> Split:
-        split: Split | None = self.others.get((trie, lex))
+    def split(self, trie: Trie, lex: Lex, quote: bytes = b"", before: bytes | None = None) -> Split:
+        split = self._splits.get((trie, lex, before))
         if split is None:
-            split = self.others[trie, lex] = Split(trie, lex, self.index.width, self.merge, quoted)
+            split = Split(trie, lex, self.index.width, self.merge, quote, before)
+            self._splits[trie, lex, before] = split
             self.charge(split.size_bytes)
         return split
 
+    def holding(self, wanted: bytes) -> Trie | None:
+        """The tokens with one of these bytes, unless they are a good part of the vocabulary."""
+        if wanted not in self._holding:
+            flags = self.index.holding(wanted)
+            count = int(np.count_nonzero(flags))
+            few = count <= _FEW_TOKENS
+            self._holding[wanted] = self.index.trie_of(flags) if few else None
+            self.charge(ENTRY_BYTES + TOKEN_BYTES * count * few)
+        return self._holding[wanted]
+
+    def leaving(self, lex: Lex, inside: Mask) -> Trie:
+        """The tokens that begin inside a lexeme, and do not stay there."""
+        trie = self._leaving.get((lex, inside))
+        if trie is None:
+            flags = self.index.holding(lex.first, first=True)
+            flags &= ~unpack(inside.words)[: len(flags)]
+            trie = self._leaving[lex, inside] = self.index.trie_of(flags)
+            self.charge(ENTRY_BYTES + 8 * int(np.count_nonzero(flags)))
+        return trie
+
+    def single(self, token_id: int) -> TokenGroup:
+        return self._singles.get(token_id) or self._singles.setdefault(
+            token_id, TokenGroup([token_id])
+        )
+
     def merge(self, tries: list[Trie]) -> Trie:
         key = frozenset(tries)
-        merged: Trie | None = self.others.get(key)
+        merged = self._merged.get(key)
         if merged is None:
-            merged = self.others[key] = Trie.merged(tries)
+            merged = self._merged[key] = Trie.merged(tries)
             self.charge(STATE_BYTES * len(tries))  # it grows as it is walked
         return merged
 

@@ -34,6 +34,10 @@ class Successors(Walk):
     def _value(self, value: Value, node: Trie) -> None:
         self._bytes(value, node)
 
+    def _suspect_all(self, state: State, node: Trie) -> None:
+        super()._suspect_all(state, node)
+        self.parts.pop()
+
     def _add(self, groups: Iterable[tuple[State | None, Sequence[int]]]) -> None:
         merged: dict[State, list[int]] = {}
         for state, token_ids in groups:

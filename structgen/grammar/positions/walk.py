@@ -5,17 +5,18 @@ takes whole groups of tokens, without spelling them out. Where the spelling can 
 key that must not repeat, the few tokens concerned become suspects, to be tried one by one.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from math import inf
 
 from structgen.cursor.containers import Items, Value
 from structgen.cursor.guard import Guarded, core, guards, if_open, rewrap
-from structgen.cursor.scalars import QUOTE, UNSPELLED, Recorder, Scalar
+from structgen.cursor.scalars import UNSPELLED, Recorder, Scalar
 from structgen.cursor.spacing import Place, Spaced
 from structgen.cursor.state import END, State
+from structgen.cursor.tags.spans import InSpan
 from structgen.cursor.words import Word
 from structgen.grammar.positions.lexemes import LexemeMasks
-from structgen.grammar.positions.splits import Split
+from structgen.grammar.positions.splits import Split, TokenGroup
 from structgen.grammar.positions.state_cache import StateCache
 from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore, TokenSet
 from structgen.limits import tick
@@ -26,6 +27,10 @@ from structgen.vocabulary.trie import Trie
 
 # With so few ways to end a lexeme, the values that are taken may use them all up.
 _FEW_EXITS = 16
+# Tokens that can cross so many spans are tried one by one, since their ways multiply.
+_MAX_SPANS = 3
+
+_Step = Callable[[State, Trie], None]
 
 
 class Walk:
@@ -46,6 +51,7 @@ class Walk:
         self.suspects: set[int] = set()
         self.records = False  # whether it passed over text that a later position depends on
         self._cache = cache
+        self._spans_left = _MAX_SPANS
         self._visit(parse, node or store.index.trie)
 
     def _found(self, node: Trie, state: State) -> None:
@@ -68,6 +74,8 @@ class Walk:
             inner = core(parse) if type(parse) is Guarded else parse
             if type(inner) is Scalar:
                 self._scalar(parse, inner, node)
+            elif type(inner) is InSpan:
+                self._span(inner, node)
             elif type(inner) is Spaced:
                 self._blanks(parse, inner.place, inner.lex, node)
             elif isinstance(inner, Place) and inner.spaced:
@@ -103,22 +111,21 @@ class Walk:
             assert not isinstance(part, Mask)  # only a walk's first part can be
             self.suspects.update(part.values)
 
-    def _leave(self, state: State, rests: Trie, how: str, like: State | None = None) -> None:
+    def _leave(self, state: State, rests: Trie, walk: _Step, like: State | None = None) -> None:
         """Walk on past the parse's own lexeme, which many positions do alike.
 
         `like` is a state whose key stands in for that of `state`.
         """
         cache, self._cache = self._cache, None
-        walk = getattr(self, how)
         if cache is None:
             walk(state, rests)
             return
-        key = (cache.table.key(like or state), rests, how)
-        found = cache.others.get(key)
+        key = (cache.table.key(like or state), rests, walk.__name__)
+        found = cache.beyond.get(key)
         if found is None:
             before = len(self.parts)
             walk(state, rests)
-            found = cache.others[key] = self.parts[before:], tuple(self.suspects)
+            found = cache.beyond[key] = self.parts[before:], tuple(self.suspects)
             cache.charge(3 * ENTRY_BYTES + 8 * len(found[0]))
         else:
             self.parts += found[0]
@@ -140,16 +147,16 @@ class Walk:
             if self._cache is None:
                 self._bytes(parse, split.all_rests)
             else:
-                self._leave(parse, split.all_rests, "_bytes")
+                self._leave(parse, split.all_rests, self._bytes)
 
     def _value(self, value: Value, node: Trie) -> None:
         """A simple value is walked once for all schemas, as far as its end."""
         store, key = self.store, (value.node.outline, value.space, node)
-        found = store.others.get(key)
+        found = store.values.get(key)
         if found is None:
             walk = _ValueWalk(store, self.lexemes, value, node)
             rests = store.merge(walk.ends) if walk.ends else None
-            found = store.others[key] = tuple(walk.parts), tuple(walk.suspects), rests
+            found = store.values[key] = tuple(walk.parts), tuple(walk.suspects), rests
             store.charge(3 * ENTRY_BYTES + 8 * (len(walk.parts) + len(walk.suspects)))
         self.parts += found[0]
         self.suspects.update(found[1])
@@ -171,23 +178,55 @@ class Walk:
             self._found_text(parse, scalar, low, high)
             if not form.quoted:
                 return
-            node = index.quote_trie
-            split = self.store.split(node, scalar.lex, True)
+            if form.quote != b'"':
+                node = self.store.holding(form.quote) or node
+            else:
+                node = index.quote_trie
+            split = self.store.split(node, scalar.lex, form.quote)
         else:
-            split = self.store.split(node, scalar.lex, form.quoted)
+            split = self.store.split(node, scalar.lex, form.quote)
             if split.groups:
                 self._found_inside(split, parse, scalar, low, high)
         if split.exits and not plain:
             self._leave_recorded(parse, scalar, node, split, low, high)
         elif split.exits and (rests := split.rests(low, high) if form.counted else split.all_rests):
-            self._leave(scalar.next, rests, "_arrive" if form.quoted else "_visit")
+            self._leave(scalar.next, rests, self._arrive if form.quoted else self._visit)
+
+    def _span(self, span: InSpan, node: Trie) -> None:
+        store, after = self.store, span.next
+        low, high = span.bounds(store.index.horizon) if span.form.counted else (0, inf)
+        if node is store.index.trie and not span.format.narrow:
+            self._found_text(span, span, low, high)
+            # Only a few tokens need walking: those that hold a byte at which the span can end,
+            # or else those that are not allowed already.
+            few = store.holding(after.first_bytes)
+            few = few or store.leaving(span.lex, self.lexemes.inside(span.lex, low, high))
+            split = store.split(few, span.lex, before=after.first_bytes)
+        else:
+            split = store.split(node, span.lex, before=after.first_bytes)
+            if split.groups:
+                self._found_inside(split, span, span, low, high)
+        tick()
+        cache = self._cache
+        if span.may_end:
+            self._leave(after, node, self._visit)
+        if rests := split.rests(low, high):
+            self._cache = cache
+            self._spans_left -= 1
+            self._leave(after, rests, self._visit if self._spans_left else self._suspect_all)
+            self._spans_left += 1
+
+    def _suspect_all(self, state: State, node: Trie) -> None:
+        token_ids = {i for child in node.children.values() for i in child.token_ids()}
+        self.parts.append(TokenGroup(list(token_ids)))
+        self.suspects |= token_ids
 
     def _leave_recorded(
         self, parse: State, scalar: Scalar, node: Trie, split: Split, low: int, high: float
     ) -> None:
         """Leave a lexeme whose text matters: as it stands, and after any further text."""
-        form, quote = scalar.form, b'"' * scalar.form.quoted
-        how = "_arrive" if form.quoted else "_visit"
+        form, quote = scalar.form, scalar.form.quote
+        how = self._arrive if form.quoted else self._visit
         apart = _is_apart(parse, scalar)
         rests = split.rests(low, high, spelled=apart)
         closed = scalar.close() if apart and not split.exits[0].spelled else None
@@ -215,7 +254,7 @@ class Walk:
             if len(rival) > 1 and rival[0] in start.children:
                 nodes = start.along(rival[:-1])
                 if len(nodes) == len(rival) - 1:
-                    self.suspects.update(_leaving(nodes[-1], scalar.form.quoted))
+                    self.suspects.update(_leaving(nodes[-1], scalar.form.quote))
                 if on_the_way:
                     self.suspects.update(i for node in nodes for i in node.values)
 
@@ -247,9 +286,9 @@ def _is_apart(parse: State, scalar: Scalar) -> bool:
     return parse is not scalar or not scalar.form.endless or b'"' in scalar.rivals
 
 
-def _leaving(node: Trie, quoted: bool) -> Iterable[int]:
+def _leaving(node: Trie, quote: bytes) -> Iterable[int]:
     for byte, child in node.children.items():
-        if byte == QUOTE if quoted else byte not in b"0123456789.":
+        if byte in quote if quote else byte not in b"0123456789.":
             yield from child.token_ids()
 
 

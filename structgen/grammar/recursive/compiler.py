@@ -60,7 +60,7 @@ def _first_to_compile(
     errors = []
     for name in registry.candidates(kind) if constraint.backend == "auto" else [best]:
         if kind == "structural_tag":
-            source = tags.prepare(constraint, names, limits, registry.load(name).lark_intersections)
+            source = tags.prepare(constraint, names)
         elif kind == "lark":
             source = Source(lark.prepare(constraint.text, names.token, names.ranges))
         else:

@@ -1,0 +1,104 @@
+"""What the formats of one tag or grammar need besides their text, and what they gather."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
+
+from structgen.constraint import Constraint
+from structgen.cursor.tags.formats import EndMarker, Format, literal, sequence
+from structgen.cursor.tags.schemas import Body
+from structgen.cursor.tags.spans import Span
+from structgen.cursor.tags.tokens import Token
+from structgen.limits import Limits
+from structgen.regex.strings import Text
+from structgen.schema.notes import Notes
+
+_BYTES_A_LITERAL = 500
+
+
+class Tokens(Protocol):
+    """A vocabulary, as far as a tag or grammar names its tokens."""
+
+    @property
+    def ends(self) -> Mapping[int, str]:
+        """The end-of-sequence ids, with their names."""
+
+    def token(self, token: str | int, *, wanted: bool = True) -> int:
+        """The id. Unless it is `wanted`, naming a special token does not let it be generated."""
+
+
+class NeedsBackendError(Exception):
+    """The constraint holds a grammar that a backend must run."""
+
+
+class Context:
+    def __init__(self, constraint: Constraint, limits: Limits, tokens: Tokens) -> None:
+        self.constraint = constraint
+        self.limits = limits
+        self.tokens = tokens
+        self.notes = Notes(strict=constraint.strict)
+        self.texts: dict[Text, None] = {}  # the lexemes whose masks a backend computes
+        self.literals: list[str] = []  # the fixed text, in which special tokens may be named
+        self.bodies: dict[Body, None] = {}
+        self.takes_ids = False
+        self.counts_tokens = False
+        self._end_names = tuple(filter(None, tokens.ends.values()))
+
+    @property
+    def size_bytes(self) -> int:
+        own = 2000 + _BYTES_A_LITERAL * len(self.literals) + 2 * sum(map(len, self.literals))
+        return own + sum(body.size_bytes for body in self.bodies)
+
+    def literal(self, text: str) -> Format:
+        """Fixed text, for which special tokens may stand."""
+        self.literals.append(text)
+        if not text.endswith(self._end_names):
+            return literal(text.encode())
+        name = max((name for name in self._end_names if text.endswith(name)), key=len)
+        return sequence(literal(text.removesuffix(name).encode()), EndMarker(name.encode()))
+
+    def token(self, ids: Iterable[int], *, negated: bool = False) -> Token:
+        self.takes_ids = True
+        ids = frozenset(ids)
+        return Token(ids, negated=negated, ends=not (negated or ids.isdisjoint(self.tokens.ends)))
+
+    def keep(self, format: Format) -> Format:
+        """Pass each `span` through here, so that its lexeme is compiled."""
+        if isinstance(format, Span) and isinstance(format.form.lexeme, Text):
+            self.texts[format.form.lexeme] = None
+        return format
+
+    def schema_constraint(self, schema: Any) -> Constraint:
+        """The schema with those of the request's options that bear on its tree."""
+        own = self.constraint
+        return Constraint(
+            "json",
+            json.dumps(schema),
+            extra_keys=own.extra_keys,
+            key_order=own.key_order,
+            whitespace_pattern=own.whitespace_pattern,
+            disable_any_whitespace=own.disable_any_whitespace,
+            strict=own.strict,
+        )
+
+    def add_body(self, body: Body, place: str) -> Format:
+        """`place` goes before the pointer in each of its notes."""
+        self.bodies[body] = None
+        self.texts.update(dict.fromkeys(body.texts))
+        own, theirs = self.notes, body.notes
+        if theirs.rewrites or theirs.guards or theirs.warnings:
+            for kept, lines in (
+                (own.rewrites, theirs.rewrites),
+                (own.guards, theirs.guards),
+                (own.warnings, theirs.warnings),
+            ):
+                kept.update({_placed(line, place): None for line in lines})
+        return body.format
+
+    def grammar(self, text: str, *, lark: bool | None) -> Format:
+        """With None, the text tells its own syntax."""
+        raise NeedsBackendError
+
+
+def _placed(line: str, place: str) -> str:
+    return place.rstrip() + line[1:] if line.startswith("/:") else place + line

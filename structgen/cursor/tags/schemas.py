@@ -1,0 +1,130 @@
+"""A schema inside a tag. Each is built once, so that a new set of old tools costs little."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from structgen.constraint import Constraint
+from structgen.cursor.spacing import whitespace_of
+from structgen.cursor.tags.formats import Format
+from structgen.cursor.tags.markup import Markup
+from structgen.cursor.tags.styles import Style
+from structgen.cursor.tags.values import json_value
+from structgen.errors import ConstraintError
+from structgen.lazy import interned
+from structgen.limits import Limits, tick
+from structgen.regex import terms
+from structgen.regex.patterns import pattern_of
+from structgen.regex.strings import ESCAPED, Text
+from structgen.schema.bans import Bans
+from structgen.schema.forms import Form
+from structgen.schema.notes import Notes
+from structgen.schema.object_form import ObjectForm
+from structgen.schema.tree import build_tree
+
+_MAX_OMISSIONS = 64  # from one tool's schema; past that, its arguments are any object
+_ONE_LINE_END = Constraint("json", "", whitespace_pattern=r"\n?")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a schema stands. `closers` are markers at which a parser would cut the value short."""
+
+    style: Style | None
+    closers: tuple[str, ...]
+    excludes: tuple[str, ...]
+    is_tool: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    format: Format
+    texts: tuple[Text, ...]
+    notes: Notes
+    size_bytes: int
+
+
+@interned
+def body_of(constraint: Constraint, setting: Setting, limits: Limits) -> Body:
+    """Raises `ConstraintError`, with a pointer into the schema."""
+    space = whitespace_of(constraint)
+    tree = build_tree(constraint, limits, _bans(setting))
+    if setting.style is None:
+        objects: list[Form] = [form for form in tree.root.forms if isinstance(form, ObjectForm)]
+        forms = objects if setting.is_tool and objects else tree.root.forms
+        return Body(json_value(forms, space), tree.texts, tree.notes, tree.size_bytes)
+    # JSON's whitespace options would ban the line ends that the model's template writes.
+    fixed = constraint.disable_any_whitespace or not (
+        space.start.accepting and space.start.step(10)
+    )
+    gap = whitespace_of(_ONE_LINE_END) if fixed else space
+    markup = Markup(setting.style, tree.root, gap, space, tree.notes)
+    return Body(markup.root, (*tree.texts, *markup.texts), tree.notes, 2 * tree.size_bytes)
+
+
+@interned
+def lenient_body_of(constraint: Constraint, setting: Setting, limits: Limits) -> Body:
+    """Never refuses: each part that is refused is left out, with a warning."""
+    constraint, notes = replace(constraint, strict=False), Notes()
+    schema = json.loads(constraint.text)
+    while True:
+        tick()
+        try:
+            body = body_of(replace(constraint, text=json.dumps(schema)), setting, limits)
+        except (ConstraintError, RecursionError) as error:
+            refusal = (
+                error if isinstance(error, ConstraintError) else ConstraintError("it is too deep")
+            )
+            pointer = refusal.pointer
+            if len(notes.warnings) >= _MAX_OMISSIONS or not _omit(schema, pointer):
+                if schema is True:
+                    raise
+                pointer, schema = "", True
+            notes.warn(pointer, f"not enforced: {refusal.reason}")
+        else:
+            notes.warnings.update(body.notes.warnings)
+            return replace(body, notes=notes)
+
+
+def _omit(schema: Any, pointer: str) -> bool:
+    """Take out the keyword, or else the nearest subschema, that the pointer leads to."""
+    steps = [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
+    path: list[tuple[Any, Any]] = []
+    with suppress(LookupError, TypeError, ValueError):
+        for step in steps:
+            key = int(step) if isinstance(schema, list) else step
+            schema, path = schema[key], [*path, (schema, key)]
+    for depth, (parent, key) in reversed(list(enumerate(path))):
+        is_member = depth > 0 and path[depth - 1][1] in ("properties", "$defs", "definitions")
+        if (is_member or isinstance(parent, list)) and parent[key] is not True:
+            parent[key] = True
+            return True
+        if isinstance(parent, dict):
+            del parent[key]
+            return True
+    return False
+
+
+@lru_cache(maxsize=64)
+def _bans(setting: Setting) -> Bans:
+    cuts = [terms.words((*setting.closers, *setting.excludes))]
+    if setting.style:
+        cuts.append(pattern_of(setting.style.cuts, search=False).wide)
+    for text in setting.excludes:
+        cuts.append(terms.words(_spelled_into(text)))
+    # JSON has another spelling for a closer, but `excludes` are to be kept from the reader too.
+    return Bans(terms.alt(cuts), escapable=not (setting.style or setting.excludes))
+
+
+def _spelled_into(text: str) -> list[str]:
+    """Other strings that hold the text once JSON's escapes are written."""
+    found = []
+    for code, data in ESCAPED.items():
+        escape = data.decode()
+        found += [chr(code)] * (text in escape)
+        found += [chr(code) + text[n:] for n in range(1, len(text)) if escape.endswith(text[:n])]
+    with suppress(ValueError):
+        found.append(json.loads(f'"{text}"'))
+    return found

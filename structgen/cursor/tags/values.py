@@ -1,0 +1,35 @@
+"""A JSON value as a format."""
+
+from structgen.cursor.containers import Value
+from structgen.cursor.state import State
+from structgen.cursor.tags.formats import NOTHING, Format, choice
+from structgen.cursor.tags.spans import Span
+from structgen.regex.lexeme import Lex
+from structgen.regex.strings import Text
+from structgen.schema.forms import Form, Node, NumberForm
+
+
+class _Delimited(Format):
+    """Values whose own text tells where they end."""
+
+    def __init__(self, node: Node, space: Text) -> None:
+        self._node = node
+        self._space = space
+        self.cost = node.cost
+
+    def starts(self, following: State) -> State:
+        start: Lex = self._space.start
+        return Value(start, self._node, following, root=True)
+
+    def enter(self, following: State) -> State:
+        return self.starts(following)
+
+
+def json_value(forms: list[Form], space: Text) -> Format:
+    """A number is a span here, since what follows it may begin as more of it would."""
+    numbers = [Span(form, narrow=True) for form in forms if isinstance(form, NumberForm)]
+    node = Node("", anything=False)
+    node.forms = [form for form in forms if not isinstance(form, NumberForm)]
+    if node.forms:
+        node.cost = node.forms[0].cost
+    return choice([*numbers, _Delimited(node, space) if node.forms else NOTHING])

@@ -1,0 +1,46 @@
+"""Whether the cursor or a backend runs a constraint, and which backend helps or runs it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from structgen.backend import registry
+from structgen.backend.pool import BackendPool
+from structgen.constraint import Constraint
+from structgen.cursor.source import ParsedConstraint, parse_constraint
+from structgen.cursor.tags.context import NeedsBackendError
+from structgen.grammar.recursive.named_tokens import TokenNames
+from structgen.limits import Limits
+
+
+class OnCursor(NamedTuple):
+    parsed: ParsedConstraint
+    named: set[int]  # the ids that it asks for
+    backend: str  # for the masks inside its lexemes
+
+
+class _Tokens(TokenNames):
+    @property
+    def ends(self) -> Mapping[int, str]:
+        return self._pool.vocabulary.eos_names if self._pool else {}
+
+
+def on_cursor(constraint: Constraint, limits: Limits, pool: BackendPool | None) -> OnCursor | None:
+    """None if a backend must run it. Without a pool, every token's name is taken on trust."""
+    name = constraint.backend
+    kinds = () if name == "auto" else registry.load(name).kinds
+    if constraint.kind == "grammar" and name != "auto":
+        return None
+    tags_only = "structural_tag" in kinds and "regex" not in kinds
+    if not (tags_only and constraint.kind == "structural_tag"):
+        name = registry.route("regex", name)
+    tokens = _Tokens(pool)
+    try:
+        parsed = parse_constraint(constraint, limits, tokens)
+    except NeedsBackendError:
+        return None
+    if tags_only:
+        # No backend enforces all of a schema, so a tag that has one stays with the cursor.
+        return (
+            OnCursor(parsed, tokens.named, registry.route("regex")) if parsed.has_schema else None
+        )
+    return OnCursor(parsed, tokens.named, name)
