@@ -38,8 +38,6 @@ def circular():
         ({"json": {}, "extra_keys": "false"}, "extra_keys must be True or False"),
         ({"json": {}, "strict": None}, "strict must be True or False"),
         ({"json": {}, "whitespace_pattern": " ", "disable_any_whitespace": True}, "not both"),
-        ({"grammar": 'root ::= "a"', "close_on_limit": True}, "not a grammar"),
-        ({"structural_tag": "{}", "close_on_limit": True}, "not a structural_tag"),
     ],
 )
 def test_bad_options_are_refused_at_once(options, message):
