@@ -44,6 +44,7 @@ class GuidanceBackend(Backend):
     kinds = frozenset({"regex", "gbnf", "lark", "structural_tag"})
     self_limiting = True
     releases_gil = True
+    bounded = True
     lark_intersections = True
 
     def __init__(self, vocabulary: Vocabulary) -> None:

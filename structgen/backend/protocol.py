@@ -59,6 +59,10 @@ class Backend(ABC):
     releases_gil: ClassVar[bool] = False
     """Whether `fill_mask` does, so that it pays to fill masks on several threads."""
 
+    bounded: ClassVar[bool] = False
+    """Whether every step and mask ends soon, cannot crash, and releases the GIL. Only then do
+    matchers run in the host's process. A subclass must say so again."""
+
     lark_intersections: ClassVar[bool] = False
     """Whether its Lark terminals take `&` and `~`, so that tags can enforce more of a schema."""
 
