@@ -68,4 +68,7 @@ def schema(rng, depth=3, *, keywords=None, below_root=False):
         chosen += rng.sample([*nested, "properties", "properties"], rng.randrange(3))
     if "if" in chosen:
         chosen += some(["then", "else"])
-    return {keyword: (flat | nested)[keyword]() for keyword in chosen}
+    made = {keyword: (flat | nested)[keyword]() for keyword in chosen}
+    if "enum" in made and "array" in made.get("type", ""):
+        made["enum"].append([])  # or it would be taken for the values of the items
+    return made

@@ -1,5 +1,6 @@
 """Sets of code points, as sorted inclusive ranges. Surrogates are in none: UTF-8 has none."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cache, lru_cache
@@ -51,6 +52,12 @@ def of(characters: str) -> Ranges:
 def matching(expression: str) -> Ranges:
     r"""The characters that a class such as `\p{Letter}` matches. Raises `regex.error`."""
     runs = regex.finditer(f"{expression}+", all_characters())
+    return union((run.start(), run.end() - 1) for run in runs)
+
+
+def in_python(expression: str) -> Ranges:
+    """`matching`, by `re`, whose tables are older and which takes no mark for a letter."""
+    runs = re.finditer(f"{expression}+", all_characters())
     return union((run.start(), run.end() - 1) for run in runs)
 
 

@@ -8,6 +8,8 @@ avoids the second.
 
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, cached_property, lru_cache
 from importlib import import_module
 from math import inf
@@ -25,12 +27,18 @@ _parser: Any = import_module("re._parser")
 
 _NEWLINE = terms.chars(charsets.of("\n"))
 _LINE_ENDS = charsets.of("\n\r\u2028\u2029")
-_ASCII = {
+_ASCII: dict[str, Ranges] = {
     "DIGIT": ((0x30, 0x39),),
     "WORD": ((0x30, 0x39), (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A)),
     "SPACE": charsets.of(" \t\n\r\f\v"),
 }
-_UNICODE = {"DIGIT": r"\d", "WORD": r"[\w\p{N}]", "SPACE": r"[\s\x1c-\x1f\ufeff]"}
+_SPACES = charsets.union(
+    (*_ASCII["SPACE"], (0x2000, 0x200A), *charsets.of("\xa0\u1680\u2028\u2029\u202f\u205f\u3000"))
+)
+_DISPUTED_SPACES = charsets.of("\x1c\x1d\x1e\x1f\x85\ufeff")
+_UNICODE = {"DIGIT": r"\d", "WORD": r"[\w\p{N}]"}
+_HIGH, _LOW = range(0xD800, 0xDC00), range(0xDC00, 0xE000)
+_ASKS_FOR_UNICODE = re.compile(r"(?:\(\?[a-z]+\))*\(\?[a-z]*u[a-z]*\)").match
 _POSIX = "alnum|alpha|ascii|blank|cntrl|digit|graph|lower|print|punct|space|upper|word|xdigit"
 
 _PIECE = re.compile(
@@ -79,11 +87,24 @@ def pattern_of(source: str, *, search: bool) -> Pattern:
 _remembered = lru_cache(maxsize=1024)(Pattern)
 
 
+def syntax_tree(source: str) -> Any:
+    """As Python's parser gives it."""
+    with _refusing(), warnings.catch_warnings(action="ignore"):
+        return _parser.parse(_as_python(source))
+
+
 def _term(source: str, search: bool, wide: bool) -> Term:
+    parsed = syntax_tree(source)
+    # Python sets this flag unasked.
+    flags = parsed.state.flags & ~(0 if _ASKS_FOR_UNICODE(source) else re.UNICODE)
+    with _refusing():
+        return _Converter(wide).anchored(list(parsed), flags, search, search)
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            parsed = _parser.parse(_as_python(source))
-        return _Converter(wide).anchored(list(parsed), parsed.state.flags, search, search)
+        yield
     except (PatternError, ConstraintError):
         raise
     except (re.error, regex.error, OverflowError, ValueError) as error:
@@ -153,9 +174,21 @@ def _class_body(ranges: Ranges) -> str:
 
 
 @cache
-def _category(name: str, unicode: bool) -> Ranges:
+def _category(name: str, most: bool, script: int) -> Ranges:
+    """As the dialect with the `most` characters in the set reads it, or that with the fewest.
+
+    `script` is the flag `a` or `u`, if the pattern has one.
+    """
     base = name.rsplit("_", 1)[1]
-    ranges = charsets.matching(_UNICODE[base]) if unicode else _ASCII[base]
+    if script == re.ASCII or not (most or script or base == "SPACE"):
+        ranges = _ASCII[base]
+    elif base == "SPACE":
+        ranges = charsets.union(_SPACES + _DISPUTED_SPACES) if most else _SPACES
+    elif most:
+        ranges = charsets.matching(_UNICODE[base])
+    else:
+        shorthand = rf"\{base[0].lower()}"
+        ranges = charsets.intersection(charsets.matching(shorthand), charsets.in_python(shorthand))
     return charsets.complement(ranges) if "_NOT_" in name else ranges
 
 
@@ -169,7 +202,7 @@ class _Converter:
         True stands for an end that any text may adjoin, False for the end of the text,
         and None for no end of the pattern. Anchors there vanish, which keeps the term plain.
         """
-        after = EMPTY
+        after, items = EMPTY, _joined_surrogates(items)
         if not flags & re.MULTILINE:
             while left is not None and items and _is_anchor(items[0], "AT_BEGINNING"):
                 items, left = items[1:], False
@@ -194,6 +227,8 @@ class _Converter:
         if op == "BRANCH":
             return terms.alt([self.anchored(list(part), flags, left, right) for part in value[1]])
         if op == "SUBPATTERN":
+            if value[1] & _parser.TYPE_FLAGS:
+                flags &= ~_parser.TYPE_FLAGS
             return self.anchored(list(value[3]), (flags | value[1]) & ~value[2], left, right)
         term = self._inner(op, value, flags)
         return terms.cat(ANYTHING if left else EMPTY, term, ANYTHING if right else EMPTY)
@@ -237,8 +272,8 @@ class _Converter:
         if name.startswith("AT_END"):
             line = terms.cat(_NEWLINE, ANYTHING) if lines and name == "AT_END" else NOTHING
             return terms.ahead(terms.alt((EMPTY, line, _NEWLINE if self.wide else NOTHING)))
-        word = terms.chars(_category("_WORD", self.wide))
-        maybe = terms.chars(_category("_WORD", not self.wide))
+        word = terms.chars(_category("_WORD", self.wide, flags & _parser.TYPE_FLAGS))
+        maybe = terms.chars(_category("_WORD", not self.wide, flags & _parser.TYPE_FLAGS))
         after = (terms.cat(ANYTHING, word), terms.negate(terms.cat(ANYTHING, maybe)))
         before = (terms.cat(word, ANYTHING), terms.negate(terms.cat(maybe, ANYTHING)))
         pairs = zip(after, before[::-1] if name == "AT_BOUNDARY" else before, strict=True)
@@ -256,14 +291,17 @@ class _Converter:
             listed = charsets.either_case(listed, loose=loose, ascii_only=ascii_only)
         names = tuple(value.name for op, value in members if op.name == "CATEGORY")
         if names:
-            return terms.chars(_with_categories(listed, names, negated, self.wide))
+            script = flags & _parser.TYPE_FLAGS
+            return terms.chars(_with_categories(listed, names, negated, self.wide, script))
         return terms.chars(charsets.complement(listed) if negated else listed)
 
 
 @lru_cache(maxsize=512)
-def _with_categories(listed: Ranges, names: tuple[str, ...], negated: bool, wide: bool) -> Ranges:
-    def reading(unicode: bool) -> Ranges:
-        ranges = charsets.union(sum((_category(name, unicode) for name in names), listed))
+def _with_categories(
+    listed: Ranges, names: tuple[str, ...], negated: bool, wide: bool, script: int
+) -> Ranges:
+    def reading(most: bool) -> Ranges:
+        ranges = charsets.union(sum((_category(name, most, script) for name in names), listed))
         return charsets.complement(ranges) if negated else ranges
 
     if wide:
@@ -271,6 +309,42 @@ def _with_categories(listed: Ranges, names: tuple[str, ...], negated: bool, wide
     if not negated and not any("_NOT_" in name for name in names):
         return reading(False)
     return charsets.intersection(reading(False), reading(True))
+
+
+def _joined_surrogates(items: list[Any]) -> list[Any]:
+    r"""JavaScript spells a range beyond U+FFFF by its halves: `\ud83d[\ude00-\ude4f]`."""
+    joined: list[Any] = []
+    for item in items:
+        highs = _halves(joined[-1], _HIGH) if joined else []
+        op, value = item
+        if highs and (lows := _halves(item, _LOW)):
+            starts = (0x10000 + (code - _HIGH.start << 10) for span in highs for code in span)
+            spans = (
+                (start + low[0] - _LOW.start, start + low[-1] - _LOW.start)
+                for start in starts
+                for low in lows
+            )
+            joined[-1] = (_parser.IN, [(_parser.RANGE, span) for span in charsets.union(spans)])
+        elif highs and op is _parser.BRANCH:
+            joined[-1] = (op, (None, [[joined[-1], *part] for part in value[1]]))
+        elif highs and op is _parser.SUBPATTERN:
+            joined[-1] = (op, (*value[:3], [joined[-1], *value[3]]))
+        else:
+            joined.append(item)
+    return joined
+
+
+def _halves(item: Any, half: range) -> list[range]:
+    """What a character or a class matches, if that lies wholly in this half of the surrogates."""
+    spans = []
+    for op, value in item[1] if item[0] is _parser.IN else (item,):
+        if op is not _parser.LITERAL and op is not _parser.RANGE:
+            return []
+        low, high = value if op is _parser.RANGE else (value, value)
+        if low not in half or high not in half:
+            return []
+        spans.append(range(low, high + 1))
+    return spans
 
 
 def _is_anchor(item: Any, name: str) -> bool:

@@ -25,6 +25,8 @@ _DRAFTS = {
     "draft/2019-09": Draft.DRAFT_2019,
     "draft/2020-12": Draft.DRAFT_2020,
 }
+# An annotation of ours: it names the Python code that checks a value beyond what its schema says.
+VALIDATOR = "x-validator"
 _MAPS = {
     "properties",
     "patternProperties",
@@ -43,6 +45,7 @@ class Place(NamedTuple):
     value: Any
     base: str  # the URI that references here are relative to
     draft: Draft
+    names_draft: bool = False  # in `$schema`
 
 
 def escape(name: str) -> str:
@@ -65,13 +68,14 @@ class Document:
 
     def enter(self, parent: Place, pointer: str, value: Any) -> Place:
         """The place of a subschema, which may start a resource of its own."""
-        base, draft = parent.base, parent.draft
+        _, _, base, draft, names_draft = parent
         if isinstance(value, dict):
-            if "$schema" in value and (not pointer or "$id" in value):
+            if value.get("$schema") is not None and (not pointer or "$id" in value):
                 draft = _draft(value["$schema"], f"{pointer}/$schema") or draft
+                names_draft = names_draft or "json-schema.org" in value["$schema"]
             if identifier := self._identifier(value, draft):
                 base = _join(base, identifier).partition("#")[0]
-        return Place(pointer, value, base, draft)
+        return Place(pointer, value, base, draft, names_draft)
 
     def _identifier(self, schema: dict[str, Any], draft: Draft) -> str | None:
         if draft <= Draft.DRAFT_7 and "$ref" in schema and schema is not self._schema:

@@ -5,8 +5,11 @@ Python's syntax and are matched against the whole string.
 """
 
 import difflib
-from functools import lru_cache
+from functools import cache, lru_cache
+from math import inf
 from typing import NamedTuple
+
+from structgen.regex.patterns import Pattern
 
 
 class Format(NamedTuple):
@@ -164,10 +167,12 @@ def _generic(extra: str, literal: str | None) -> tuple[str, str]:
 
 # Pydantic follows the WHATWG standard, which asks more of the web's schemes than the RFC does:
 # a host that ends in a number is an IPv4 address, and a label after `xn--` is Punycode.
+# No regex can tell whether that decodes, so only its outline is held.
 _WEB = "[A-Za-z0-9_~-]"
 _WEB_REST = _either(
     f"[A-WYZa-wyz_~-]{_WEB}*",
     f"[Xx](?:[A-MO-Za-mo-z0-9_~-]{_WEB}*|[Nn](?:-|-?[A-Za-z0-9_~]{_WEB}*)?)?",
+    "[Xx][Nn]--[A-Za-z0-9][A-Za-z0-9-]*[A-Za-z0-9]",
 )
 _WEB_NAME = rf"(?:(?:{_WEB_REST}|[0-9]{_WEB}*)\.)*(?:{_WEB_REST}|[0-9]+[A-WYZa-wyz_~-]{_WEB}*)\.?"
 _WEB_HOST = rf"(?:{_WEB_NAME}|{IPV4}|\[{_HEX_IPV6}\])"
@@ -251,6 +256,14 @@ FORMATS: dict[str, Format] = {
     "relative-json-pointer": Format(_RELATIVE_POINTER, _WIDE_RELATIVE_POINTER),
     "regex": Format(_REGEX, f"(?:[^)*+?]{_ANY}*)?"),
 }
+
+
+@cache
+def format_pattern(name: str) -> Pattern:
+    narrow, wide, max_length = FORMATS[name]
+    pattern = Pattern(narrow, search=False, wide_source=wide)
+    pattern.max_length = max_length or inf
+    return pattern
 
 
 @lru_cache(maxsize=256)

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
 from math import inf
 from typing import Any, TypeVar
 
 from structgen.errors import ConstraintError
 from structgen.regex.patterns import Pattern, PatternError, pattern_of, unenforced
-from structgen.schema import algebra
+from structgen.schema import algebra, lenient
 from structgen.schema.document import Place, escape
-from structgen.schema.formats import FORMATS, misspelt_format
+from structgen.schema.formats import FORMATS, format_pattern, misspelt_format
 from structgen.schema.notes import Notes
 from structgen.schema.shapes import (
     ANY_VALUE,
@@ -55,14 +54,6 @@ BY_KIND = {
     },
 }
 _JSON_NAMES = {str: "a string", list: "an array", dict: "an object", bool: "true or false"}
-
-
-@cache
-def _format(name: str) -> Pattern:
-    narrow, wide, max_length = FORMATS[name]
-    pattern = Pattern(narrow, search=False, wide_source=wide)
-    pattern.max_length = max_length or inf
-    return pattern
 
 
 class Keywords:
@@ -182,7 +173,7 @@ class Keywords:
 
     def pattern(self, source: str, pointer: str) -> Pattern:
         try:
-            return pattern_of(source, search=True)
+            return pattern_of(lenient.without_slashes(source, pointer, self._notes), search=True)
         except PatternError as error:
             self._notes.refuse(pointer, f"the pattern {source[:80]!r} is refused: {error}")
             return unenforced()
@@ -192,8 +183,11 @@ class Keywords:
         patterns = []
         if "pattern" in self.schema:
             patterns.append(self.pattern(self.get("pattern", str), self.pointer("pattern")))
-        if (name := self.get("format", str)) in FORMATS:
-            patterns.append(_format(name))
+        if (name := self.get("format", str)) in FORMATS and patterns:
+            pointer = self.pointer("format")
+            patterns += lenient.format_beside(patterns[0], name, pointer, self._notes)
+        elif name in FORMATS:
+            patterns.append(format_pattern(name))
         elif name:
             self._notes.rewrote(self.pointer("format"), "an unknown format is an annotation")
             if meant := misspelt_format(name[:40]):

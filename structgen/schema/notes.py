@@ -19,9 +19,13 @@ class Notes:
     def warn(self, pointer: str, what: str) -> None:
         self.warnings[f"{pointer or '/'}: {what}"] = None
 
+    def read_as(self, pointer: str, meaning: str) -> None:
+        """Warn that what is enforced is not what a validator would take the keyword for."""
+        self.warn(pointer, f"read as {meaning}")
+
     def refuse(self, pointer: str, reason: str, hint: str = "") -> None:
         """Raise, unless the caller asked to go on without what cannot be enforced."""
         if self.strict:
-            ways = filter(None, (hint, "pass strict=False (--no-strict) to leave it unenforced"))
+            ways = filter(None, (hint, "pass strict=False to leave it unenforced"))
             raise ConstraintError(reason, pointer=pointer, hint=", or ".join(ways)) from None
         self.warn(pointer, f"not enforced: {reason}")

@@ -3,12 +3,12 @@
 import math
 from bisect import bisect_left
 from fractions import Fraction
-from functools import lru_cache
 
 from structgen.errors import ConstraintError
 from structgen.lazy import interned
 from structgen.limits import tick
 from structgen.regex.lexeme import Language, Lex, Lexeme
+from structgen.schema.exponents import Scientific
 from structgen.schema.shapes import Exact, NumberShape
 
 WHOLE_DIGITS = 40
@@ -18,7 +18,6 @@ FLOAT_DIGITS = 15
 # With more digits before the point, a float cannot tell a number from its bound.
 _WHOLE_DIGITS_WITH_FRACTION = 15
 _MAX_DIGITS = 1000
-_DECADES = range(-307, 308)
 
 
 class Number(Lexeme):
@@ -61,7 +60,10 @@ class Number(Lexeme):
             sorted(str(edge).zfill(self.places + 1) for span in side for edge in span)
             for side in self._spans
         ]
-        self._exponents = not (shape.integer or distinct or self.modulus > 1)
+        self.scientific: tuple[Scientific, ...] = ()  # by sign
+        if not (shape.integer or distinct or self.modulus > 1):
+            largest = self._units(math.inf, False, 1)
+            self.scientific = tuple(Scientific(side, self.places, largest) for side in self._spans)
 
     def _build(self) -> Language:
         return _NumberLanguage(self)
@@ -96,17 +98,6 @@ class Number(Lexeme):
                 if all(value % avoided for avoided in self._avoided):
                     return value
         return None
-
-    def decades(self, negative: bool) -> range:
-        """The powers of ten at which every mantissa is allowed."""
-        if not self._exponents or not self._spans[negative]:
-            return range(0)
-        low, high = max(self._spans[negative], key=lambda span: span[1] - span[0])
-        first = _DECADES.start
-        if low > 1 or low == high:
-            first = max(first, len(str(low - 1)) - self.places)
-        last = len(str(high + 1)) - 1 - self.places
-        return range(first, _DECADES.stop if last >= self.whole else min(last, _DECADES.stop))
 
 
 @interned
@@ -152,20 +143,14 @@ class _NumberLanguage(Language):
         on_edge = rank < len(edges) and edges[rank].startswith(digits)
         places = -1 if fraction is None else len(fraction)
         residue = int(digits or 0) * 10 ** (number.places - max(places, 0)) % number.modulus
-        key = (negative, len(whole), places, whole == "0", rank, on_edge, residue)
+        scaled = number.scientific and number.scientific[negative].key(digits)
+        key = (negative, len(whole), places, whole == "0", rank, on_edge, residue, scaled)
         state = self.states.get(key)
         if state is None:
             tick()
             state = _Mantissa(self, negative, whole, fraction)
             state = self.states.setdefault(key, state) if state.reaches() else None
         return state
-
-    def exponent(self, allowed: range, text: str) -> Lex | None:
-        rest = _exponent_endings(allowed).get(text)
-        if rest is None:
-            return None
-        key = (allowed, text)
-        return self.states.get(key) or self.states.setdefault(key, _Exponent(self, *key, rest))
 
 
 class _Mantissa(Lex):
@@ -203,7 +188,7 @@ class _Mantissa(Lex):
             places = self.language.number.places_after(len(self.whole) + more)
             if (places or self.fraction is None) and self._find(more, places) is not None:
                 return True
-        return False
+        return bool(self._scientific_ending())
 
     def ending(self, at_least: int = 0) -> bytes:
         if self.accepting:
@@ -211,7 +196,11 @@ class _Mantissa(Lex):
         endings = [ending] if (ending := self._unsigned_ending()) else []
         if self.is_start() and (minus := self.step(ord("-"))):
             endings.append(b"-" + minus.ending())
-        return min(endings, key=len)
+        return min(endings, key=len) if endings else self._scientific_ending()
+
+    def _scientific_ending(self) -> bytes:
+        sides = self.language.number.scientific
+        return sides[self.negative].ending(self.whole, self.fraction) if sides else b""
 
     def _unsigned_ending(self) -> bytes:
         number = self.language.number
@@ -243,43 +232,6 @@ class _Mantissa(Lex):
         elif character == "." and self.whole and self.fraction is None:
             return language.mantissa(self.negative, self.whole, "")
         elif character in "eE" and self.whole and self.fraction != "":
-            return language.exponent(self._exponents(), "")
+            sides, sign = language.number.scientific, self.negative
+            return sides[sign].after(language, self.whole, self.fraction) if sides else None
         return None
-
-    def _exponents(self) -> range:
-        number = self.language.number
-        decades = number.decades(self.negative)
-        if self.whole != "0":
-            shift = len(self.whole) - 1
-            return range(decades.start - shift, decades.stop - shift)
-        if decades == _DECADES and number.find(self.negative, 0, 1, 0) is not None:
-            return range(decades.start + number.places, decades.stop)
-        return range(0)
-
-
-@lru_cache(maxsize=32)
-def _exponent_endings(allowed: range) -> dict[str, str]:
-    """For each start of an allowed exponent, the shortest rest."""
-    endings: dict[str, str] = {}
-    for value in sorted(allowed, key=abs):
-        for sign in ("-",) if value < 0 else ("", "+") if value else ("", "+", "-"):
-            for text in (f"{sign}{abs(value)}", f"{sign}{abs(value):02}"):
-                for cut in range(len(text) + 1):
-                    if len(text) - cut < len(endings.get(text[:cut], "+0000")):
-                        endings[text[:cut]] = text[cut:]
-    return endings
-
-
-class _Exponent(Lex):
-    __slots__ = ("allowed", "rest", "text")
-    language: _NumberLanguage
-
-    def __init__(self, language: _NumberLanguage, allowed: range, text: str, rest: str) -> None:
-        super().__init__(language, not rest)
-        self.allowed, self.text, self.rest = allowed, text, rest
-
-    def ending(self, at_least: int = 0) -> bytes:
-        return self.rest.encode()
-
-    def _move(self, byte: int) -> Lex | None:
-        return self.language.exponent(self.allowed, self.text + chr(byte))

@@ -8,8 +8,8 @@ from typing import Any
 
 from structgen.errors import ConstraintError
 from structgen.limits import Limits, tick
-from structgen.schema import unevaluated
-from structgen.schema.document import Document, Draft, Place, escape
+from structgen.schema import lenient, unevaluated
+from structgen.schema.document import VALIDATOR, Document, Draft, Place, escape
 from structgen.schema.keywords import BY_KIND, TYPES, Keywords, lacks, requires
 from structgen.schema.notes import Notes
 from structgen.schema.shapes import (
@@ -18,6 +18,7 @@ from structgen.schema.shapes import (
     UNENFORCED,
     AllOf,
     AnyOf,
+    ArrayShape,
     Atom,
     Formula,
     Junction,
@@ -140,6 +141,8 @@ class _Reader:
         if isinstance(place.value, bool):
             return ALWAYS if place.value else NEVER
         if not isinstance(place.value, dict):
+            if lenient.is_empty_schema(place, self._notes):
+                return ALWAYS
             raise ConstraintError(
                 f"a schema must be an object or a boolean, not {repr(place.value)[:60]}",
                 pointer=place.pointer,
@@ -147,8 +150,12 @@ class _Reader:
         if place.pointer.count("/") > 2 * self._limits.nesting:
             raise self._too_deep(place.pointer)
         schema = self._known_keywords(place)
-        if len(schema) == 1 and isinstance(name := schema.get("type"), str) and name in TYPES:
+        name = schema.get("type") if len(schema) == 1 and "nullable" not in place.value else None
+        if isinstance(name, str) and name in TYPES:
             return _PLAIN_TYPES[name]
+        meaning = lenient.mend(schema, place, self._notes)
+        if place.draft is not Draft.DRAFT_2020:
+            self._keep_to_draft(schema, place)
 
         def child(pointer: str, value: Any) -> Formula:
             return self._later(self._document.enter(place, pointer, value), scope)
@@ -157,23 +164,30 @@ class _Reader:
         applicators = Applicators(keywords)
         parts: list[Formula] = [] if _ATOMIC.isdisjoint(schema) else [keywords.atom()]
         if not _ATOMIC.issuperset(schema):
-            parts += self._values(keywords)
+            parts += self._values(keywords, meaning.enum_of_items)
             parts += self._always(subschema, keywords, applicators, scope)
             parts += self._choices(keywords, applicators)
         if self._annotated:
             self._applicators[subschema] = applicators
             parts += applicators.placeholders()
-        return AllOf(place.pointer, parts) if len(parts) > 1 else parts[0] if parts else ALWAYS
+        formula = AllOf(place.pointer, parts) if len(parts) > 1 else parts[0] if parts else ALWAYS
+        return (
+            AnyOf(place.pointer, (formula, _PLAIN_TYPES["null"])) if meaning.nullable else formula
+        )
 
     def _known_keywords(self, place: Place) -> dict[str, Any]:
         schema = {keyword: value for keyword, value in place.value.items() if keyword in _SINCE}
         if len(schema) < len(place.value):
             for key in place.value.keys() - schema.keys() - _ANNOTATIONS:
-                if (meant := _misspelt(key[:40])) and meant not in schema:
+                if key == VALIDATOR:
+                    reason = f"{place.value[key]!s:.200} may refuse the output when it is parsed"
+                    self._notes.warn(place.pointer, f"not enforced: {reason}")
+                elif (meant := _misspelt(key[:40])) and meant not in schema:
                     pointer = f"{place.pointer}/{escape(key)}"
                     self._notes.warn(pointer, f"not enforced: it is no keyword; was {meant} meant?")
-        if place.draft is Draft.DRAFT_2020:
-            return schema
+        return schema
+
+    def _keep_to_draft(self, schema: dict[str, Any], place: Place) -> None:
         alone = "$ref" in schema and place.draft <= Draft.DRAFT_7
         for keyword in [k for k in schema if _SINCE[k] > place.draft or (alone and k != "$ref")]:
             del schema[keyword]
@@ -181,16 +195,18 @@ class _Reader:
             self._notes.warn(
                 f"{place.pointer}/{keyword}", f"not enforced: the draft in $schema {why}"
             )
-        return schema
 
-    def _values(self, keywords: Keywords) -> list[Formula]:
+    def _values(self, keywords: Keywords, enum_of_items: bool) -> list[Formula]:
         lists = {"enum": keywords.get("enum", list), "const": [keywords.schema.get("const")]}
         parts = []
         for keyword in lists.keys() & keywords.schema.keys():
             try:
-                parts.append(one_of_values(keywords.pointer(keyword), lists[keyword]))
+                values = one_of_values(keywords.pointer(keyword), lists[keyword])
             except (ValueError, OverflowError):
                 raise keywords.malformed(keyword, "JSON, with finite numbers") from None
+            if enum_of_items and keyword == "enum":
+                values = Atom.where(values.pointer, ArrayShape(rest=(values,)))
+            parts.append(values)
         return parts
 
     def _always(

@@ -114,8 +114,9 @@ class ObjectShape:
     by_negation: frozenset[str] = frozenset()  # required only so that another schema fails
 
     def lists_all(self) -> bool:
-        """Whether it lists its properties and is silent on others."""
-        return bool(self.listings) and not self.speaks_of_others
+        """Whether it lists its properties and is silent on others. An empty list says nothing."""
+        listed = any(self.listings) or bool(self.listings and self.rules)
+        return listed and not self.speaks_of_others
 
 
 Shape = Constant | NumberShape | StringShape | ArrayShape | ObjectShape

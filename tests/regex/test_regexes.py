@@ -3,6 +3,7 @@
 import itertools
 import random
 import re
+import unicodedata
 
 import pytest
 
@@ -88,6 +89,11 @@ def test_masks_follow_the_regex(source, texts, backend):
         (r"\p{Lu}\p{Ll}+", "Éte", "éte"),
         (r"[\P{L}a]", "1", "é"),
         (r"\u{1F989}\ud83e\udd89", "🦉🦉", "🦉"),
+        (r"[\ud83d\ude00-\ud83d\ude4f]", "😉", "🚀"),
+        (r"(?:a|[\ud800-\udbff][\udc00-\udfff])+", "a🦉\U0010ffff", "é"),
+        (r"\ud83d[\ude00-\ude4f]|\ud83d\ude80", "😉", "🦉"),
+        (r"\ud83d(?:[\ude00-\ude4f]!|\ude80)", "🚀", "😉"),
+        (r"[\u{1F600}-\u{1F64F}\U0001F680-\U0001F6FF]{2}", "😉🚀", "😉🦉"),
         (r"(?<name>a)\cJ[^]", "a\n\n", "a\n"),
         (r"[[:upper:][:digit:]]+\z", "A1", "a"),
     ],
@@ -98,11 +104,29 @@ def test_syntax_of_ecma_262_and_rust(source, good, bad):
 
 @pytest.mark.parametrize(
     ("source", "disputed"),
-    [(r"^\d$", "٣"), (r"^\w$", "é"), (r"^\s$", "\xa0"), ("^.$", "\r"), ("^a$", "a\n")],
+    [(r"^\d$", "٣"), (r"^\w$", "é"), (r"^\s$", "\x85"), ("^.$", "\r"), ("^a$", "a\n")],
 )
 def test_text_that_dialects_dispute_is_neither_a_match_nor_a_miss(source, disputed):
     assert taken([disputed], {"pattern": source}) == []
     assert taken([disputed], {"not": {"pattern": source}}) == []
+
+
+def test_a_space_is_what_python_and_ecma_262_agree_on():
+    every = [*map(chr, range(0x3100)), "\ufeff"]
+    ecma = "\t\n\v\f\r\u2028\u2029\ufeff"
+    votes = {c: c.isspace() + (c in ecma or unicodedata.category(c) == "Zs") for c in every}
+    assert taken(every, regex=r"\s") == [c for c in every if votes[c] == 2]
+    assert taken(every, regex=r"\S") == [c for c in every if votes[c] == 0]
+    assert taken(every, regex=r"(?a)\s") == list("\t\n\v\f\r ")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [r"(?u)\w+", r"(?i)(?u)\w+", r"(?u:\w+)", r"(?u)\d", r"(?u)\b.+\b", r"(?u)\W", r"(?a)\W+"],
+)
+def test_a_flag_settles_which_scripts_a_class_takes(source):
+    texts = ["天气", "café", "Ωμέγα", "a b", "٣", "_", "-", "€"]
+    assert taken(texts, regex=source) == [text for text in texts if re.fullmatch(source, text)]
 
 
 @pytest.mark.parametrize("backend", toy.BACKENDS)

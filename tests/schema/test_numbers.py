@@ -84,6 +84,28 @@ def test_bounds_and_steps(seed):
     check_random_schema(seed)
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_an_exponent_is_taken_exactly_where_the_value_is_within_bounds(seed):
+    rng = random.Random(seed)
+    mantissas = ["1", "1.0", "1.2", "1.19", "1.25", "1.251", "2.5", "7", "7.001", "9.99"]
+    bounds = sorted(
+        float(f"{rng.choice('++-')}{rng.choice(mantissas)}e{rng.randint(-2, 2) * (seed % 3)}")
+        for _ in range(2)
+    )
+    keywords = rng.choice(["minimum", "exclusiveMinimum"]), "maximum"
+    schema = {"type": "number", **dict(zip(keywords, bounds, strict=True))}
+    texts = [f"{s}{m}e{e}" for s in ("", "-") for m in mantissas for e in range(-5, 6)]
+    rng.shuffle(texts)  # whichever prefix comes first stands for all that share its state
+    expected = [text for text in texts if holds(schema, Fraction(text))]
+    grammar = toy.compiled(schema)
+    assert expected
+    assert [text for text in texts if grammar.accepts(text.encode())] == expected, schema
+    for _ in range(4):
+        result = walk(grammar.matcher(), toy.vocabulary(), rng)
+        assert result.outcome == "stop", (schema, result.data)
+        assert holds(schema, Fraction(result.text)), (schema, result.text)
+
+
 @pytest.mark.parametrize(
     ("schema", "good", "bad"),
     [
@@ -93,6 +115,12 @@ def test_bounds_and_steps(seed):
         ({"type": "number", "multipleOf": 0.01}, "0.07 19.99 1.10 3", "0.075 1e2 1.100"),
         ({"enum": [1, 20]}, "1 20", "1.0 2e1 2"),
         ({"enum": [1.5, 2]}, "1.5 2 2.0", "1.500 1"),
+        ({"minimum": 0, "maximum": 1}, "3e-4 1e0 2.5E-05 0.5e0 0e0 1e-300", "3 2e0 1.1e0 85e-2"),
+        ({"minimum": 1e-6, "maximum": 1}, "1e-6 470e-8 0.01e-4", "9.9e-7 0.01e-5 0e0 1e1"),
+        ({"minimum": -5e-3, "exclusiveMaximum": 0}, "-5e-3 -1e-99", "-5.1e-3 -0e0 1e-9"),
+        ({"minimum": 1e23, "maximum": 1e30}, "1e23 6.02e+23 1e30", "9e22 1.1e30"),
+        ({"maximum": 2**53 + 3}, "9.007199254740994e15", "9.007199254740995e15"),
+        ({"enum": [1e-3, 2.5e-4, 20]}, "1e-3 2.5e-04 0.001 20", "1e-4 2e1 1.00e-3"),
         ({"maximum": 2**64 - 1}, str(2**64 - 1), str(2**64)),
         ({"minimum": 2**53 + 1}, "9007199254740993", "9007199254740993.0"),
         ({"exclusiveMinimum": 2**53}, "9007199254740993", "9007199254740993.0"),

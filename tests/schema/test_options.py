@@ -216,4 +216,4 @@ def test_a_misspelt_keyword_is_warned_of():
 
 def test_a_malformed_keyword_is_refused_even_beside_another_type():
     with pytest.raises(ConstraintError, match="at /properties/b/required: required must be an arr"):
-        toy.compiled({"properties": {"b": {"type": "string", "required": True}}})
+        toy.compiled({"properties": {"b": {"type": "string", "required": "b"}}})

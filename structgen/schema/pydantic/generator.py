@@ -10,7 +10,7 @@ from pydantic import EncodedBytes, PydanticInvalidForJsonSchema
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticOmit, SchemaValidator
 
-from structgen.schema.pydantic import aliases, numbers, strings, temporal
+from structgen.schema.pydantic import aliases, numbers, strings, temporal, validators
 from structgen.schema.pydantic.constraints import Core, with_constraints_inside
 from structgen.schema.pydantic.numbers import Schema
 
@@ -43,6 +43,10 @@ class TightJsonSchema(GenerateJsonSchema):
 
     def sort(self, value: Schema, parent_key: str | None = None) -> Schema:
         return value
+
+    def generate(self, schema: Any, mode: Any = "validation") -> Schema:
+        result = super().generate(schema, mode)
+        return result | validators.annotation(schema, self._core_definitions)
 
     def definitions_schema(self, schema: Any) -> Schema:
         self._core_definitions.update({each["ref"]: each for each in schema["definitions"]})
@@ -263,13 +267,14 @@ class TightJsonSchema(GenerateJsonSchema):
         for name, required, field in fields:
             path, *others = aliases.paths_of(name, field, self._config)
             try:
-                schema = dict(self.generate_inner(field))
+                schema = self.generate_inner(field)
             except PydanticOmit:
                 continue
             except PydanticInvalidForJsonSchema as error:
                 step = path[0].replace("~", "~0").replace("/", "~1")
                 vars(error)["pointer"] = f"/properties/{step}{getattr(error, 'pointer', '')}"
                 raise
+            schema = schema | validators.annotation(field, self._core_definitions)
             aliases.place(result, path, schema, required or self._role.distinct)
             unused += others
         for path in unused:
