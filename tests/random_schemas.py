@@ -69,6 +69,6 @@ def schema(rng, depth=3, *, keywords=None, below_root=False):
     if "if" in chosen:
         chosen += some(["then", "else"])
     made = {keyword: (flat | nested)[keyword]() for keyword in chosen}
-    if "enum" in made and "array" in made.get("type", ""):
-        made["enum"].append([])  # or it would be taken for the values of the items
+    if "enum" in made and "type" in made:
+        made["enum"].append([])  # or, beside "array", it would be taken for the items' values
     return made

@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from math import inf
 from typing import NamedTuple
@@ -11,12 +11,14 @@ from typing import NamedTuple
 from structgen.limits import tick
 from structgen.regex import charsets, terms
 from structgen.regex.charsets import Ranges
-from structgen.regex.terms import NOTHING, Term
+from structgen.regex.terms import ANYTHING, NOTHING, Op, Term
 
 # What a closing fills a string with, best first: short to tokenise and harmless to read.
 FILLERS = (
     "a0bcdefghijklmnopqrstuvwxyz123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_-./:@ !#$%&'()*+,;<=>?[]^`{|}~"
 )
+_LONG_CHAIN = 8
+_DETOUR = 4  # characters to go out of the way for a state that can take any number more
 _FILLER_RANK = {ord(filler): rank for rank, filler in enumerate(FILLERS)}
 
 
@@ -29,7 +31,7 @@ class Partition(NamedTuple):
 
 
 @lru_cache(maxsize=2048)
-def _partition(sets: frozenset[Ranges]) -> Partition:
+def partition_by(sets: frozenset[Ranges]) -> Partition:
     flips = {0: 0}
     for bit, ranges in enumerate((charsets.EVERY, *sets)):
         for low, high in ranges:
@@ -51,12 +53,36 @@ class Automaton:
         # Inner look-behinds first: an outer one's verdict depends on theirs.
         self.looks = sorted(term.behind, key=lambda past: len(past.behind))
         self._states: dict[tuple[Term, ...], Char] = {}
+        # States are many where they are combinations of a few parts, so these are worked out once.
+        self._derivatives: dict[tuple[int, tuple[Term, ...]], dict[Term, Term]] = {}
+        self._first_sets: dict[Term, frozenset[Ranges]] = {}
         self.start = self.state(term, *self.looks)
 
     def state(self, *parts: Term) -> "Char":
         if not parts[0].behind:
             parts = parts[:1]
         return self._states.get(parts) or self._states.setdefault(parts, Char(self, parts))
+
+    def derive(self, term: Term, code: int, true: tuple[Term, ...]) -> Term:
+        if not _is_combination(term):
+            return terms.derive(term, code, true)
+        known = self._derivatives.setdefault((code, true), {})
+        for part in itertools.filterfalse(known.__contains__, term.parts):
+            known[part] = self.derive(part, code, true)
+        parts = list(map(known.__getitem__, term.parts))
+        if term.op is Op.NOT:
+            return terms.negate(parts[0])
+        return terms.alt(parts) if term.op is Op.ALT else terms.both(parts)
+
+    def first_sets(self, term: Term) -> frozenset[Ranges]:
+        if not _is_combination(term):
+            found: set[Ranges] = set()
+            terms.first_sets(term, found)
+            return frozenset(found)
+        known = self._first_sets
+        for part in itertools.filterfalse(known.__contains__, term.parts):
+            known[part] = self.first_sets(part)
+        return frozenset[Ranges]().union(*set(map(known.__getitem__, term.parts)))
 
     def matches(self, text: str) -> bool:
         state: Char | None = self.start
@@ -67,6 +93,13 @@ class Automaton:
         return state is not None and state.accepting
 
 
+def _is_combination(term: Term) -> bool:
+    """Not a choice among the tails of one long run of optional parts: those are taken together."""
+    if term.op is not Op.ALT:
+        return term.op is Op.AND or term.op is Op.NOT
+    return len(term.parts) < _LONG_CHAIN or term.reach < _LONG_CHAIN
+
+
 class Char:
     """A state between two characters: what is left of the term, and of each look-behind."""
 
@@ -74,8 +107,10 @@ class Char:
         "_automaton",
         "_distance",
         "_lengths",
+        "_pads",
         "_partition",
         "_parts",
+        "_strands",
         "_targets",
         "_true",
         "accepting",
@@ -94,16 +129,53 @@ class Char:
         self._distance = self.term.least if self.term.plain or self.accepting else None
         self._partition: Partition | None = None
         self._targets: dict[int, Char | None] = {-1: None}
-        self._lengths: tuple[list[bool], int | None] = ([], None)
+        self._lengths: tuple[Sequence[bool], int | None] = ((), None)
+        self._pads: bool | None = None
+        self._strands: tuple[Char, ...] | None = None
 
     @property
     def partition(self) -> Partition:
         if self._partition is None:
-            sets: set[Ranges] = set()
-            for part in self._parts:
-                terms.first_sets(part, sets)
-            self._partition = _partition(frozenset(sets))
+            first, *others = map(self._automaton.first_sets, self._parts)
+            self._partition = partition_by(first.union(*others) if others else first)
         return self._partition
+
+    @property
+    def strands(self) -> tuple["Char", ...]:
+        """States whose texts together are this one's, if it is a choice with counts; else none.
+
+        `[a-z].{40}!` has a state for each placing of 40 letters, and only 40 strands in all.
+        """
+        if self._strands is None:
+            factors = self.term.parts if self.term.op is Op.AND else (self.term,)
+            choices = [part for part in factors if part.op is Op.ALT and part.counting]
+            options: list[Term] = []
+            if choices:
+                choice = max(choices, key=lambda part: len(part.parts))
+                options = [part for part in choice.parts if part.counting]
+                if len(options) < len(choice.parts):
+                    options.append(terms.alt([part for part in choice.parts if not part.counting]))
+                if others := [part for part in factors if part is not choice]:
+                    options = [terms.both((option, *others)) for option in options]
+            state, past = self._automaton.state, self._parts[1:]
+            self._strands = tuple([state(option, *past) for option in options])
+        return self._strands
+
+    def loop(self) -> Term | None:
+        """A run of one class whose texts are just those that may come next, if there is one.
+
+        So it is before an unanchored pattern's match, and all through `.*a.{40}`.
+        """
+        term = self.term
+        for part in term.parts if term.op is Op.ALT else (term,):
+            run = part.parts[0] if part.op is Op.CAT else part
+            if run is ANYTHING and not part.behind:
+                return run if self._automaton.state(part).distance < inf else None
+            if term.plain and run.op is Op.REPEAT and (run.low, run.high) == (0, inf):
+                each = run.parts[0]
+                if each.op is Op.CHARS and terms.characters(term) == each.ranges:
+                    return run
+        return None
 
     def after(self, code: int) -> "Char | None":
         """The next state. It may be one with no way to the end: see `distance`."""
@@ -114,7 +186,7 @@ class Char:
         if index not in self._targets:
             tick()
             code = self.partition.samples[index]
-            parts = [terms.derive(part, code, self._true) for part in self._parts]
+            parts = [self._automaton.derive(part, code, self._true) for part in self._parts]
             self._targets[index] = None if parts[0] is NOTHING else self._automaton.state(*parts)
         return self._targets[index]
 
@@ -127,7 +199,8 @@ class Char:
     def distance(self) -> float:
         """The fewest characters that end the text from here; infinite if none do."""
         if self._distance is None:
-            self._distance = self._search()
+            distances = [strand.distance for strand in self.strands]
+            self._distance = min(distances) if distances else self._search()
         return self._distance
 
     def _search(self) -> float:
@@ -154,7 +227,9 @@ class Char:
         """The fewest characters that end the text, if there must be `at_least` of them."""
         if at_least <= self.distance:
             return self.distance
-        if self.accepting and any(target is self for _, target in self.edges()):
+        if self.strands:
+            return min(strand.least(at_least) for strand in self.strands)
+        if self.pads:
             return at_least
         ends, cycle = self._lengths
         if cycle is None and not any(ends[at_least:]):
@@ -167,6 +242,28 @@ class Char:
             if ends[index]:
                 return length
         return inf
+
+    @property
+    def pads(self) -> bool:
+        """True only if every length from `distance` on can end the text."""
+        if self._pads is None:
+            # So it is for a state that loops, and for any that reaches one by no step backwards.
+            path, state = {self: None}, self
+            while state._pads is None and len(path) <= self.distance + _DETOUR:
+                tick()
+                targets = [target for _, target in state.edges()]
+                if state in targets:
+                    state._pads = True
+                    break
+                onward = (t for t in targets if t not in path and t.distance <= state.distance)
+                if (nearest := min(onward, key=lambda t: t.distance, default=None)) is None:
+                    break
+                state = nearest
+                path[state] = None
+            found = bool(state._pads)
+            for each in path:
+                each._pads = found
+        return bool(self._pads)
 
     def _end_lengths(self, at_least: int) -> tuple[list[bool], int | None]:
         """Whether each length can end the text: up to one past `at_least`, or until they repeat."""
@@ -187,6 +284,7 @@ class Char:
         state, codes = self, []
         for left in reversed(range(int(self.least(at_least)))):
             tick()
+            state = next((s for s in state.strands if s.least(at_least) == left + 1), state)
             at_least -= 1
             code, state = next(edge for edge in state.edges() if edge[1].least(at_least) == left)
             codes.append(code)

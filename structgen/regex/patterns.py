@@ -204,8 +204,8 @@ class _Converter:
         """
         after, items = EMPTY, _joined_surrogates(items)
         if not flags & re.MULTILINE:
-            while left is not None and items and _is_anchor(items[0], "AT_BEGINNING"):
-                items, left = items[1:], False
+            while left is not None and (rest := _without_start(items)) is not None:
+                items, left = rest, False
             while right is not None and items and _is_anchor(items[-1], "AT_END"):
                 if self.wide and right:
                     after = terms.repeat(_NEWLINE, 0, 1)
@@ -345,6 +345,18 @@ def _halves(item: Any, half: range) -> list[range]:
             return []
         spans.append(range(low, high + 1))
     return spans
+
+
+def _without_start(items: list[Any]) -> list[Any] | None:
+    """The sequence less a `^` that comes before any text, as in `(?=^a)b` too. None if none does."""
+    for index, (op, value) in enumerate(items):
+        if _is_anchor((op, value), "AT_BEGINNING"):
+            return items[:index] + items[index + 1 :]
+        if op not in (_parser.ASSERT, _parser.ASSERT_NOT) or value[0] < 0:
+            break
+        if op is _parser.ASSERT and (body := _without_start(list(value[1]))) is not None:
+            return [*items[:index], (op, (1, body)), *items[index + 1 :]]
+    return None
 
 
 def _is_anchor(item: Any, name: str) -> bool:

@@ -15,6 +15,43 @@ _ANY_ESCAPE = (
     rf"[Dd][89ABab]{_HEX}{{2}}\x5cu[Dd][C-Fc-f]{_HEX}{{2}}))"
 )
 _LONG_REPEAT = 8
+_MAX_COPIES = 12
+
+
+def suits_backend(text: Text, max_size: float) -> bool:
+    """Whether it is a plain regex with few states, each of which costs the backend a mask.
+
+    `max_size` bounds the regex with its counted repeats written out.
+    """
+    term = text.term
+    if not term.plain or text.avoided is not NOTHING or term is EMPTY or term is NOTHING:
+        return False
+    searches = term.op is Op.CAT and term.parts[0] is ANYTHING
+    return not searches and _has_few_states(term, _MAX_COPIES, ()) and _size(term) <= max_size
+
+
+def _has_few_states(term: Term, copies: float, looping: Ranges) -> bool:
+    """A count over what an earlier loop takes too may start anywhere, and so doubles the states."""
+    if not term.counting:
+        return True
+    if term.op is Op.REPEAT:
+        part, count = term.parts[0], max(term.low, 1) if term.high == inf else term.high
+        if term.high == inf and count == 1:
+            looping = charsets.union(looping + terms.characters(part))
+        if count > copies or (count > 1 and charsets.intersection(terms.characters(part), looping)):
+            return False
+        return _has_few_states(part, copies // count, looping)
+    for part in terms.sequence(term) if term.op is Op.CAT else term.parts:
+        if not _has_few_states(part, copies, looping):
+            return False
+        if term.op is Op.CAT and _loops(part):
+            looping = charsets.union(looping + terms.characters(part))
+    return True
+
+
+def _loops(term: Term) -> bool:
+    parts = terms.sequence(term) if term.op is Op.CAT else term.parts
+    return (term.op is Op.REPEAT and term.high == inf) or any(map(_loops, parts))
 
 
 def relaxed(text: Text, max_size: int) -> Text:

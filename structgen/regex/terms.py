@@ -5,11 +5,12 @@ interned and kept in a normal form, so that one term has finitely many derivativ
 the states of its automaton.
 """
 
+from array import array
 from bisect import bisect_left
 from collections.abc import Collection, Hashable, Iterable, Iterator
-from enum import Enum, auto
+from enum import IntEnum, auto
 from math import inf
-from operator import le
+from operator import attrgetter, le
 from weakref import WeakValueDictionary
 
 from structgen.limits import tick
@@ -17,7 +18,7 @@ from structgen.regex import charsets
 from structgen.regex.charsets import Ranges
 
 
-class Op(Enum):
+class Op(IntEnum):
     EMPTY = auto()
     CHARS = auto()
     WORDS = auto()  # the rest, from `offset` on, of each of some sorted words
@@ -31,23 +32,35 @@ class Op(Enum):
 
 
 _OUTLINE = 4  # parts of two sequences to compare for one that covers the other
+_SHORT_COUNT = 4
 _NONE: frozenset["Term"] = frozenset()
 
 
+_BEHIND, _COUNTING, _LEAST = map(attrgetter, ("behind", "counting", "least"))
+_PLAIN, _REACH = map(attrgetter, ("plain", "reach"))
+
+
 class Term:
-    """`plain` terms use no operator past REPEAT, and for them `least` is exact."""
+    """`plain` terms use no operator past REPEAT, and for them `least` is exact.
+
+    A `counting` one has a repeat with more than a short count somewhere inside. `reach` is
+    how many parts of a sequence can hold its first character.
+    """
 
     __slots__ = (
         "__weakref__",
         "behind",
+        "counting",
         "high",
         "least",
         "low",
         "offset",
         "op",
+        "outline",
         "parts",
         "plain",
         "ranges",
+        "reach",
         "words",
     )
     behind: frozenset["Term"]  # the look-behinds anywhere inside it
@@ -62,7 +75,10 @@ class Term:
         self.parts = parts
         self.least = least
         self.plain = plain
-        self.behind = _NONE if plain else _NONE.union(*(part.behind for part in parts))
+        self.behind = _NONE if plain else _NONE.union(*map(_BEHIND, parts))
+        self.counting: bool = any(map(_COUNTING, parts))
+        self.reach = 1
+        self.outline: tuple[Hashable, list[float]] | None = None
 
 
 _interned: WeakValueDictionary[Hashable, Term] = WeakValueDictionary()
@@ -121,6 +137,15 @@ def _prepend(head: Term, tail: Term) -> Term:
         return head
     if tail is NOTHING or head is EMPTY or (tail is ANYTHING and head.plain and not head.least):
         return tail
+    if tail is ANYTHING and _is_stretchy(head):
+        return cat(repeat(head.parts[0], head.low, head.low), tail)
+    if head is ANYTHING:
+        # The search is over with the fewest turns of a repeat.
+        while tail.op is Op.CAT and _is_stretchy(tail.parts[0]):
+            first, tail = tail.parts
+            tail = cat(repeat(first.parts[0], first.low, first.low), tail)
+        if tail is ANYTHING:
+            return tail
     if head.op is Op.AHEAD:
         second, rest = tail.parts if tail.op is Op.CAT else (tail, EMPTY)
         if second.op is Op.AHEAD:
@@ -129,8 +154,13 @@ def _prepend(head: Term, tail: Term) -> Term:
     term = _interned.get(key)
     if term is None:
         term = Term(Op.CAT, key, head.least + tail.least, head.plain and tail.plain)
+        term.reach = 1 if head.least else 1 + tail.reach
         _interned[key] = term
     return term
+
+
+def _is_stretchy(term: Term) -> bool:
+    return term.op is Op.REPEAT and term.plain and term.low < term.high
 
 
 def alt(terms: Iterable[Term]) -> Term:
@@ -139,10 +169,9 @@ def alt(terms: Iterable[Term]) -> Term:
         parts = _without_covered(parts)
     if len(parts) < 2:
         return next(iter(parts), NOTHING)
-    plain = all(part.plain for part in parts)
     if ANYTHING in parts:
         return ANYTHING
-    return _combine(Op.ALT, parts, min(part.least for part in parts), plain)
+    return _combine(Op.ALT, parts, min(map(_LEAST, parts)), all(map(_PLAIN, parts)))
 
 
 def _without_covered(parts: dict[Term, None]) -> dict[Term, None]:
@@ -150,21 +179,30 @@ def _without_covered(parts: dict[Term, None]) -> dict[Term, None]:
 
     Without this, a pattern such as `(.{1,63}-){1,9}` has a state for each placing of the dashes.
     """
+    outlines = [part.outline or _outline(part) for part in parts]
+    if len(dict(outlines)) == len(parts):
+        return parts
     kept: dict[Hashable, list[tuple[list[float], Term]]] = {}
-    for part in parts:
-        outline: list[Hashable] = []
-        highs: list[float] = []
-        rest = part
-        while rest is not EMPTY and len(outline) < _OUTLINE:
-            head, rest = rest.parts if rest.op is Op.CAT else (rest, EMPTY)
-            optional = head.op is Op.REPEAT and not head.low
-            outline.append(head.parts if optional else head)
-            highs += [head.high] if optional else []
-        rivals = kept.setdefault((*outline, rest), [])
+    for part, (outline, highs) in zip(parts, outlines, strict=True):
+        rivals = kept.setdefault(outline, [])
         if not any(all(map(le, highs, other)) for other, _ in rivals):
             rivals[:] = [rival for rival in rivals if not all(map(le, rival[0], highs))]
             rivals.append((highs, part))
     return {part: None for rivals in kept.values() for _, part in rivals}
+
+
+def _outline(term: Term) -> tuple[Hashable, list[float]]:
+    """The sequence but for the limits on its first optional repeats, and those limits."""
+    heads: list[int] = []  # by id, since a term that held itself would wait for the collector
+    highs: list[float] = []
+    rest = term
+    while rest is not EMPTY and len(heads) < _OUTLINE:
+        head, rest = rest.parts if rest.op is Op.CAT else (rest, EMPTY)
+        optional = head.op is Op.REPEAT and not head.low
+        heads.append(-id(head.parts[0]) if optional else id(head))
+        highs += [head.high] if optional else []
+    term.outline = array("q", (*heads, id(rest))).tobytes(), highs  # bytes keep their hash
+    return term.outline
 
 
 def both(terms: Iterable[Term]) -> Term:
@@ -174,18 +212,26 @@ def both(terms: Iterable[Term]) -> Term:
         return NOTHING
     if len(parts) < 2:
         return next(iter(parts), ANYTHING)
-    return _combine(Op.AND, parts, max(part.least for part in parts), False)
+    return _combine(Op.AND, parts, max(map(_LEAST, parts)), False)
 
 
 def _flatten(terms: Iterable[Term], op: Op) -> dict[Term, None]:
-    return {part: None for term in terms for part in (term.parts if term.op is op else (term,))}
+    parts: dict[Term, None] = {}
+    for term in terms:
+        if term.op is not op:
+            parts[term] = None
+        else:
+            parts.update(dict.fromkeys(term.parts))
+    return parts
 
 
 def _combine(op: Op, parts: Collection[Term], least: float, plain: bool) -> Term:
-    key = (op, frozenset(parts))
+    key = (op, *sorted(parts, key=id))
     term = _interned.get(key)
     if term is None:
-        term = _interned[key] = Term(op, tuple(parts), least, plain)
+        term = Term(op, tuple(parts), least, plain)
+        term.reach = max(map(_REACH, parts))
+        _interned[key] = term
     return term
 
 
@@ -207,6 +253,7 @@ def repeat(part: Term, low: int, high: float) -> Term:
     if term is None:
         term = Term(Op.REPEAT, (part,), part.least * low, part.plain)
         term.low, term.high = low, high
+        term.counting |= (low if high == inf else high) > _SHORT_COUNT
         _interned[key] = term
     return term
 
@@ -316,6 +363,26 @@ def _skipping(term: Term, code: int, true: Collection[Term]) -> Term:
         case Op.AHEAD:
             return derive(term.parts[0], code, true)
     return ANYTHING if term.parts[0] in true else NOTHING
+
+
+def every_set(term: Term) -> set[Ranges]:
+    """Sets that tell apart any two characters that the term does, wherever they stand."""
+    found: set[Ranges] = set()
+    seen, pending = {term}, [term]
+    for each in pending:
+        tick()
+        if each.op is Op.CHARS:
+            found.add(each.ranges)
+        elif each.op is Op.WORDS:
+            found.update(((code, code),) for code in map(ord, set("".join(each.words))))
+        pending += (part for part in each.parts if part not in seen)
+        seen.update(each.parts)
+    return found
+
+
+def characters(term: Term) -> Ranges:
+    """At least those that a plain term's texts hold."""
+    return charsets.union(span for ranges in every_set(term) for span in ranges)
 
 
 def first_sets(term: Term, found: set[Ranges]) -> None:

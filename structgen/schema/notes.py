@@ -1,6 +1,6 @@
 """What reading and rewriting a schema did to it, for `structgen check` and for warnings."""
 
-from structgen.errors import ConstraintError
+from structgen.errors import ConstraintError, printable
 
 
 class Notes:
@@ -11,13 +11,13 @@ class Notes:
         self.warnings: dict[str, None] = {}
 
     def rewrote(self, pointer: str, what: str) -> None:
-        self.rewrites[f"{pointer or '/'}: {what}"] = None
+        self.rewrites[_line(pointer, what)] = None
 
     def guarded(self, pointer: str, what: str) -> None:
-        self.guards[f"{pointer or '/'}: {what}"] = None
+        self.guards[_line(pointer, what)] = None
 
     def warn(self, pointer: str, what: str) -> None:
-        self.warnings[f"{pointer or '/'}: {what}"] = None
+        self.warnings[_line(pointer, what)] = None
 
     def read_as(self, pointer: str, meaning: str) -> None:
         """Warn that what is enforced is not what a validator would take the keyword for."""
@@ -29,3 +29,7 @@ class Notes:
             ways = filter(None, (hint, "pass strict=False to leave it unenforced"))
             raise ConstraintError(reason, pointer=pointer, hint=", or ".join(ways)) from None
         self.warn(pointer, f"not enforced: {reason}")
+
+
+def _line(pointer: str, what: str) -> str:
+    return printable(f"{pointer or '/'}: {what}")

@@ -1,34 +1,61 @@
-"""The backend's part: which of the whole vocabulary's tokens can go on inside a text lexeme."""
+"""Which of the whole vocabulary's tokens can go on inside a text lexeme.
+
+A backend finds them for a plain regex with few states, and a scan for all the others.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from structgen.backend import registry
 from structgen.backend.protocol import BackendGrammar
-from structgen.grammar.positions.scan import TokenScan
-from structgen.grammar.positions.splits import fits
-from structgen.grammar.positions.store import MaskStore
+from structgen.cursor.guard import Guarded, core, rewrap
+from structgen.cursor.scalars import Scalar
+from structgen.cursor.state import State
+from structgen.grammar.positions.letters import ClassTrie, Letters
+from structgen.grammar.positions.scan import Moves, TokenScan
+from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
 from structgen.limits import Deadline
-from structgen.regex.lexeme import Lex
-from structgen.regex.render import backend_regex, relaxed
-from structgen.regex.strings import Text, TextLanguage, go_on_alike
+from structgen.regex import states
+from structgen.regex.lexeme import Language, Lex
+from structgen.regex.render import backend_regex, suits_backend
+from structgen.regex.states import Footing
+from structgen.regex.strings import Text
 from structgen.vocabulary.mask import Mask
 
 
-@dataclass
-class _Regex:
-    text: Text  # where it is wider than the lexeme, the guard narrows its masks
-    grammar: BackendGrammar
-
-
-_compiled: WeakValueDictionary[tuple[MaskStore, str, Text], _Regex] = WeakValueDictionary()
-
-
-def relaxed_for(backend: str, text: Text) -> Text:
+def is_scanned(backend: str, text: Text) -> bool:
     # A backend that builds its whole automaton up front pays for each state with each token.
-    return relaxed(text, 200_000 if registry.load(backend).self_limiting else 400)
+    return not suits_backend(text, 20_000 if registry.load(backend).self_limiting else 400)
+
+
+@dataclass
+class _Source:
+    """Where a lexeme's masks come from."""
+
+    grammar: BackendGrammar | None
+    # Never for one that any backend serves, since no bytes may lead a matcher to a strand.
+    by_strands: bool = False
+
+
+_SCAN = _Source(None)
+
+
+class _Shared:
+    """What all of a store's grammars have in common."""
+
+    def __init__(self, store: MaskStore) -> None:
+        self.letters = Letters(store.index.texts, store.index.width)
+        self.sources: WeakValueDictionary[tuple[str, Text], _Source] = WeakValueDictionary()
+        self.tries: dict[bytes, ClassTrie] = store.table()
+        self.moves: dict[tuple[Language, Footing], Moves] = store.table()
+        self.scans: dict[Lex, TokenScan] = store.table()
+        # By the backend, or None for a scan's; then by the state and the room to end.
+        self.masks: dict[tuple[str | None, Lex, int, float], Mask] = store.table()
+
+
+_shared: WeakKeyDictionary[MaskStore, _Shared] = WeakKeyDictionary()
 
 
 class LexemeMasks:
@@ -39,70 +66,82 @@ class LexemeMasks:
     ) -> None:
         self._store = store
         self._backend = backend
-        self._regexes: dict[Text, _Regex] = {}
+        self._shared = shared = _shared.get(store) or _shared.setdefault(store, _Shared(store))
+        self._sources: dict[Text, _Source] = {}
         self.size_bytes = 0
         for text in texts:
-            regex = _compiled.get((store, backend, text))
-            if regex is None:
-                looser = relaxed_for(backend, text)
-                regex = _compiled.get((store, backend, looser)) or _Regex(
-                    looser, store.pool.compile(backend, "regex", backend_regex(looser), deadline)
-                )
-                _compiled[store, backend, looser] = regex
-            self._regexes[text] = regex
-            self.size_bytes += 0 if regex.text.free else regex.grammar.size_bytes
+            source = shared.sources.get((backend, text))
+            if source is None:
+                source = shared.sources[backend, text] = self._source(text, deadline)
+            self._sources[text] = source
+            self.size_bytes += source.grammar.size_bytes if source.grammar and not text.free else 0
+
+    def _source(self, text: Text, deadline: Deadline) -> _Source:
+        if is_scanned(self._backend, text):
+            return _Source(None, text.term.counting and not suits_backend(text, inf))
+        pool = self._store.pool
+        return _Source(pool.compile(self._backend, "regex", backend_regex(text), deadline))
 
     def is_known(self, lex: Lex) -> bool:
-        return (self._backend, self._twin(lex)) in self._store.masks
+        served = self._sources.get(states.text_at(lex), _SCAN).grammar
+        return not served or (self._backend, lex, 0, inf) in self._shared.masks
+
+    def strands(self, parse: State) -> Iterable[State]:
+        """Parses whose masks together are this one's, and are likelier to be known."""
+        scalar = core(parse) if type(parse) is Guarded else parse
+        if not isinstance(scalar, Scalar) or scalar.lex.is_start():
+            return (parse,)
+        text = scalar.form.lexeme
+        if not isinstance(text, Text) or not self._sources.get(text, _SCAN).by_strands:
+            return (parse,)
+        if not (strands := states.strands(scalar.lex)):
+            return (parse,)
+        found = (scalar.skip(strand, 0, b"") for strand in strands)
+        return [rewrap(parse, each) for each in found if each and each.has_ending()]
 
     def inside(self, lex: Lex, low: int, high: float) -> Mask:
         """The tokens that stay inside, and leave room to end after `low` to `high` characters."""
-        store = self._store
-        low = 0 if _text(lex).free or low <= lex.counts else low
-        key = (self._backend, lex, low, high)
-        mask = store.masks.get(key)
+        store, text = self._store, states.text_at(lex)
+        low = 0 if text.free or low <= lex.counts else low
+        grammar = self._sources.get(text, _SCAN).grammar if (low, high) == (0, inf) else None
+        key = (self._backend if grammar else None, lex, low, high)
+        mask = self._shared.masks.get(key)
         if mask is None:
-            if (low, high) == (0, inf) and go_on_alike(lex, self._twin(lex)):
-                return store.keep(key, self._from_backend(lex))
-            scan = self.scan(lex)
-            wanted = [fits(after, chars, low, high) for after, chars in scan.groups]
-            mask = store.keep(key, store.mask_of(scan.words(wanted)))
+            twin = states.simpler(lex) if high == inf else None
+            # A backend's mask costs less than a first scan, and free text has had its scan.
+            if twin and (not grammar or states.text_at(twin).free):
+                mask = self.inside(twin, 0, inf)
+            elif grammar:
+                mask = store.mask_of(store.pool.mask_after(grammar, lex.path()))
+            elif (needed := self.scan(lex).needed(low, high)) != high:
+                mask = self.inside(lex, low, needed)
+            else:
+                mask = store.mask_of(self.scan(lex).within(low, high))
+            self._shared.masks[key] = mask
+            store.charge(ENTRY_BYTES)
         return mask
 
     def scan(self, lex: Lex) -> TokenScan:
-        store = self._store
-        scan: TokenScan | None = store.others.get((self._backend, lex))
+        shared = self._shared
+        scan = shared.scans.get(lex)
         if scan is None:
-            scan = TokenScan(store.index, lex, self._from_backend(lex).words)
-            store.others[self._backend, lex] = scan
-            store.charge(scan.size_bytes)
+            footing = states.footing(lex)
+            # Out of the table while it is in use, so that no other thread has to wait for it.
+            moves = shared.moves.pop((lex.language, footing), None)
+            size = moves.size_bytes if moves else 0
+            moves = moves or Moves(self._trie(states.text_at(lex), footing))
+            try:
+                scan = shared.scans[lex] = TokenScan(moves, lex)
+            finally:
+                shared.moves[lex.language, footing] = moves
+            self._store.charge(scan.size_bytes + moves.size_bytes - size)
         return scan
 
-    def _twin(self, lex: Lex) -> Lex:
-        """The state of the backend's regex after some bytes that lead to this one."""
-        looser = self._regexes[_text(lex)].text
-        if looser is _text(lex):
-            return lex
-        twin = looser.start
-        for byte in lex.path():
-            following = twin.step(byte)
-            assert following
-            twin = following
-        return twin
-
-    def _from_backend(self, lex: Lex) -> Mask:
-        store, twin = self._store, self._twin(lex)
-        mask = store.masks.get((self._backend, twin))
-        if mask is None:
-            # Only now does a backend's matcher catch up, by any bytes that lead to this state.
-            matcher = self._regexes[_text(lex)].grammar.matcher()
-            for byte in twin.path():
-                if not matcher.accept_token(store.pool.byte_tokens[byte]):
-                    raise RuntimeError(f"backend {self._backend!r} rejected {twin.path()!r}")
-            mask = store.keep((self._backend, twin), store.mask_of(store.pool.words(matcher)))
-        return mask
-
-
-def _text(lex: Lex) -> Text:
-    assert isinstance(lex.language, TextLanguage)
-    return lex.language.text
+    def _trie(self, text: Text, footing: Footing) -> ClassTrie:
+        shared = self._shared
+        alike = shared.letters.alike(states.classes(text, footing))
+        trie = shared.tries.get(alike.tobytes())
+        if trie is None:
+            trie = shared.tries[alike.tobytes()] = ClassTrie(shared.letters, alike)
+            self._store.charge(trie.size_bytes + alike.nbytes)
+        return trie

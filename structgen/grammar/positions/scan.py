@@ -1,114 +1,160 @@
-"""Runs a backend's tokens through a lexeme's own automaton, all at once.
+"""Runs the whole vocabulary through a lexeme's own automaton, all at once.
 
-This is for what a plain regex cannot say: look-around, several patterns, a length with a
-pattern, and the room that a token leaves to finish.
+This is for what a backend cannot do, or not cheaply: look-around, several patterns, long counts,
+and the room that a token leaves to finish.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
+from math import inf
 
 import numpy as np
 from numpy.typing import NDArray
 
+from structgen.grammar.positions.letters import ClassTrie, Numbers
+from structgen.grammar.positions.splits import fits
+from structgen.lazy import lazy
 from structgen.limits import tick
 from structgen.regex.lexeme import Lex
-from structgen.vocabulary.index import TokenIndex
-from structgen.vocabulary.mask import Words, pack, unpack
+from structgen.vocabulary.mask import Words, pack
 
 _DEAD, _UNKNOWN = 0, -1
-_FEW = 32  # with fewer tokens left, a plain loop is quicker than arrays
+
+
+class Moves:
+    """An automaton as a table over a trie's symbols, filled as far as it is walked.
+
+    A state is known by where its row starts. For one thread at a time.
+    """
+
+    def __init__(self, trie: ClassTrie) -> None:
+        self.trie = trie
+        self.width = len(trie.symbols)
+        self.states: list[Lex | None] = [None]
+        self._rows: dict[Lex | None, int] = {None: _DEAD}
+        self._targets: Numbers = np.full(16 * self.width, _UNKNOWN)
+        self._targets[: self.width] = _DEAD
+        self._chars = np.zeros(len(self._targets), dtype=np.int32)
+
+    @property
+    def size_bytes(self) -> int:
+        return self._targets.nbytes + self._chars.nbytes
+
+    def run(self, start: Lex) -> tuple[Numbers, NDArray[np.int32]]:
+        """For each of the trie's nodes, its state and the characters on the way there."""
+        trie = self.trie
+        rows: Numbers = np.zeros(trie.size, dtype=np.intp)
+        chars = np.zeros(trie.size, dtype=np.int32)
+        rows[1] = self._row(start)
+        for first, parents, symbols in trie.levels:
+            tick()
+            cells = rows.take(parents)
+            cells += symbols
+            level = slice(first, first + len(cells))
+            targets = self._targets.take(cells, out=rows[level], mode="clip")
+            if targets.min() == _UNKNOWN:
+                for cell in np.unique(cells[targets == _UNKNOWN]).tolist():
+                    self._fill(cell)
+                self._targets.take(cells, out=targets, mode="clip")
+            np.add(chars.take(parents), self._chars.take(cells), out=chars[level])
+            if not np.count_nonzero(targets):
+                return rows, chars
+        self._run_tail(rows.data, chars.data)
+        return rows, chars
+
+    def _run_tail(self, rows: memoryview, chars: memoryview) -> None:
+        tail = self.trie.tail
+        targets, counts = self._targets.data, self._chars.data
+        for node, (parent, symbol) in enumerate(tail, self.trie.size - len(tail)):
+            if row := rows[parent]:
+                cell = row + symbol
+                if targets[cell] == _UNKNOWN:
+                    self._fill(cell)
+                    targets, counts = self._targets.data, self._chars.data
+                rows[node], chars[node] = targets[cell], chars[parent] + counts[cell]
+
+    def _fill(self, cell: int) -> None:
+        tick()
+        lex, chars = self.states[cell // self.width], 0
+        for byte in self.trie.symbols[cell % self.width]:
+            if lex is not None:
+                chars += lex.counts
+                lex = lex.step(byte)
+        row = self._row(lex)
+        self._targets[cell], self._chars[cell] = row, chars
+
+    def _row(self, lex: Lex | None) -> int:
+        row = self._rows.get(lex)
+        if row is None:
+            row = self._rows[lex] = len(self.states) * self.width
+            self.states.append(lex)
+            if row == len(self._targets):
+                self._targets = np.append(self._targets, np.full(row, _UNKNOWN))
+                self._chars = np.append(self._chars, np.zeros(row, dtype=np.int32))
+        return row
 
 
 class TokenScan:
     """Where each token leads: `groups` holds the states, with the characters on the way."""
 
-    def __init__(self, index: TokenIndex, start: Lex, candidates: Words) -> None:
-        self._width = index.width
-        moves = _Moves(start)
-        token_ids, numbers, chars = _run(index, moves, candidates)
-        span, states = index.horizon + 1, moves.states
-        by_token = np.zeros(self._width, dtype=np.int32)
-        by_token[token_ids] = numbers * span + chars
-        token_ids = np.flatnonzero(by_token >= span)
-        codes = by_token.take(token_ids)
-        seen = np.bincount(codes, minlength=1) > 0
-        present = np.flatnonzero(seen)
-        self._token_ids = token_ids.astype(np.int32)
-        self._group_of = (np.cumsum(seen) - 1).astype(np.min_scalar_type(len(present))).take(codes)
-        self.groups = [(states[code // span - 1], code % span) for code in present.tolist()]
-        self.size_bytes = self._token_ids.nbytes + self._group_of.nbytes + 100 * len(self.groups)
+    def __init__(self, moves: Moves, start: Lex) -> None:
+        trie = self._trie = moves.trie
+        rows, chars = moves.run(start)
+        rows, chars = rows.take(trie.ends), chars.take(trie.ends)
+        span = int(chars.max()) + 1
+        codes = np.where(rows, rows // moves.width * span + chars, 0)
+        seen = np.bincount(codes) > 0
+        self._codes = np.flatnonzero(seen)[1:]  # node 0 is an end, and dead
+        self._span, self._states = span, moves.states
+        # By node, its group's number, from 1.
+        self._group_of = np.zeros(trie.size, dtype=np.min_scalar_type(len(self._codes)))
+        self._group_of[trie.ends] = (np.cumsum(seen) - 1).take(codes)
+        self.size_bytes = self._group_of.nbytes + 100 * len(self._codes) + len(trie.nodes)
 
-    def words(self, wanted: Sequence[bool] | None = None) -> Words:
-        """The tokens of the wanted groups, or of all."""
-        allowed = np.zeros(self._width, dtype=np.bool_)
-        flags = True if wanted is None else np.array(wanted, dtype=np.bool_).take(self._group_of)
-        allowed[self._token_ids] = flags
-        return pack(allowed)
+    @lazy
+    def groups(self) -> list[tuple[Lex, int]]:
+        pairs = (divmod(code, self._span) for code in self._codes.tolist())
+        return [(lex, chars) for state, chars in pairs if (lex := self._states[state])]
+
+    @lazy
+    def _lengths(self) -> Numbers:
+        """By group, the fewest characters to the lexeme's end, the token's own included."""
+        states, inverse = np.unique(self._codes // self._span, return_inverse=True)
+        rests = [lex.least(0) for state in states.tolist() if (lex := self._states[state])]
+        lengths: Numbers = np.minimum(rests, 2**62).astype(np.intp).take(inverse)
+        return lengths + self._codes % self._span
+
+    @lazy
+    def _token_lengths(self) -> NDArray[np.unsignedinteger]:
+        """`_lengths` by token, plus one; 0 for a token that does not stay inside."""
+        lengths = np.append(0, self._lengths + 1)
+        lengths = lengths.astype(np.min_scalar_type(lengths.max()))
+        return lengths.take(self._group_of).take(self._trie.nodes)
+
+    def needed(self, low: int, high: float) -> float:
+        """The least limit that gives the same tokens as `high`. Long tokens are few."""
+        if low or high == inf:
+            return high
+        index = bisect_right(self._distinct_lengths, high)
+        return self._distinct_lengths[index - 1] if index else 0
+
+    @lazy
+    def _distinct_lengths(self) -> list[int]:
+        return sorted(set(self._lengths.tolist()))
+
+    def within(self, low: int, high: float) -> Words:
+        """The tokens that leave room to end after `low` to `high` characters."""
+        if not len(self._codes) or (low, high) == (0, inf):
+            return pack((self._group_of > 0).take(self._trie.nodes))
+        short = np.flatnonzero(self._lengths < low).tolist()
+        if not all(fits(*self.groups[group], low, high) for group in short):
+            return self.words([fits(*group, low, high) for group in self.groups])
+        lengths = self._token_lengths
+        return pack((lengths > 0) & (lengths <= int(min(high, self._lengths.max())) + 1))
+
+    def words(self, wanted: Sequence[bool]) -> Words:
+        """The tokens of the wanted groups."""
+        return pack(np.array([False, *wanted]).take(self._group_of).take(self._trie.nodes))
 
     def sample(self, group: int) -> int:
-        return int(self._token_ids[np.argmax(self._group_of == group)])
-
-
-class _Moves:
-    """The automaton as a table, filled as far as it is walked. States count from 1."""
-
-    def __init__(self, start: Lex) -> None:
-        self.states = [start]
-        self._numbers = {start: 1}
-        self.counts = np.array([0, start.counts], dtype=np.int32)
-        self._table = np.repeat([_DEAD, _UNKNOWN], 256)
-
-    def number(self, lex: Lex | None) -> int:
-        if lex is None:
-            return _DEAD
-        if lex not in self._numbers:
-            tick()
-            self.states.append(lex)
-            self._numbers[lex] = len(self.states)
-        return self._numbers[lex]
-
-    def step(self, numbers: NDArray[np.intp], data: NDArray[np.uint8]) -> NDArray[np.intp]:
-        codes = numbers << 8
-        codes += data
-        following: NDArray[np.intp] = self._table.take(codes)
-        if following.min() != _UNKNOWN:
-            return following
-        wanted = np.zeros(len(self._table), dtype=np.bool_)
-        wanted[codes] = True
-        for code in np.flatnonzero(wanted & (self._table == _UNKNOWN)).tolist():
-            self._table[code] = self.number(self.states[(code >> 8) - 1].step(code & 255))
-        if new := self.states[len(self.counts) - 1 :]:
-            self._table = np.append(self._table, np.full(256 * len(new), _UNKNOWN))
-            self.counts = np.array([0, *(lex.counts for lex in self.states)], dtype=np.int32)
-        return self._table.take(codes, out=following, mode="clip")
-
-
-def _run(
-    index: TokenIndex, moves: _Moves, candidates: Words
-) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.int32]]:
-    """Tokens, each with the number of its last state, and its characters.
-
-    They are in order of length, so those that go on past some depth are one slice.
-    """
-    data, token_ids, starts, lengths = index.arrays
-    rows = np.flatnonzero(unpack(candidates).take(token_ids))
-    starts, lengths = starts.take(rows), lengths.take(rows)
-    state: NDArray[np.intp] = np.ones(len(rows), np.intp)
-    chars: NDArray[np.int32] = np.zeros(len(rows), np.int32)
-    depth = 0
-    while len(rows) - (done := int(lengths.searchsorted(depth, "right"))) > _FEW:
-        chars[done:] += moves.counts.take(state[done:])
-        state[done:] = following = moves.step(state[done:], data[depth:].take(starts[done:]))
-        depth += 1
-        if 2 * np.count_nonzero(following) < len(following):
-            alive = np.flatnonzero(state != _DEAD)
-            rows, starts, lengths = rows[alive], starts[alive], lengths[alive]
-            state, chars = state[alive], chars[alive]
-    for row in (done + np.flatnonzero(state[done:])).tolist():
-        lex: Lex | None = moves.states[state[row] - 1]
-        count = 0
-        for byte in data[starts[row] + depth : starts[row] + lengths[row]].tolist():
-            if lex is not None:
-                count, lex = count + lex.counts, lex.step(byte)
-        state[row] = moves.number(lex)
-        chars[row] += count
-    return token_ids.take(rows), state, chars
+        return int(np.argmax(self._trie.nodes == np.argmax(self._group_of == group + 1)))

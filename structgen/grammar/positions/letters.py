@@ -1,0 +1,181 @@
+"""The vocabulary as one lexeme sees it: tokens that it cannot tell apart are one.
+
+A lexeme knows few classes of characters. Spelled by class, a hundred thousand tokens are often
+a few thousand, and those are all that a scan has to follow.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from structgen.limits import tick
+from structgen.regex import charsets
+from structgen.regex.states import Classes, Footing
+
+Numbers = NDArray[np.intp]
+
+_PRIVATE = 0xF0000  # from here on, code points stand for pieces
+# What is no whole character, or need not stand for itself: a JSON escape, a character's first
+# bytes at a token's end, any other stray byte, and a character whose code point we use.
+_PIECE = re.compile(
+    r"\\(?:u[ -~]{0,4}|[ -~])?|[\udcc2-\udcf4][\udc80-\udcbf]{0,2}\Z|"
+    r"[\udc80-\udcff\U000f0000-\U0010ffff]"
+)
+_LEAST_CODES = {2: 0x80, 3: 0x800, 4: 0x10000}  # by the length in UTF-8
+_SPARSE, _SMALL_TABLE = 16, 1 << 16  # past these, to sort is quicker than to mark a table
+_WIDE = 48  # from so many nodes on, arrays are quicker than a plain loop
+
+
+class _Fragment(NamedTuple):
+    """The first bytes of any character from `low` to `high`."""
+
+    letter: int
+    missing: int
+    low: int
+    high: int
+
+
+class Letters:
+    """Each token as a sequence of letters: its characters, and its pieces.
+
+    `columns[n]` holds letter `n` of each token that has so many, the longest tokens first.
+    """
+
+    def __init__(self, texts: Sequence[bytes | None], width: int) -> None:
+        pieces: dict[str, str] = {}
+
+        def stand_in(found: re.Match[str]) -> str:
+            return pieces.setdefault(found[0], chr(_PRIVATE + len(pieces)))
+
+        decoded = (text.decode(errors="surrogateescape") if text else "" for text in texts)
+        spelled = [_PIECE.sub(stand_in, text) for text in decoded]
+        codes = np.frombuffer("".join(spelled).encode("utf-32-le"), dtype="<u4")
+        present = np.bincount(codes, minlength=1) > 0
+        letters = (np.cumsum(present, dtype=np.int32) - 1).take(codes)
+        self.codes = np.flatnonzero(present)
+        characters = [chr(code) for code in self.codes.tolist() if code < _PRIVATE]
+        self.texts = [text.encode(errors="surrogateescape") for text in (*characters, *pieces)]
+        self.num_characters = len(characters)
+        self.fragments = [
+            _fragment(letter, self.texts[letter])
+            for letter, piece in enumerate(pieces, len(characters))
+            if "\udcc2" <= piece[0] <= "\udcf4"
+        ]
+        self._spans = np.array([fragment[2:] for fragment in self.fragments], dtype=np.intp)
+        leads = {
+            letter: self.texts[letter][0] for letter in range(len(characters), len(self.texts))
+        }
+        self._escapes = [letter for letter, lead in leads.items() if lead == ord("\\")]
+        self._strays = [letter for letter, lead in leads.items() if 0x80 <= lead < 0xC2]
+        lengths = np.fromiter(map(len, spelled), np.intp, len(spelled))
+        self.width = width
+        self.token_ids = np.argsort(-lengths, kind="stable")
+        starts = (np.cumsum(lengths) - lengths).take(self.token_ids)
+        longer = len(lengths) - np.cumsum(np.bincount(lengths))[:-1]
+        self.columns = [letters.take(starts[:n] + i) for i, n in enumerate(longer.tolist())]
+
+    def alike(self, classes: Classes) -> Numbers:
+        """For each letter, the first that is like it; -1 for one that the lexeme never takes."""
+        partition, used = classes.partition, classes.used
+        starts, count = np.array(partition.starts), self.num_characters
+        first = np.arange(len(self.texts))
+        kinds = np.take(partition.classes, starts.searchsorted(self.codes[:count], "right") - 1)
+        _, firsts, inverse = np.unique(kinds, return_index=True, return_inverse=True)
+        first[:count] = np.where(np.take(used, kinds), firsts.take(inverse), -1)
+        seen: dict[Hashable, int] = {}
+        spans = starts.searchsorted(self._spans, "right").tolist()
+        for fragment, (low, high) in zip(self.fragments, spans, strict=True):
+            if low == high and fragment.missing and (kind := partition.classes[low - 1]) >= 0:
+                twin = seen.setdefault((kind, fragment.missing), fragment.letter)
+                first[fragment.letter] = twin if used[kind] else -1
+        if classes.footing is not Footing.IN_CHARACTER:
+            first[self._strays] = -1
+        for letter in self._escapes if classes.footing is not Footing.IN_ESCAPE else ():
+            text = self.texts[letter]
+            if not classes.escapes:
+                spelled = tuple(
+                    partition.classes[bisect_right(partition.starts, c) - 1] for c in text
+                )
+                first[letter] = seen.setdefault((spelled, None), letter)
+            elif text[1:2] not in b'"\\/bfnrtu':
+                first[letter] = -1
+        return first
+
+
+def _fragment(letter: int, data: bytes) -> _Fragment:
+    size = 2 + (data[0] >= 0xE0) + (data[0] >= 0xF0)
+    code = data[0] & 0x7F >> size
+    for byte in data[1:]:
+        code = code << 6 | byte & 0x3F
+    missing = size - len(data)
+    low, high = code << 6 * missing, (code + 1 << 6 * missing) - 1
+    whole = _LEAST_CODES[size] <= low and high <= charsets.LAST and missing > 0
+    return _Fragment(letter, missing if whole else 0, low, high)
+
+
+class Level(NamedTuple):
+    start: int  # its first node
+    parents: Numbers
+    symbols: Numbers
+
+
+class ClassTrie:
+    """A trie over the tokens' classes, in arrays. Node 0 leads nowhere, and node 1 is the root.
+
+    `symbols` holds a sample of each class. The nodes of `levels` come first, and then those of
+    `tail`, each as its parent and its symbol. `nodes` holds each token's own.
+    """
+
+    def __init__(self, letters: Letters, alike: Numbers) -> None:
+        samples, symbol_of = np.unique(np.append(alike, -1), return_inverse=True)
+        self.symbols = [b"", *(letters.texts[letter] for letter in samples[1:].tolist())]
+        size = len(self.symbols)
+        levels: list[Level] = []
+        nodes: Numbers = np.zeros(len(letters.token_ids), dtype=np.intp)
+        # For each token that goes on, its node's place in the last level, from 1; or else 0.
+        places: Numbers = np.ones(len(nodes), dtype=np.intp)
+        start, count = 1, 1
+        for depth, column in enumerate(letters.columns):
+            tick()
+            pairs = places[: len(column)] * size + symbol_of.take(column)
+            found, places = _ranked(pairs, count + 1, size)
+            if not len(found):
+                break
+            levels.append(Level(start + count, found // size + (start - 1), found % size))
+            start, count = start + count, len(found)
+            longer = len(letters.columns[depth + 1]) if depth + 1 < len(letters.columns) else 0
+            ending = places[longer:]
+            nodes[longer : len(column)] = np.where(ending, ending + (start - 1), 0)
+        self.size = start + count
+        self.nodes: Numbers = np.zeros(letters.width, dtype=np.intp)
+        self.nodes[letters.token_ids] = nodes
+        is_end = np.zeros(self.size, dtype=np.bool_)
+        is_end[nodes] = True
+        self.ends = np.flatnonzero(is_end)
+        wide = max((i + 1 for i, level in enumerate(levels) if len(level[1]) >= _WIDE), default=0)
+        self.levels = levels[:wide]
+        self.tail = [
+            pair
+            for level in levels[wide:]
+            for pair in zip(level.parents.tolist(), level.symbols.tolist(), strict=True)
+        ]
+        self.size_bytes = self.nodes.nbytes + 24 * self.size + 100 * len(self.tail)
+
+
+def _ranked(pairs: Numbers, height: int, width: int) -> tuple[Numbers, Numbers]:
+    """The distinct cells of a table, but for its first row and column; and each one's rank, or 0."""
+    if height * width > _SPARSE * len(pairs) + _SMALL_TABLE:
+        alive = np.where((pairs >= width) & (pairs % width > 0), pairs, 0)
+        found, ranks = np.unique(np.append(alive, 0), return_inverse=True)
+        return found[1:], ranks[:-1]
+    met = np.zeros((height, width), dtype=np.bool_)
+    met.ravel()[pairs] = True
+    met[0] = met[:, 0] = False
+    found = np.flatnonzero(met)
+    rank_of = np.zeros(met.size, dtype=np.int32)
+    rank_of[found] = np.arange(1, len(found) + 1)
+    return found, rank_of.take(pairs).astype(np.intp)

@@ -1,0 +1,93 @@
+"""What can be told of a text lexeme's state without trying any token."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from math import inf
+from typing import NamedTuple
+
+from structgen.regex import charsets, terms
+from structgen.regex.automaton import Char, Partition, partition_by
+from structgen.regex.lexeme import Lex
+from structgen.regex.strings import ESCAPED, Spelling, Text, TextLanguage, _Between, text_of
+
+_NEVER_BARE = charsets.of("".join(map(chr, ESCAPED)))
+_IN_ESCAPES = '"/nrtu0123456789abcdefABCDEF'
+
+
+class Footing(Enum):
+    BETWEEN = auto()
+    IN_CHARACTER = auto()
+    IN_ESCAPE = auto()
+
+
+class Classes(NamedTuple):
+    """The characters that a lexeme tells apart, from states of one footing."""
+
+    partition: Partition
+    used: Sequence[bool]  # by class, whether the lexeme can take it anywhere
+    escapes: bool  # whether a backslash starts one
+    footing: Footing
+
+
+def text_at(lex: Lex) -> Text:
+    assert isinstance(lex.language, TextLanguage)
+    return lex.language.text
+
+
+def footing(lex: Lex) -> Footing:
+    pending = _last_between(lex)[1]
+    if pending.startswith(b"\\"):
+        return Footing.IN_ESCAPE
+    return Footing.IN_CHARACTER if pending else Footing.BETWEEN
+
+
+def strands(lex: Lex) -> list[Lex]:
+    """States whose texts together are this one's, or none: see `Char.strands`."""
+    language, (char, pending) = lex.language, _last_between(lex)
+    assert isinstance(language, TextLanguage)
+    alive = [language.between(strand) for strand in char.strands if strand.distance < inf]
+    return [found for each in alive if (found := _after(each, pending))] if pending else alive
+
+
+def simpler(lex: Lex) -> Lex | None:
+    """A state that many lexemes share and that takes the same bytes: see `Char.loop`."""
+    char, pending = _last_between(lex)
+    text, run = text_at(lex), char.loop()
+    if run is None or run is text.term:
+        return None
+    return _after(text_of(run, text.spelling).start, pending)
+
+
+def classes(text: Text, footing: Footing) -> Classes:
+    escaping = footing is Footing.IN_ESCAPE
+    own = terms.every_set(text.term)
+    sets = own | terms.every_set(text.avoided)
+    banned = () if text.spelling is Spelling.BARE else _NEVER_BARE
+    if escaping:
+        sets.update(map(charsets.of, _IN_ESCAPES))
+    partition = partition_by(frozenset((*sets, banned)))
+
+    def is_used(code: int) -> bool:
+        if escaping and chr(code) in _IN_ESCAPES:
+            return True
+        taken = not text.term.plain or any(charsets.contains(ranges, code) for ranges in own)
+        return taken and not charsets.contains(banned, code)
+
+    return Classes(partition, list(map(is_used, partition.samples)), bool(banned), footing)
+
+
+def _last_between(lex: Lex) -> tuple[Char, bytes]:
+    """A state between characters, and the part of one that leads from there to here."""
+    pending = b""
+    while not isinstance(lex, _Between):
+        assert lex.source
+        lex, byte = lex.source
+        pending = bytes((byte,)) + pending
+    return lex.char, pending
+
+
+def _after(start: Lex, data: bytes) -> Lex | None:
+    lex: Lex | None = start
+    for byte in data:
+        lex = lex and lex.step(byte)
+    return lex
