@@ -348,7 +348,7 @@ def _halves(item: Any, half: range) -> list[range]:
 
 
 def _without_start(items: list[Any]) -> list[Any] | None:
-    """The sequence less a `^` that comes before any text, as in `(?=^a)b` too. None if none does."""
+    """The sequence less a `^` that comes before any text, as in `(?=^a)b` too; or else None."""
     for index, (op, value) in enumerate(items):
         if _is_anchor((op, value), "AT_BEGINNING"):
             return items[:index] + items[index + 1 :]

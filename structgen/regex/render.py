@@ -4,7 +4,7 @@ from math import inf
 
 from structgen.regex import charsets, terms
 from structgen.regex.charsets import Ranges
-from structgen.regex.strings import ESCAPED, Spelling, Text, text_of
+from structgen.regex.strings import ESCAPED, Spelling, Text
 from structgen.regex.terms import ANYTHING, EMPTY, NOTHING, Op, Term
 
 _UNESCAPED = charsets.complement(charsets.union((code, code) for code in ESCAPED))
@@ -14,7 +14,6 @@ _ANY_ESCAPE = (
     rf"[0-9A-Ca-cEFef]{_HEX}{{3}}|[Dd][0-7]{_HEX}{{2}}|"
     rf"[Dd][89ABab]{_HEX}{{2}}\x5cu[Dd][C-Fc-f]{_HEX}{{2}}))"
 )
-_LONG_REPEAT = 8
 _MAX_COPIES = 12
 
 
@@ -54,47 +53,11 @@ def _loops(term: Term) -> bool:
     return (term.op is Op.REPEAT and term.high == inf) or any(map(_loops, parts))
 
 
-def relaxed(text: Text, max_size: int) -> Text:
-    """A lexeme with at least these texts that a backend can compile: this one, if it can.
-
-    `max_size` bounds the regex with its counted repeats written out.
-    """
-    term = _loosen(text.term, inf)
-    if _size(term) > max_size:
-        term = _loosen(term, _LONG_REPEAT)
-    if _size(term) > max_size or term is EMPTY or term is NOTHING:
-        term = ANYTHING
-    return text_of(term, text.spelling)
-
-
 def backend_regex(text: Text) -> str:
-    """For a lexeme that `relaxed` gave."""
+    """For a lexeme that `suits_backend`."""
     if text.spelling is Spelling.ANY_ESCAPE:
         return f"(?:{_class(_UNESCAPED)}|{_ANY_ESCAPE})*"
     return render(text.term, escaped=text.spelling is not Spelling.BARE)
-
-
-def _loosen(term: Term, longest: float) -> Term:
-    """A plain term that matches all that this one does, with no count above `longest`."""
-    if term.plain and longest == inf:
-        return term
-    match term.op:
-        case Op.CAT:
-            return terms.cat(*(_loosen(part, longest) for part in terms.sequence(term)))
-        case Op.ALT:
-            return terms.alt([_loosen(part, longest) for part in term.parts])
-        case Op.REPEAT:
-            low = term.low if term.low <= longest else 1
-            high = term.high if term.high <= longest else inf
-            return terms.repeat(_loosen(term.parts[0], longest), low, high)
-        case Op.AND:
-            options = [_loosen(part, longest) for part in term.parts]
-            return min(options, key=lambda option: terms.sequence(option)[0] is ANYTHING)
-        case Op.NOT:
-            return ANYTHING
-        case Op.AHEAD | Op.BEHIND:
-            return EMPTY
-    return term
 
 
 def _size(term: Term) -> float:

@@ -167,7 +167,7 @@ class ClassTrie:
 
 
 def _ranked(pairs: Numbers, height: int, width: int) -> tuple[Numbers, Numbers]:
-    """The distinct cells of a table, but for its first row and column; and each one's rank, or 0."""
+    """The distinct cells, but for those in row or column 0; and each one's rank, or else 0."""
     if height * width > _SPARSE * len(pairs) + _SMALL_TABLE:
         alive = np.where((pairs >= width) & (pairs % width > 0), pairs, 0)
         found, ranks = np.unique(np.append(alive, 0), return_inverse=True)

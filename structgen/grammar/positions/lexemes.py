@@ -82,10 +82,6 @@ class LexemeMasks:
         pool = self._store.pool
         return _Source(pool.compile(self._backend, "regex", backend_regex(text), deadline))
 
-    def is_known(self, lex: Lex) -> bool:
-        served = self._sources.get(states.text_at(lex), _SCAN).grammar
-        return not served or (self._backend, lex, 0, inf) in self._shared.masks
-
     def strands(self, parse: State) -> Iterable[State]:
         """Parses whose masks together are this one's, and are likelier to be known."""
         scalar = core(parse) if type(parse) is Guarded else parse

@@ -146,9 +146,9 @@ class TokenScan:
         """The tokens that leave room to end after `low` to `high` characters."""
         if not len(self._codes) or (low, high) == (0, inf):
             return pack((self._group_of > 0).take(self._trie.nodes))
-        short = np.flatnonzero(self._lengths < low).tolist()
-        if not all(fits(*self.groups[group], low, high) for group in short):
-            return self.words([fits(*group, low, high) for group in self.groups])
+        short = (self.groups[group] for group in np.flatnonzero(self._lengths < low))
+        if not all(fits(lex, chars, low, high) for lex, chars in short):
+            return self.words([fits(lex, chars, low, high) for lex, chars in self.groups])
         lengths = self._token_lengths
         return pack((lengths > 0) & (lengths <= int(min(high, self._lengths.max())) + 1))
 
