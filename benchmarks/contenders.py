@@ -154,10 +154,12 @@ class XGrammar(Contender):
         info = xgrammar.TokenizerInfo(tokens, stop_token_ids=list(vocabulary.eos_token_ids))
         self._compiler = xgrammar.GrammarCompiler(info, max_threads=1, cache_limit_bytes=256 << 20)
 
-    def _compile(self, json=None, regex=None, choice=None, grammar=None):
+    def _compile(self, json=None, regex=None, choice=None, grammar=None, structural_tag=None):
         import xgrammar
 
-        if json is not None:
+        if structural_tag is not None:
+            compiled = self._compiler.compile_structural_tag(structural_tag)
+        elif json is not None:
             compiled = self._compiler.compile_json_schema(json, strict_mode=False)
         elif grammar is None:
             compiled = self._compiler.compile_regex(_regex_of(regex, choice))

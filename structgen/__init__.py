@@ -8,7 +8,13 @@ from structgen.params import GuidedDecodingParams
 
 if TYPE_CHECKING:
     from structgen.backend.protocol import Backend
-    from structgen.engine import LLM, CompletionOutput, EngineDeadError, RequestOutput
+    from structgen.engine import (
+        LLM,
+        Classification,
+        CompletionOutput,
+        EngineDeadError,
+        RequestOutput,
+    )
     from structgen.grammar import Grammar, Matcher, compile_grammar
     from structgen.masks import apply_bitmask
     from structgen.processor import LogitsProcessor
@@ -21,6 +27,7 @@ __version__ = "0.1.0"
 __all__ = [
     "LLM",
     "Backend",
+    "Classification",
     "CompletionOutput",
     "ConstraintError",
     "ConstraintWarning",
@@ -43,6 +50,7 @@ __all__ = [
 _HOMES = {
     "LLM": "engine",
     "Backend": "backend.protocol",
+    "Classification": "engine",
     "CompletionOutput": "engine",
     "EngineDeadError": "engine",
     "Grammar": "grammar",
