@@ -1,30 +1,36 @@
 """The vLLM plugin. Importing this package imports no vLLM and patches nothing."""
 
-import logging
-import os
 import sys
 
-from structgen.vllm import seams
+from structgen.vllm import patching, seams
+from structgen.vllm.log import logger
 
 __all__ = ["install", "register"]
-
-# Under vLLM's name, so that its handlers and its log level apply.
-logger = logging.getLogger("vllm.structgen")
 
 
 def register() -> None:
     """The `vllm.general_plugins` entry point, which vLLM calls in each of its processes."""
-    if seams.switched_off():
+    if patching.switched_off():
         return
     try:
-        seams.apply(seams.SERVING)
-    except seams.DriftError as error:
-        if "structgen" in os.environ.get("VLLM_PLUGINS", "").split(","):
+        if patching.is_named() or not patching.is_newer():
+            patching.apply(seams.SERVING)
+            return
+        patching.check(seams.SERVING)
+    except patching.DriftError as error:
+        if patching.is_named():
             raise
         logger.warning(
             "%s\nvLLM's own backends will serve structured outputs, and the backend name "
             "'structgen' will be refused.",
             error,
+        )
+    else:
+        patching.apply(seams.WAITING_TO_BE_NAMED)
+        logger.warning(
+            "%s. Its seams all match, but structgen serves only if it is named: "
+            "pass --structured-outputs-config.backend=structgen, or set STRUCTGEN_VLLM=1.",
+            patching.version_problem(),
         )
 
 
@@ -33,8 +39,9 @@ def install() -> None:
 
     Raises `RuntimeError`, with nothing patched, on a vLLM that structgen does not fit.
     """
-    serving = () if seams.switched_off() else seams.SERVING
-    seams.apply((*serving, *seams.OLD_INTERFACE))
+    serving = () if patching.switched_off() else seams.SERVING
+    patching.apply((*serving, *seams.OLD_INTERFACE))
+    patching.insist()
 
     from structgen.vllm.front_end import guided_decoding
 

@@ -7,7 +7,7 @@ import platform
 
 from structgen.backend import registry
 from structgen.errors import ConstraintError
-from structgen.vllm import seams
+from structgen.vllm import patching, seams
 
 _PACKAGES = (
     "structgen",
@@ -68,11 +68,16 @@ def _report_plugin() -> bool:
         print("  vLLM is not installed; the `vllm` extra brings it")
         return True
     try:
-        version_problem = seams.version_problem()
+        version_problem = patching.version_problem()
     except Exception as error:
         print(f"  BROKEN: vLLM cannot be imported: {error!r}")
         return False
-    _line("version", f"DRIFT: {version_problem}" if version_problem else "ok")
+    version = "ok"
+    if version_problem:
+        version = f"DRIFT: {version_problem}"
+        if patching.is_newer():
+            version += "; if all seams match, it serves where it is named"
+    _line("version", version)
     _line("loading", _loading())
     fits = version_problem is None
     groups = {
@@ -82,8 +87,8 @@ def _report_plugin() -> bool:
     }
     for title, group in groups.items():
         print(title)
-        for seam in group:
-            problem = seam.problem()
+        for seam in patching.of_this_release(group):
+            problem = patching.problem_of(seam)
             fits = fits and problem is None
             note = problem or (f"patched, since {seam.reason}" if seam.reason else "read")
             print(f"  {'DRIFT' if problem else 'ok':<5} {seam.target}: {note}")
@@ -92,7 +97,7 @@ def _report_plugin() -> bool:
 
 def _loading() -> str:
     allowed = os.environ.get("VLLM_PLUGINS")
-    if seams.switched_off():
+    if patching.switched_off():
         return "off, by STRUCTGEN_VLLM"
     if allowed is not None and seams.NAME not in allowed.split(","):
         return "off: VLLM_PLUGINS is set and does not name structgen"

@@ -8,7 +8,7 @@ from vllm.utils.torch_utils import async_tensor_h2d
 from vllm.v1.worker.gpu.spec_decode.speculator import BaseSpeculator
 from vllm.v1.worker.gpu.spec_decode.speculator_config import SpeculatorConfig
 
-from structgen.vllm import seams
+from structgen.vllm import patching, seams
 
 
 def check(config: Any, *, serving: bool) -> None:
@@ -29,7 +29,7 @@ def check(config: Any, *, serving: bool) -> None:
     elif config.speculative_config.enable_adaptive_verification:
         cause = "adaptive verification needs confidences, which forced tokens do not have"
     else:
-        seams.apply(seams.JUMP_FORWARD)
+        patching.apply(seams.JUMP_FORWARD)
         return
     raise ValueError(
         f"jump-forward (speculative method {seams.NAME!r}) cannot work in this engine: {cause}"
@@ -48,7 +48,7 @@ class ForcedTextSpeculator(BaseSpeculator):  # type: ignore[misc]
     """Proposes empty slots, which the scheduler fills."""
 
     def __init__(self, vllm_config: Any, device: torch.device) -> None:
-        seams.apply(seams.JUMP_FORWARD)
+        patching.apply(seams.JUMP_FORWARD)
         shape = (vllm_config.scheduler_config.max_num_seqs, vllm_config.num_speculative_tokens)
         self._empty = torch.full(shape, -1, dtype=torch.int64, device=device)
 
@@ -64,10 +64,10 @@ class ForcedTextSpeculator(BaseSpeculator):  # type: ignore[misc]
 
 def wrap_trim(original: Any) -> Any:
     def trim_spec_tokens(self: Any, request: Any, spec_tokens: list[int]) -> Any:
-        host = self.backends.get(seams.NAME)
-        if host is None or host.encode is None:
+        host = self._structgen
+        if host is None or host.masks.encode is None:
             return original(self, request, spec_tokens)
-        return host.forced(request)[: len(spec_tokens)]
+        return host.masks.forced(request)[: len(spec_tokens)]
 
     return trim_spec_tokens
 

@@ -1,22 +1,13 @@
-"""Every name of vLLM's that the plugin patches or relies on, and the means to check them.
+"""Every name of vLLM's that the plugin patches or relies on, and the releases that have them.
 
-This module imports vLLM only by name, so that it can describe one that does not match.
+All that depends on vLLM's version is here. docs/vllm.md says how to add a release.
 """
 
-import importlib
-import inspect
-import os
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import reduce, update_wrapper
-from typing import Any
+from dataclasses import dataclass, replace
 
 NAME = "structgen"
-SUPPORTED = "0.35"
-
-
-class DriftError(RuntimeError):
-    """The installed vLLM is not one that the plugin fits."""
+# Oldest first. The plugin's tests pass on each.
+RELEASES = ((0, 34), (0, 35))
 
 
 @dataclass(frozen=True)
@@ -26,6 +17,8 @@ class Seam:
     `parameters` are a function's, all of them and in order. `attributes` are those that a
     class or its instances must have. `wrapper` names a function of this package that takes
     the original and returns what replaces it; `setup` names one that is called with it.
+    `record` names the type of what a class's instances hold as `_structgen`, or else None: the
+    plugin hangs nothing else on them. The seam is there from release `since` to release `until`.
     """
 
     target: str
@@ -33,29 +26,27 @@ class Seam:
     attributes: str = ""
     wrapper: str = ""
     setup: str = ""
+    record: str = ""
     reason: str = ""
-
-    def problem(self) -> str | None:
-        try:
-            found = _resolve(f"vllm.{self.target}")
-            if self.parameters is not None:
-                actual = " ".join(inspect.signature(found).parameters)
-                if actual != self.parameters:
-                    return f"takes ({actual}), not ({self.parameters})"
-        except Exception as error:
-            return f"cannot be loaded: {error!r}"
-        missing = [name for name in self.attributes.split() if not _has(found, name)]
-        return f"has no {', '.join(missing)}" if missing else None
+    since: tuple[int, int] = RELEASES[0]
+    until: tuple[int, int] = RELEASES[-1]
 
 
 _INPUTS = "v1.engine.input_processor:InputProcessor"
 _OUTPUTS = "v1.engine.output_processor:OutputProcessor"
 _DETOKENIZER = "v1.engine.detokenizer:BaseIncrementalDetokenizer"
 _MANAGER = "v1.structured_output:StructuredOutputManager"
+_SCHEDULER = "v1.core.sched.scheduler:Scheduler"
+_REQUEST_STATE = "v1.engine.output_processor:RequestState"
 _GPU_MASKS = "v1.worker.gpu.structured_outputs:StructuredOutputsWorker"
 _CPU_MASKS = "v1.worker.cpu.structured_outputs:CPUStructuredOutputsWorker"
 _APPLY = "self logits input_batch grammar_req_ids grammar_bitmask"
 _SPECULATION = "v1.worker.gpu.spec_decode"
+_RENDER_CHAT = Seam(
+    "renderers.online_renderer:OnlineRenderer.render_chat",
+    wrapper="front_end.http:wrap_render_chat",
+    reason="structgen_describe adds to the messages",
+)
 
 # A backend registry upstream would retire the patches of the configuration, of the input
 # processor, of `grammar_init` and of beam search.
@@ -124,6 +115,58 @@ SERVING = (
             "completion.protocol:CompletionRequest",
         )
     ),
+    replace(_RENDER_CHAT, parameters="self request skip_mm_cache", until=(0, 34)),
+    replace(_RENDER_CHAT, parameters="self request skip_mm_cache tok_params", since=(0, 35)),
+    Seam(
+        "entrypoints.generate.base.serving:GenerateBaseServing._raise_if_error",
+        "self finish_reason request_id",
+        wrapper="front_end.http:wrap_raise_if_error",
+        reason='every failure would read "Internal server error"',
+    ),
+    Seam(
+        "entrypoints.openai.responses.serving:OpenAIServingResponses.responses_stream_generator",
+        wrapper="front_end.http:wrap_responses_stream",
+        reason="an error in that stream drops the connection",
+    ),
+    *(
+        Seam(
+            f"parser.{parser}.adjust_request",
+            "self request",
+            wrapper="front_end.tools:wrap_adjust_request",
+            reason="a tag does not say which of its schemas is which tool's, nor if that is strict",
+        )
+        for parser in (
+            "abstract_parser:DelegatingParser",
+            "response_template:ResponseTemplateParser",
+        )
+    ),
+    Seam(
+        "tool_parsers.abstract_tool_parser:ToolParser.adjust_request",
+        "self request",
+        wrapper="front_end.tools:wrap_plain_json",
+        reason="a parser with no tag merges the tools' schemas into one",
+    ),
+    Seam(
+        "tool_parsers.structural_tag_registry:get_model_structural_tag",
+        "model tools tool_choice reasoning token_suffix strict_level",
+        wrapper="front_end.tools:wrap_model_tag",
+        reason="some families' builders raise on a sloppy schema",
+    ),
+    *(
+        Seam(
+            f"parser.{module}:_xgrammar_supports",
+            "structured_outputs",
+            wrapper="front_end.tools:wrap_xgrammar_supports",
+            reason="tools are dropped beside a format that XGrammar cannot take",
+        )
+        for module in ("abstract_parser", "beam")
+    ),
+    Seam(
+        "engine.arg_utils:EngineArgs",
+        attributes="from_cli_args additional_config",
+        setup="front_end.warm_start:pass_on_the_tool_parser",
+        reason="the scheduler, which compiles a warm start's tools, is not told their format",
+    ),
     Seam(
         "entrypoints.serve.engine.protocol:logger",
         attributes="addFilter",
@@ -139,7 +182,7 @@ SERVING = (
     Seam(
         f"{_MANAGER}.__init__",
         "self vllm_config",
-        wrapper="scheduler.patches:wrap_init",
+        wrapper="scheduler.patches:wrap_manager_init",
         reason="a backend is built on first use, while every arriving request waits",
     ),
     Seam(
@@ -161,9 +204,39 @@ SERVING = (
         reason="a grammar cannot tell sampled tokens from drafts, nor reach its request",
     ),
     Seam(
-        "v1.core.sched.scheduler:Scheduler.finish_requests",
+        f"{_MANAGER}.clear_backend",
+        "self",
+        wrapper="scheduler.patches:wrap_clear_backend",
+        reason="our helper processes must end with the engine",
+    ),
+    Seam(
+        f"{_SCHEDULER}.__init__",
+        wrapper="scheduler.patches:wrap_scheduler_init",
+        reason="the next five are wrapped on each scheduler, whose class may be a platform's",
+    ),
+    Seam(
+        f"{_SCHEDULER}.schedule",
+        "self throttle_prefills",
+        reason="a request whose mask is late would hold up the step",
+    ),
+    Seam(
+        f"{_SCHEDULER}.update_from_output",
+        "self scheduler_output model_runner_output",
+        reason="a grammar can neither take a token back nor send the front end a message",
+    ),
+    Seam(
+        f"{_SCHEDULER}._handle_stopped_request",
+        "self request",
+        reason="a grammar has no say in a finish reason",
+    ),
+    Seam(
+        f"{_SCHEDULER}._update_request_as_session",
+        "self session update",
+        reason="each turn of streaming input would go on with the last one's grammar",
+    ),
+    Seam(
+        f"{_SCHEDULER}.finish_requests",
         "self request_ids finished_status",
-        wrapper="scheduler.patches:wrap_finish_requests",
         reason="an abort leaves its compile running",
     ),
     Seam(
@@ -188,7 +261,16 @@ SERVING = (
         reason="jump-forward is a speculative method (a public hook)",
     ),
     Seam("exceptions:VLLMValidationError", "message parameter value"),
+    Seam("exceptions:GenerationError"),
     Seam("outputs:RequestError", "code message retryable"),
+    Seam("tool_parsers.utils:get_function_tools", "tools"),
+    Seam("tool_parsers.utils:require_function_tools", "tools"),
+    Seam(
+        "parser.parser_manager:ParserManager.get_parser",
+        "tool_parser_name reasoning_parser_name enable_auto_tools model_name is_harmony "
+        "tool_strict_level tokenizer",
+    ),
+    Seam("config.reasoning:ReasoningConfig", attributes="reasoning_end_token_ids"),
     Seam("envs", attributes="VLLM_USE_RUST_FRONTEND"),
     Seam("platforms.interface:Platform", attributes="is_cuda_alike is_cpu is_out_of_tree"),
     Seam("config:VllmConfig", attributes="additional_config num_speculative_tokens"),
@@ -196,7 +278,7 @@ SERVING = (
     Seam("config:ModelConfig", attributes="get_vocab_size try_get_generation_config is_diffusion"),
     Seam(
         "config:ParallelConfig",
-        attributes="enable_batch_sharded_sampling enable_fault_tolerance",
+        attributes="enable_batch_sharded_sampling enable_fault_tolerance data_parallel_index",
     ),
     Seam("config:SpeculativeConfig", attributes="custom_method enable_adaptive_verification"),
     Seam(
@@ -213,27 +295,43 @@ SERVING = (
     Seam("v1.engine:EngineCoreOutput", attributes="finish_reason stop_reason error"),
     Seam("v1.engine:FinishReason", attributes="LENGTH ERROR"),
     Seam(_OUTPUTS, attributes="request_states external_req_ids"),
-    Seam("v1.engine.output_processor:RequestState", attributes="detokenizer external_req_id"),
+    Seam(_INPUTS, record="front_end.inputs:FrontEnd"),
+    Seam(
+        _REQUEST_STATE,
+        attributes="detokenizer external_req_id queue",
+        record="front_end.options:GuidedDecodingParams",
+    ),
+    Seam(f"{_REQUEST_STATE}._new_completion_output", "self token_ids finish_reason stop_reason"),
     Seam(_DETOKENIZER, attributes="stop output_text"),
     Seam(f"{_DETOKENIZER}.update", "self new_token_ids stop_terminated"),
     Seam(
         "v1.request:Request",
-        attributes="structured_output_request stop_reason max_tokens num_prompt_tokens "
-        "num_output_tokens",
+        attributes="structured_output_request max_tokens num_prompt_tokens num_output_tokens "
+        "next_decode_eligible_step num_in_flight_tokens num_stale_output_tokens drop_stale_output "
+        "is_prefill_chunk spec_token_ids resumable",
+        record="scheduler.request_grammar:RequestGrammar",
     ),
+    Seam(_SCHEDULER, attributes="running current_step structured_output_manager"),
+    Seam(f"{_SCHEDULER}._preempt_request", "self request timestamp drop_stale_output"),
+    Seam("v1.outputs:ModelRunnerOutput", attributes="req_ids sampled_token_ids"),
+    Seam(f"{_MANAGER}._get_constraint_bounds", "self request spec_tokens spec_tokens_committed"),
+    Seam(f"{_MANAGER}._masked_reasoning_ends", "self request"),
+    Seam("v1.structured_output.utils:strip_speculative_padding", "token_ids"),
     Seam(
         _MANAGER,
-        attributes="backends executor tokenizer reasoner_cls enable_in_reasoning "
+        attributes="executor tokenizer reasoner_cls enable_in_reasoning "
         "_use_async_grammar_compilation",
+        record="scheduler.host:Host",
     ),
     Seam(
         "v1.structured_output.request:StructuredOutputRequest",
-        attributes="params grammar reasoning_ended masked_reasoning_end_ids",
+        attributes="params grammar reasoning_ended from_sampling_params",
     ),
     Seam(
         "v1.structured_output.backend_types:StructuredOutputGrammar",
-        attributes="accept_tokens validate_tokens rollback fill_bitmask is_terminated",
+        attributes="validate_tokens is_terminated",
     ),
+    *(Seam(worker, record="worker:WorkerMasks") for worker in (_GPU_MASKS, _CPU_MASKS)),
     Seam("v1.worker.gpu.input_batch:InputBatch", attributes="req_ids cu_num_logits_np"),
     Seam("v1.worker.cpu.input_batch:InputBatch", attributes="req_ids cu_num_logits_np"),
 )
@@ -274,61 +372,12 @@ OLD_INTERFACE = (
     Seam("sampling_params:StructuredOutputsParams", attributes="disable_additional_properties"),
 )
 
-_applied: set[Seam] = set()
-
-
-def switched_off() -> bool:
-    return os.environ.get("STRUCTGEN_VLLM", "").strip().lower() in ("0", "false", "no", "off")
-
-
-def version_problem() -> str | None:
-    version = importlib.import_module("vllm").__version__
-    if version.split(".")[:2] != SUPPORTED.split("."):
-        return f"vLLM is {version}, and structgen supports {SUPPORTED}.x"
-    return None
-
-
-def apply(seams: Iterable[Seam]) -> None:
-    """Patch all that are not patched yet, or raise `DriftError` and patch none."""
-    pending = [seam for seam in seams if seam not in _applied]
-    if not pending:
-        return
-    if problem := version_problem():
-        problems = [problem]
-    else:
-        problems = [f"{seam.target} {why}" for seam in pending if (why := seam.problem())]
-    if problems:
-        raise DriftError(
-            "structgen does not fit this vLLM, and has patched nothing:\n  "
-            + "\n  ".join(problems)
-            + f"\nInstall vllm=={SUPPORTED}.*; `structgen doctor` lists every seam."
-        )
-    # Our own imports come first too, so that a failure in one leaves vLLM whole.
-    patches = [
-        (seam, _resolve(f"{__package__}.{seam.wrapper or seam.setup}"))
-        for seam in pending
-        if seam.wrapper or seam.setup
-    ]
-    for seam, function in patches:
-        original = _resolve(f"vllm.{seam.target}")
-        if seam.setup:
-            function(original)
-        else:
-            module, _, path = seam.target.partition(":")
-            owner, _, name = path.rpartition(".")
-            wrapper = update_wrapper(function(original), original)
-            setattr(_resolve(f"vllm.{module}:{owner}"), name, wrapper)
-    _applied.update(pending)
-
-
-def _resolve(target: str) -> Any:
-    module, _, path = target.partition(":")
-    return reduce(getattr, filter(None, path.split(".")), importlib.import_module(module))
-
-
-def _has(owner: Any, name: str) -> bool:
-    if hasattr(owner, name) or name in getattr(owner, "__dataclass_fields__", ()):
-        return True
-    # What a constructor assigns shows among the names in its code.
-    code = getattr(inspect.unwrap(owner.__init__), "__code__", None)
-    return code is not None and name in code.co_names
+# On a release newer than the last, this is all that is patched until structgen is named.
+WAITING_TO_BE_NAMED = (
+    Seam(
+        "config.structured_outputs:StructuredOutputsConfig",
+        attributes="backend __pydantic_fields__",
+        setup="settings:add_backend_name_that_loads",
+        reason="the backend names are a closed list",
+    ),
+)

@@ -1,26 +1,57 @@
 """What an engine's configuration means for structgen, read alike in each of its processes."""
 
 import os
-from typing import Any, Literal, get_args
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, get_args, get_origin
 
+from pydantic import AfterValidator
 from pydantic.dataclasses import rebuild_dataclass
 from vllm import envs
 
-from structgen.vllm import logger
+from structgen.vllm import patching, seams
+from structgen.vllm.log import logger
 from structgen.vllm.seams import NAME
 from structgen.vocabulary import Vocabulary
 
 
 def add_backend_name(config_class: Any) -> None:
     field = config_class.__dataclass_fields__["backend"]
+    if get_origin(field.type) is Annotated:
+        return
     names: Any = Literal[(*get_args(field.type), NAME)]
     field.type = config_class.__annotations__["backend"] = names
     config_class.__pydantic_fields__["backend"].annotation = names
     rebuild_dataclass(config_class, force=True)
 
 
+def add_backend_name_that_loads(config_class: Any) -> None:
+    """On an untested release, the other patches wait until a configuration names structgen."""
+
+    def load(backend: str) -> str:
+        if backend == NAME:
+            patching.insist()
+            patching.apply(seams.SERVING)
+        return backend
+
+    add_backend_name(config_class)
+    field = config_class.__dataclass_fields__["backend"]
+    field.type = config_class.__annotations__["backend"] = Annotated[
+        field.type, AfterValidator(load)
+    ]
+    rebuild_dataclass(config_class, force=True)
+
+
 def add_speculative_method(register: Any) -> None:
     register(NAME, "structgen.vllm.jump_forward.ForcedTextConfig")
+
+
+def table_of(config: Any) -> Mapping[str, Any]:
+    """What `--additional-config '{"structgen": {...}}'` gave, unchecked."""
+    additional = config.additional_config
+    table = additional.get(NAME, {}) if isinstance(additional, dict) else {}
+    if not isinstance(table, Mapping):
+        raise ValueError(f"additional_config[{NAME!r}] must hold an object, not {table!r}")
+    return table
 
 
 def is_chosen(config: Any) -> bool:

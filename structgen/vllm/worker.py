@@ -1,5 +1,6 @@
 """The patches in a worker: masks arrive as ids, and are applied from the table."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,23 @@ from structgen.vllm import settings
 from structgen.vocabulary.mask import Mask, words_of
 
 
+@dataclass
+class WorkerMasks:
+    """vLLM's worker for structured outputs holds this as `_structgen`.
+
+    It is `cold` until our kernel has been compiled, and has a `table` once ids have arrived.
+    """
+
+    cold: bool = False
+    table: MaskTable | None = None
+
+
 def wrap_init(original: Any) -> Any:
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
         config = get_current_vllm_config_or_none()
-        self._structgen_cold = (
-            config is not None and settings.is_chosen(config) and self.device.type == "cuda"
-        )
+        chosen = config is not None and settings.is_chosen(config)
+        self._structgen = WorkerMasks(cold=chosen and self.device.type == "cuda")
 
     return __init__
 
@@ -31,19 +42,20 @@ def wrap_apply(original: Any) -> Any:
         grammar_req_ids: list[str],
         grammar_bitmask: Any,
     ) -> None:
+        own: WorkerMasks = self._structgen or WorkerMasks()
         if isinstance(grammar_bitmask, MaskUpdate):
-            if not hasattr(self, "_structgen"):
-                self._structgen = MaskTable()
+            if own.table is None:
+                self._structgen, own.table = own, MaskTable()
             # Most steps of a batch that is all constrained need no mapping.
             rows = None
             if grammar_req_ids != input_batch.req_ids or not (
                 len(grammar_req_ids) == len(grammar_bitmask) == logits.shape[0]
             ):
                 rows = _rows(input_batch, grammar_req_ids, self.mask_stride)
-            self._structgen.apply(logits, grammar_bitmask, rows)
+            own.table.apply(logits, grammar_bitmask, rows)
             return
-        if getattr(self, "_structgen_cold", False):
-            self._structgen_cold = False
+        if own.cold:
+            own.cold = False
             _warm_up(logits)
         original(self, logits, input_batch, grammar_req_ids, grammar_bitmask)
 

@@ -51,7 +51,7 @@ def write_tiny_model(folder):
         vocab_size=400, special_tokens=["<s>", "</s>"], initial_alphabet=alphabet
     )
     inner.train_from_iterator(corpus, trainer)
-    inner.add_tokens(["<think>", "</think>"])
+    inner.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>"])
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=inner, bos_token="<s>", eos_token="</s>")
     tokenizer.chat_template = "{% for m in messages %}{{ m.content }}\n{% endfor %}"
     tokenizer.save_pretrained(folder)

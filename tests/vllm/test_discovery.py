@@ -25,9 +25,9 @@ def fresh(log_path):
 
 def patched():
     """The targets that hold a function of structgen's."""
-    from structgen.vllm import seams
+    from structgen.vllm import patching, seams
 
-    found = {s.target: seams._resolve(f"vllm.{s.target}") for s in seams.SERVING if s.wrapper}
+    found = {s.target: patching.resolve(f"vllm.{s.target}") for s in seams.SERVING if s.wrapper}
     return {k: f for k, f in found.items() if "structgen/vllm" in f.__code__.co_filename}
 
 
@@ -93,7 +93,7 @@ def test_loading_twice_patches_once_and_leaves_cuda_alone(fresh):
         assert not patched()
         assert load_plugins() == ""
         first = patched()
-        assert len(first) == sum(bool(seam.wrapper) for seam in seams.SERVING)
+        assert first.keys() == {seam.target for seam in seams.SERVING if seam.wrapper}
         structgen.vllm.register()
         structgen.vllm.install()
         structgen.vllm.install()
@@ -130,13 +130,13 @@ def test_drift_patches_nothing_and_warns(fresh):
     assert status == 1 and report.count("DRIFT") == 1
 
 
-def test_another_version_stops_start_up_if_structgen_was_named(fresh):
+def test_an_older_release_stops_start_up_if_structgen_was_named(fresh):
     def case():
         import vllm
 
-        vllm.__version__ = "0.36.0"
+        vllm.__version__ = "0.33.0"
         os.environ["VLLM_PLUGINS"] = "cpu_harness,structgen"
-        with pytest.raises(RuntimeError, match=r"vLLM is 0\.36\.0"):
+        with pytest.raises(RuntimeError, match=r"vLLM is 0\.33\.0"):
             load_plugins()
         assert not patched()
 
@@ -215,19 +215,20 @@ def test_a_requests_options_lie_over_the_servers(fresh, tiny_model):
 
         server = {"close_on_limit": True, "disable_any_whitespace": True, "backend": "xgrammar"}
         processor = input_processor(tiny_model, additional_config={"structgen": server})
-        from structgen.vllm.front_end import options
+        from structgen.vllm import attachment
 
         def resolved(extra_args=None, **constraint):
             structured = StructuredOutputsParams(**constraint)
             params = SamplingParams(structured_outputs=structured, extra_args=extra_args)
-            found = options.attached(processed(processor, params))
-            return found.close_on_limit, found.disable_any_whitespace, found.backend
+            found = attachment.attached(processed(processor, params))
+            assert not found.close_on_limit
+            return found.close_if_possible, found.disable_any_whitespace, found.backend
 
         assert resolved(json={}) == (True, True, "xgrammar")
         assert resolved(json={}, whitespace_pattern=" ") == (True, False, "xgrammar")
         own = {"structgen_close_on_limit": 0, "structgen_backend": "auto"}
         assert resolved(own, json={}) == (False, True, "auto")
-        assert resolved(grammar='root ::= "a"') == (False, False, "xgrammar")
+        assert resolved(grammar='root ::= "a"') == (True, False, "xgrammar")
 
     fresh(case)
 

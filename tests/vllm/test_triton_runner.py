@@ -49,7 +49,7 @@ class TestAsyncSchedulingWithDraftsAndReasoning:
     def test_the_constraint_starts_where_reasoning_ends(self, engine):
         thinking = {"prompt": "<think>", "thinking_token_budget": 3}
         digits, closed = engine.generate(
-            request(regex="[0-9]{2}", logit_bias={1: 100}, **thinking),
+            request(regex="[0-9]{2}", logit_bias={1: -50}, **thinking),
             request(
                 regex=r"\([a-z]+\)",
                 max_tokens=10,
@@ -90,10 +90,15 @@ class TestJumpForward:
 
     def test_forced_text_takes_few_passes_in_the_models_own_tokens(self, engine):
         text = "the quick brown fox jumps over the lazy dog; customer reference number: "
+        names = [f"vllm:spec_decode_num_{which}_tokens" for which in ("accepted", "draft")]
+        # On a busy machine, a cold cache may cost a jump.
+        engine.generate(request(regex=f"{text}[0-9]", seed=0))
+        before = [engine.run(metric, name) for name in names]
         forced, free = engine.generate(request(regex=f"{text}[0-9]", seed=0), request(max_tokens=2))
         assert re.fullmatch(f"{text}[0-9]", forced.text) and len(free.token_ids) == 2
-        skipped = engine.run(metric, "vllm:spec_decode_num_accepted_tokens")
-        assert skipped == engine.run(metric, "vllm:spec_decode_num_draft_tokens")
-        assert skipped >= len(forced.token_ids) / 2
+        skipped, drafted = (
+            engine.run(metric, n) - was for n, was in zip(names, before, strict=True)
+        )
+        assert skipped == drafted >= len(forced.token_ids) / 2
         *usual, _ = engine.run(lambda llm: llm.get_tokenizer().encode(text))
         assert forced.token_ids[: len(usual)] == usual

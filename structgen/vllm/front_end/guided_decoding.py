@@ -10,6 +10,7 @@ from vllm.sampling_params import StructuredOutputsParams
 
 from structgen import params
 from structgen.errors import ConstraintError
+from structgen.vllm import attachment
 from structgen.vllm.front_end import options
 from structgen.vllm.seams import NAME
 
@@ -59,7 +60,7 @@ def _structured(guided: Any) -> Any:
             f"guided_decoding must be a GuidedDecodingParams, not {type(guided).__name__}"
         )
     # Complete in itself, for an engine that is left to one of vLLM's backends.
-    structured: StructuredOutputsParams = options.structured_outputs(guided.constraint())
+    structured: StructuredOutputsParams = attachment.structured_outputs(guided.constraint())
     structured.whitespace_pattern = guided.whitespace_pattern
     structured.disable_any_whitespace = guided.disable_any_whitespace
     structured.guided_decoding = guided

@@ -1,4 +1,4 @@
-"""Takes a request for structgen. This runs on the server's event loop, and compiles nothing."""
+"""Takes a request for structgen. This shares the server's GIL, and compiles nothing."""
 
 import copy
 from dataclasses import dataclass
@@ -6,27 +6,26 @@ from typing import Any
 
 from structgen.backend import registry
 from structgen.errors import ConstraintError
-from structgen.params import GuidedDecodingParams
-from structgen.vllm import logger, settings
-from structgen.vllm.front_end import http, options
+from structgen.vllm import attachment, patching, settings
+from structgen.vllm.front_end import metrics, options, warm_start
+from structgen.vllm.front_end.options import ServerOptions
+from structgen.vllm.front_end.refusals import RefusalError, for_a_client
+from structgen.vllm.log import logger
 from structgen.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
 class FrontEnd:
+    """vLLM's `InputProcessor` holds this as `_structgen`."""
+
     vocabulary: Vocabulary
-    server_options: dict[str, Any]
-
-    def guided_params(self, params: Any) -> GuidedDecodingParams | None:
-        """The request's constraint, unless it has none or vLLM is going to refuse it anyway."""
-        structured = getattr(params, "structured_outputs", None)
-        if structured is None or params.trace_decode_token_ids:
-            return None
-        return options.guided_params(structured, params.extra_args, self.server_options)
+    options: ServerOptions
 
 
-def front_end_of(input_processor: Any) -> FrontEnd | None:
-    return getattr(input_processor, "_structgen", None)
+def is_constrained(params: Any) -> bool:
+    """False too for a request that vLLM is going to refuse anyway."""
+    structured = getattr(params, "structured_outputs", None)
+    return structured is not None and not params.trace_decode_token_ids
 
 
 def wrap_init(original: Any) -> Any:
@@ -40,14 +39,19 @@ def wrap_init(original: Any) -> Any:
             jump_forward.check(config, serving=vocabulary is not None)
         if vocabulary is None:
             return
-        self._structgen = FrontEnd(vocabulary, options.server_options(config))
-        if (backend := self._structgen.server_options.get("backend", "auto")) != "auto":
+        server = ServerOptions.of(config)
+        if (backend := server.defaults.get("backend", "auto")) != "auto":
             registry.load(backend)
-        http.leave_tags_to_the_scheduler()
+        warm_start.requests(config)  # A fault in them is told now, before the model loads.
+        self._structgen = FrontEnd(vocabulary, server)
+        options.serving = server
+        metrics.start(config)
         logger.info(
             "structgen serves structured outputs (backend=%s); STRUCTGEN_VLLM=0 turns it off.",
             config.structured_outputs_config.backend,
         )
+        if problem := patching.version_problem():
+            logger.warning("%s. Its seams all match, but it may behave otherwise.", problem)
 
     return __init__
 
@@ -56,20 +60,22 @@ def wrap_process_inputs(original: Any) -> Any:
     def process_inputs(
         self: Any, request_id: str, prompt: Any, params: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        front_end = front_end_of(self)
-        try:
-            guided = front_end.guided_params(params) if front_end else None
-            constraint = guided.constraint() if guided else None
-        except ConstraintError as error:
-            raise options.RefusalError.of(error) from None
-        if constraint is None:
+        front_end: FrontEnd | None = self._structgen
+        if front_end is None or not is_constrained(params):
             return original(self, request_id, prompt, params, *args, **kwargs)
+        try:
+            _, constraint = front_end.options.resolve(params.structured_outputs, params.extra_args)
+        except ConstraintError as error:
+            # `vllm.LLM` has raised already, so this is a client's request.
+            metrics.count_refusal(params.structured_outputs)
+            hint = for_a_client(error.hint)
+            raise RefusalError(error.reason, pointer=error.pointer, hint=hint) from None
         # The caller's object stays as it is, and vLLM neither parses nor deep-copies the schema.
         params = copy.copy(params)
         params.structured_outputs = None
         params.ignore_eos = False
         request = original(self, request_id, prompt, params, *args, **kwargs)
-        options.attach(constraint, request.sampling_params)
+        attachment.attach(constraint, request.sampling_params)
         return request
 
     return process_inputs

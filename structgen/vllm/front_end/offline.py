@@ -11,8 +11,9 @@ from structgen.constraint import Constraint
 from structgen.errors import ConstraintError, ConstraintWarning
 from structgen.grammar import Grammar, check_constraint, compile_grammar
 from structgen.grammar.compiler import NATIVE_KINDS
-from structgen.vllm.front_end import options, outputs
-from structgen.vllm.front_end.inputs import front_end_of
+from structgen.vllm.front_end import outputs
+from structgen.vllm.front_end.inputs import FrontEnd, is_constrained
+from structgen.vllm.front_end.refusals import RefusalError
 from structgen.vocabulary.mask import num_words
 
 
@@ -20,20 +21,20 @@ def wrap_add_request(original: Any) -> Any:
     def add_request(
         self: Any, request_id: str, prompt: Any, params: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        front_end = front_end_of(self.input_processor)
+        front_end: FrontEnd | None = self.input_processor._structgen
+        if front_end is None or not is_constrained(params):
+            return original(self, request_id, prompt, params, *args, **kwargs)
         try:
-            guided = front_end.guided_params(params) if front_end else None
-            if front_end and guided:
-                constraint = guided.constraint()
-                _check(constraint)
-                if constraint.close_on_limit:
-                    budget = _budget(self.model_config.max_model_len, prompt, params)
-                    compile_grammar(constraint, front_end.vocabulary).matcher(budget)
+            structured = params.structured_outputs
+            guided, constraint = front_end.options.resolve(structured, params.extra_args)
+            _check(constraint)
+            if constraint.close_on_limit:
+                budget = _budget(self.model_config.max_model_len, prompt, params)
+                compile_grammar(constraint, front_end.vocabulary).matcher(budget)
         except ConstraintError as error:
-            raise options.RefusalError.of(error) from None
+            raise RefusalError.of(error) from None
         added = original(self, request_id, prompt, params, *args, **kwargs)
-        if guided:
-            outputs.parse_with(guided, self.output_processor, request_id)
+        outputs.parse_with(guided, self.output_processor, request_id)
         return added
 
     return add_request
@@ -59,16 +60,18 @@ def wrap_beam_search(original: Any) -> Any:
     def _init_beam_search_structured_output(
         self: Any, structured_outputs: Any, tokenizer: Any
     ) -> Any:
-        front_end = front_end_of(self.llm_engine.input_processor)
+        front_end: FrontEnd | None = self.llm_engine.input_processor._structgen
         if front_end is None:
             return original(self, structured_outputs, tokenizer)
         try:
-            guided = options.guided_params(structured_outputs, None, front_end.server_options)
+            _, constraint = front_end.options.resolve(structured_outputs, None)
             # vLLM does not say how long a beam may grow.
-            constraint = dataclasses.replace(guided.constraint(), close_on_limit=False)
+            constraint = dataclasses.replace(
+                constraint, close_on_limit=False, close_if_possible=False
+            )
             grammar = compile_grammar(constraint, front_end.vocabulary)
         except ConstraintError as error:
-            raise options.RefusalError.of(error) from None
+            raise RefusalError.of(error) from None
         words = num_words(front_end.vocabulary.logits_width)
         return _BeamBackend(), (None, grammar), torch.zeros((1, words), dtype=torch.int32)
 

@@ -1,92 +1,146 @@
-"""From vLLM's request parameters to a constraint, and that constraint to the scheduler."""
+"""From a request's parameters and the server's options to a constraint."""
 
 import dataclasses
-import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
 
-from vllm.exceptions import VLLMValidationError
-from vllm.sampling_params import StructuredOutputsParams
-
-from structgen.constraint import Constraint, Kind
-from structgen.errors import ConstraintError
-from structgen.params import GuidedDecodingParams
+from structgen.backend import registry
+from structgen.constraint import Constraint
+from structgen.errors import ConstraintError, printable
+from structgen.limits import Limits
+from structgen.params import OPTIONS, GuidedDecodingParams
+from structgen.vllm import settings
+from structgen.vllm.attachment import DEFAULTS, KINDS
+from structgen.vllm.front_end.refusals import RefusalError
 from structgen.vllm.seams import NAME
 
 PREFIX = f"{NAME}_"
-KINDS: tuple[Kind, ...] = ("json", "regex", "choice", "grammar", "structural_tag")
-DEFAULTS = {
-    field.name: field.default
-    for field in dataclasses.fields(Constraint)
-    if field.default is not dataclasses.MISSING
-}
+_DEFAULTS = {name: DEFAULTS[name] for name in OPTIONS}
+_TABLE = _DEFAULTS | {"describe": False}
 _WHITESPACE = ("whitespace_pattern", "disable_any_whitespace")
 _FLAGS = {"1": True, "true": True, "0": False, "false": False}
 
 
-class RefusalError(ConstraintError, VLLMValidationError):  # type: ignore[misc]
-    """A `ConstraintError` that vLLM knows for the client's fault, and answers with a 400."""
+def _is_flag(value: Any) -> bool:
+    return str(value).lower() in _FLAGS  # vllm_xargs turns true into 1.
 
-    def __init__(self, reason: str, *, pointer: str = "", hint: str = "") -> None:
-        error = ConstraintError(reason, pointer=pointer, hint=hint)
-        VLLMValidationError.__init__(self, str(error))
-        self.__dict__.update(error.__dict__)
+
+# These may go without the prefix. Another plugin may use the same name, so each has a test of
+# whether the value means something to us.
+_BARE: dict[str, Callable[[Any], bool]] = {
+    "backend": lambda value: value == "auto" or value in list(registry.names()),
+    "key_order": lambda value: value in ("declared", "any"),
+    "whitespace_pattern": lambda value: isinstance(value, str),
+    **dict.fromkeys(("extra_keys", "disable_any_whitespace", "close_on_limit", "strict"), _is_flag),
+}
+
+
+@dataclass(frozen=True)
+class ServerOptions:
+    """The checked contents of `--additional-config '{"structgen": {...}}'`."""
+
+    defaults: Mapping[str, Any]
+    describe: bool
+    limits: Limits = field(default_factory=Limits.from_environment)
 
     @classmethod
-    def of(cls, error: ConstraintError) -> "RefusalError":
-        return cls(error.reason, pointer=error.pointer, hint=error.hint)
+    def of(cls, config: Any) -> Self:
+        table = {k: v for k, v in settings.table_of(config).items() if k != "warm_start"}
+        try:
+            defaults = _read_table(table)
+            describe = defaults.pop("describe", False)
+            GuidedDecodingParams(json_object=True, **defaults)
+        except ConstraintError as error:
+            raise ValueError(f"additional_config[{NAME!r}]: {error}") from None
+        return cls(defaults, describe)
+
+    def resolve(
+        self, structured: Any, extra_args: Mapping[str, Any] | None
+    ) -> tuple[GuidedDecodingParams, Constraint]:
+        """One request's constraint, with its own options laid over the server's."""
+        own = request_options(extra_args)
+        if own.pop("describe", False):
+            raise ConstraintError(f"{PREFIX}describe works only on /v1/chat/completions")
+        # Set by `guided_decoding=`, which can hold what vLLM's class cannot: a Pydantic type.
+        source = getattr(structured, "guided_decoding", structured)
+        for name, default in _DEFAULTS.items():
+            if (value := getattr(source, name, None)) not in (None, default):
+                own[name] = value
+        if structured.disable_additional_properties:
+            own["extra_keys"] = False
+        kinds = {name: getattr(source, name) for name in (*KINDS, "json_object")}
+        options = self._defaults_for(own, kinds) | own if self.defaults else own
+        # The first half of a disaggregated request has one token, and the second writes the text.
+        transfer = (extra_args or {}).get("kv_transfer_params")
+        prefill_only = isinstance(transfer, Mapping) and transfer.get("do_remote_decode")
+        by_default = options.get("close_on_limit") and "close_on_limit" not in own
+        if prefill_only or by_default:
+            options["close_on_limit"] = False
+        guided = GuidedDecodingParams(**kinds, **options)
+        constraint = self._sendable(guided.constraint(), guided)
+        if by_default and not prefill_only:
+            constraint = dataclasses.replace(constraint, close_if_possible=True)
+        return guided, constraint
+
+    def _defaults_for(self, own: Mapping[str, Any], kinds: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that apply: a default must not have a request refused."""
+        skipped: set[str] = set()
+        if any(kinds[kind] is not None for kind in ("regex", "choice", "grammar")):
+            skipped.update(_WHITESPACE, ("extra_keys", "key_order"))
+        if not own.keys().isdisjoint(_WHITESPACE):
+            skipped.update(_WHITESPACE)
+        return {name: value for name, value in self.defaults.items() if name not in skipped}
+
+    def _sendable(self, constraint: Constraint, guided: GuidedDecodingParams) -> Constraint:
+        """Refuse here what is too long to send to the scheduler, or cannot be encoded for it."""
+        if len(constraint.text) > (limit := self.limits.constraint_bytes):
+            raise ConstraintError(
+                f"the constraint is {len(constraint.text)} bytes long, and the limit is {limit}",
+                hint="shorten it, or raise STRUCTGEN_CONSTRAINT_BYTES",
+            )
+        for index, choice in enumerate(guided.choice or ()):
+            _require_text(choice, "a choice", f"/{index}")
+        for name in ("regex", "grammar", *OPTIONS):
+            _require_text(getattr(guided, name), name)
+        if not constraint.text.isascii():
+            # In JSON the escape means the same, and the compile will name its place.
+            return dataclasses.replace(constraint, text=printable(constraint.text))
+        return constraint
+
+    def keeps_declared_order(self, extra_args: Mapping[str, Any] | None) -> bool:
+        """Whether the request or the server has asked for it in so many words."""
+        return (dict(self.defaults) | request_options(extra_args)).get("key_order") == "declared"
 
 
-def server_options(config: Any) -> dict[str, Any]:
-    """The checked contents of `--additional-config '{"structgen": {...}}'`."""
-    additional = config.additional_config
-    given = additional.get(NAME, {}) if isinstance(additional, dict) else {}
-    try:
-        options = _read_table(given)
-        GuidedDecodingParams(json_object=True, **options)
-    except ConstraintError as error:
-        raise ValueError(f"additional_config[{NAME!r}]: {error}") from None
-    return options
+# Set once structgen serves an engine of this process. A request is read, and its tools become a
+# constraint, before it meets any engine.
+serving: ServerOptions | None = None
 
 
-def guided_params(
-    structured: Any, extra_args: Mapping[str, Any] | None, server: Mapping[str, Any]
-) -> GuidedDecodingParams:
-    """One request's constraint, with its own options laid over the server's."""
-    own = _request_options(extra_args) if extra_args else {}
-    # Set by `guided_decoding=`, which can hold what vLLM's class cannot: a Pydantic type.
-    source = getattr(structured, "guided_decoding", structured)
-    for name, default in DEFAULTS.items():
-        if (value := getattr(source, name, None)) not in (None, default):
-            own[name] = value
-    if structured.disable_additional_properties:
-        own["extra_keys"] = False
-    kinds = {name: getattr(source, name) for name in (*KINDS, "json_object")}
-    if server:
-        own = _server_defaults(server, own, kinds) | own
-    return GuidedDecodingParams(**kinds, **own)
+def _require_text(value: Any, name: str, pointer: str = "") -> None:
+    if isinstance(value, str) and not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            raise ConstraintError(
+                f"{name} holds a lone surrogate, {value[error.start]}, at position {error.start}",
+                pointer=pointer,
+            ) from None
 
 
-def _server_defaults(
-    server: Mapping[str, Any], own: Mapping[str, Any], kinds: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Those that apply: a default must not have a request refused."""
-    skipped: set[str] = set()
-    if kinds["json"] is None and not kinds["json_object"]:
-        skipped.update(_WHITESPACE, ("extra_keys", "key_order"))
-    if kinds["grammar"] is not None or kinds["structural_tag"] is not None:
-        skipped.add("close_on_limit")
-    if not own.keys().isdisjoint(_WHITESPACE):
-        skipped.update(_WHITESPACE)
-    return {name: value for name, value in server.items() if name not in skipped}
-
-
-def _request_options(extra_args: Mapping[str, Any]) -> dict[str, Any]:
-    given = {name: value for name, value in extra_args.items() if name in DEFAULTS}
+def request_options(extra_args: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not extra_args:
+        return {}
+    given = {k: v for k, v in extra_args.items() if k in _BARE and _BARE[k](v)}
     for name, value in extra_args.items():
         if isinstance(name, str) and name.startswith(PREFIX):
             given[name.removeprefix(PREFIX)] = value
     return _read_table(given) | _read_table(extra_args.get(NAME, {}))
+
+
+def without_describe(extra_args: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {k: v for k, v in (extra_args or {}).items() if k != f"{PREFIX}describe"}
 
 
 def _read_table(given: Any) -> dict[str, Any]:
@@ -94,59 +148,16 @@ def _read_table(given: Any) -> dict[str, Any]:
         raise ConstraintError(f"{NAME!r} must hold an object of options, not {given!r}")
     options = {}
     for name, value in given.items():
-        if name not in DEFAULTS:
+        if name not in _TABLE:
             raise ConstraintError(
-                f"there is no option {name!r}", hint=f"choose from {', '.join(DEFAULTS)}"
+                f"there is no option {name!r}", hint=f"choose from {', '.join(_TABLE)}"
             )
-        if isinstance(DEFAULTS[name], bool):
-            # vllm_xargs turns true into 1.
-            if str(value).lower() not in _FLAGS:
+        if isinstance(_TABLE[name], bool):
+            if not _is_flag(value):
                 raise ConstraintError(f"option {name!r} must be true or false, not {value!r}")
             value = _FLAGS[str(value).lower()]
         options[name] = value
     return options
-
-
-def structured_outputs(constraint: Constraint) -> Any:
-    """The constraint without its options, in vLLM's class."""
-    kind, text = constraint.kind, constraint.text
-    return StructuredOutputsParams(**{kind: json.loads(text) if kind == "choice" else text})
-
-
-def attach(constraint: Constraint, params: Any) -> None:
-    """Mark a request's own copy of its `SamplingParams` as ours, with nothing left to resolve."""
-    structured = structured_outputs(constraint)
-    structured._backend = NAME
-    params.structured_outputs = structured
-    extra_args = {
-        name: value
-        for name, value in (params.extra_args or {}).items()
-        if not str(name).startswith(NAME)
-    }
-    for name, default in DEFAULTS.items():
-        if (value := getattr(constraint, name)) != default:
-            extra_args[PREFIX + name] = value
-    params.extra_args = extra_args or None
-
-
-def is_attached(params: Any) -> bool:
-    structured = params.structured_outputs
-    return structured is not None and structured._backend == NAME
-
-
-def attached(params: Any) -> Constraint:
-    """What `attach` was given."""
-    structured, extra_args = params.structured_outputs, params.extra_args
-    for kind in KINDS:
-        if (value := getattr(structured, kind)) is not None:
-            break
-    text = json.dumps(value) if kind == "choice" else value
-    options = {
-        name.removeprefix(PREFIX): option
-        for name, option in (extra_args or {}).items()
-        if str(name).startswith(PREFIX)
-    }
-    return Constraint(kind, text, **options)
 
 
 def from_old_backend(backend: Any) -> dict[str, Any]:
@@ -154,12 +165,12 @@ def from_old_backend(backend: Any) -> dict[str, Any]:
     if not isinstance(backend, str):
         raise RefusalError(f"a backend's name must be a string, not {backend!r}")
     name, _, flags = backend.partition(":")
-    settings: dict[str, Any] = {"backend": "auto" if name in ("", NAME) else name}
+    options: dict[str, Any] = {"backend": "auto" if name in ("", NAME) else name}
     for flag in filter(None, flags.split(",")):
         if flag == "disable-any-whitespace":
-            settings["disable_any_whitespace"] = True
+            options["disable_any_whitespace"] = True
         elif flag == "no-additional-properties":
-            settings["disable_additional_properties"] = True
+            options["disable_additional_properties"] = True
         elif flag != "no-fallback":  # A named backend never falls back.
             raise RefusalError(f"backend {name!r} has no flag {flag!r}")
-    return settings
+    return options

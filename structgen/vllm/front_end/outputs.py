@@ -7,10 +7,12 @@ from typing import Any
 from vllm.outputs import RequestError
 from vllm.v1.engine import FinishReason
 
-from structgen.errors import IncompleteOutputError
+from structgen.errors import ConstraintError, IncompleteOutputError, printable
 from structgen.params import GuidedDecodingParams
-from structgen.vllm.front_end import options
-from structgen.vllm.verdict import Verdict
+from structgen.vllm import attachment, messages
+from structgen.vllm.front_end import metrics
+from structgen.vllm.front_end.refusals import for_a_client
+from structgen.vllm.messages import Failed, Refused, Steered, StoppedAtString, Tally, Verdict
 
 STEERED = "close_on_limit"
 
@@ -21,11 +23,17 @@ _constraints: dict[int, GuidedDecodingParams] = {}
 def wrap_detokenizer_init(original: Any) -> Any:
     def __init__(self: Any, request: Any) -> None:
         original(self, request)
-        if options.is_attached(request.sampling_params):
+        if attachment.is_attached(request.sampling_params):
             # The scheduler looks for them. A stream still holds back what may become one.
             self.stop = []
 
     return __init__
+
+
+class Failure(str):
+    """The finish reason "error" with its cause, since vLLM's routes look at nothing else."""
+
+    cause = ""
 
 
 def wrap_process_outputs(original: Any) -> Any:
@@ -34,16 +42,14 @@ def wrap_process_outputs(original: Any) -> Any:
         for output in engine_core_outputs:
             if output.finish_reason is None and output.stop_reason is None:
                 continue
-            state = self.request_states.get(output.request_id)
-            if state is None:
-                continue
-            guided = getattr(state, "_structgen", None)
-            if guided is not None:
-                ending[state.external_req_id] = guided
-                if output.error is not None:
-                    output.stop_reason = output.error.message
-            if verdict := Verdict.decode(output.stop_reason):
-                _carry_out(verdict, output, state.detokenizer)
+            message = messages.decode(output.stop_reason)
+            if isinstance(message, Tally):
+                metrics.add(message)
+            elif (state := self.request_states.get(output.request_id)) is not None:
+                if state._structgen is not None:
+                    ending[state.external_req_id] = state._structgen
+                if message is not None:
+                    _carry_out(message, output, state)
         processed = original(self, engine_core_outputs, *args, **kwargs)
         for result in processed.request_outputs if ending else ():
             if result.request_id in ending:
@@ -55,28 +61,47 @@ def wrap_process_outputs(original: Any) -> Any:
     return process_outputs
 
 
-def _carry_out(verdict: Verdict, output: Any, detokenizer: Any) -> None:
-    if verdict.kind == "error":
-        output.stop_reason = verdict.text
-        output.error = RequestError(code="generation_error", message=verdict.text)
-    else:
-        if verdict.kind == "steered":
+def _carry_out(verdict: Verdict, output: Any, state: Any) -> None:
+    has_client = state.queue is not None
+    match verdict:
+        case Refused(reason, pointer, hint):
+            hint = for_a_client(hint) if has_client else hint
+            output.stop_reason = str(ConstraintError(reason, pointer=pointer, hint=hint))
+            # As vLLM does for a grammar that fails to compile: nothing has run.
+            output.error = RequestError(code="validation_error", message=output.stop_reason)
+        case Failed(cause):
+            output.finish_reason, output.stop_reason = FinishReason.ERROR, printable(cause)
+            if has_client:
+                state._new_completion_output = partial(_failed_output, state)
+        case Steered():
             output.finish_reason, output.stop_reason = FinishReason.LENGTH, STEERED
-        detokenizer.update = partial(_last_update, detokenizer, verdict)
+            state.detokenizer.update = partial(_update_to_the_end, state.detokenizer)
+        case StoppedAtString():
+            state.detokenizer.update = partial(_update_to_a_string, state.detokenizer, verdict)
 
 
-def _last_update(
-    detokenizer: Any, verdict: Verdict, new_token_ids: list[int], stop_terminated: bool
-) -> str | None:
+def _failed_output(state: Any, *args: Any) -> Any:
+    del state._new_completion_output
+    completion = state._new_completion_output(*args)
+    completion.finish_reason = failure = Failure(completion.finish_reason)
+    failure.cause = completion.stop_reason
+    return completion
+
+
+def _update_to_the_end(detokenizer: Any, new_token_ids: list[int], stop_terminated: bool) -> None:
     del detokenizer.update
-    if verdict.kind == "steered":
-        # The last token is an end id, which vLLM keeps out of the text only on "stop".
-        detokenizer.update(new_token_ids, True)
-        return None
-    detokenizer.update(new_token_ids[: verdict.num_tokens], False)
+    # The last token is an end id, which vLLM keeps out of the text only on "stop".
+    detokenizer.update(new_token_ids, True)
+
+
+def _update_to_a_string(
+    detokenizer: Any, stop: StoppedAtString, new_token_ids: list[int], stop_terminated: bool
+) -> str:
+    del detokenizer.update
+    detokenizer.update(new_token_ids[: stop.num_tokens], False)
     text = detokenizer.output_text
-    detokenizer.output_text = text[: len(text) - verdict.surplus]
-    return verdict.text
+    detokenizer.output_text = text[: len(text) - stop.surplus]
+    return stop.string
 
 
 def parse_with(guided: GuidedDecodingParams, output_processor: Any, request_id: str) -> None:

@@ -1,196 +1,162 @@
-"""structgen's part of one vLLM scheduler: compiles, and each step's masks."""
+"""structgen's part of one vLLM scheduler, around the scheduler's own methods."""
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
-from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
-from weakref import WeakSet
 
-import numpy as np
+from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs
+from vllm.v1.request import RequestStatus
+from vllm.v1.structured_output.request import StructuredOutputRequest
 
-from structgen.grammar import Grammar, GrammarManager
-from structgen.masks import MaskLedger, MaskUpdate
-from structgen.vllm import logger, settings
-from structgen.vllm.front_end import options
-from structgen.vllm.scheduler.request_grammar import RequestGrammar
-from structgen.vocabulary import Vocabulary, encoder_of
-from structgen.vocabulary.mask import Mask, Words, num_words, pack, words_of
-
-Drafts = dict[str, list[int]]
-VllmFill = Callable[[list[str]], Words]
+from structgen.grammar import GrammarManager
+from structgen.vllm import messages, settings
+from structgen.vllm.messages import Failed, Verdict
+from structgen.vllm.scheduler.admission import Admission
+from structgen.vllm.scheduler.pacing import Pacer
+from structgen.vllm.scheduler.request_grammar import RequestGrammar, Shared
+from structgen.vllm.scheduler.step_masks import StepMasks
+from structgen.vllm.scheduler.tallies import Tallies
+from structgen.vocabulary import Vocabulary
 
 
 class Host:
-    """Each request that it serves holds its `RequestGrammar` as `_structgen`, once compiled."""
+    """vLLM's `StructuredOutputManager` holds this as `_structgen`."""
 
     def __init__(self, vllm_manager: Any, vocabulary: Vocabulary) -> None:
         config = vllm_manager.vllm_config
-        self.vocabulary = vocabulary
         self.manager = GrammarManager(vocabulary)
         self.manager.warm_up()
-        self.eos_token_ids = frozenset(vocabulary.eos_token_ids)
-        self.waits_for_reasoning = (
-            vllm_manager.reasoner_cls is not None and not vllm_manager.enable_in_reasoning
+        reasoning_end = None
+        if vllm_manager.reasoner_cls is not None and not vllm_manager.enable_in_reasoning:
+            reasoning = config.reasoning_config
+            reasoning_end = tuple((reasoning and reasoning.reasoning_end_token_ids) or ())
+        in_unison = not vllm_manager._use_async_grammar_compilation
+        shared = Shared(self.manager, vocabulary, config.model_config, reasoning_end, in_unison)
+        self._vllm_manager = vllm_manager
+        self._pacer = Pacer(self.manager)
+        self.admission = Admission(shared, vllm_manager.executor)
+        self.masks = StepMasks(vllm_manager, shared, self._pacer)
+        self.tallies = Tallies(
+            config.parallel_config.data_parallel_index, self.manager, self._pacer
         )
-        self.filled: dict[int, Mask] = {}
-        # Set where jump-forward is on.
-        self.encode = None
-        if settings.wants_jump_forward(config):
-            self.encode = encoder_of(vllm_manager.tokenizer)
-        self._model_config = config.model_config
-        self._executor = vllm_manager.executor
-        # With a scheduler on each rank, all must see a grammar ready at the same step.
-        self._blocking = not vllm_manager._use_async_grammar_compilation
-        self._stride = 1 + config.num_speculative_tokens
-        self._ledger = None
-        if not settings.needs_plain_rows(config):
-            self._ledger = MaskLedger(vocabulary.logits_width)
-        self._warned: WeakSet[Grammar] = WeakSet()
-        self._only = lru_cache(1024)(partial(_only, vocabulary.logits_width))
-        self._all_but = lru_cache(64)(partial(_all_but, vocabulary.logits_width))
+        self._has_metrics = not settings.has_rust_front_end()
+        self._verdicts: dict[str, Verdict] = {}
 
-    @property
-    def max_model_len(self) -> int:
-        return int(self._model_config.max_model_len)
+    def join(self, scheduler: Any) -> None:
+        """Wrap the object's methods and not its class's, which a platform may have overridden."""
+        self._scheduler = scheduler
+        for name, wrapper in (
+            ("schedule", self._schedule),
+            ("update_from_output", self._update_from_output),
+            ("_handle_stopped_request", self._handle_stopped_request),
+            ("_update_request_as_session", self._update_request_as_session),
+            ("finish_requests", self._finish_requests),
+        ):
+            setattr(scheduler, name, partial(wrapper, getattr(scheduler, name)))
 
-    def start(self, request: Any) -> "RequestGrammar | Future[RequestGrammar]":
-        """Runs on the thread that admits every request, so nothing slow may happen here."""
-        ready: Future[RequestGrammar]
-        try:
-            constraint = options.attached(request.sampling_params)
-            compiled = self.manager.compile(constraint)
-            if self._blocking or (compiled.done() and not constraint.close_on_limit):
-                return self._bind(request, compiled)
-        except Exception as error:
-            ready = Future()
-            ready.set_exception(error)
-            return ready
+    def _schedule(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._pacer.active:
+            self._pacer.before_step(self._scheduler)
+        return original(*args, **kwargs)
 
-        def bind() -> None:
-            try:
-                ready.set_result(self._bind(request, compiled))
-            except Exception as error:
-                ready.set_exception(error)
+    def _update_from_output(self, original: Any, step: Any, sampled: Any) -> Any:
+        cut = self._cut_short(sampled) if self.masks.watched else ()
+        outputs = original(step, sampled)
+        for request, late in cut:
+            if request.status == RequestStatus.RUNNING:
+                self._pacer.take_back(request, late=late)
+        if self._verdicts:
+            for to_client in outputs.values():
+                for output in to_client.outputs:
+                    if verdict := self._verdicts.pop(output.request_id, None):
+                        output.stop_reason = messages.encode(verdict)
+            self._verdicts.clear()
+        tally = self.tallies.take(idle=not self._scheduler.running)
+        if tally and self._has_metrics:
+            # No request has this id, so all but our own patch pass it over.
+            output = EngineCoreOutput("", [], stop_reason=messages.encode(tally))
+            outputs.setdefault(next(iter(outputs), 0), EngineCoreOutputs()).outputs.append(output)
+        return outputs
 
-        def on_compiled(_: object) -> None:
-            if compiled.cancelled():
-                return
-            if constraint.close_on_limit:
-                self._executor.submit(bind)  # The least budget may take a while to find.
-            else:
-                bind()
+    def _cut_short(self, sampled: Any) -> list[tuple[Any, bool]]:
+        """Take from the step's tokens those that must not count.
 
-        ready = Future()
-        request._structgen_compile = compiled
-        compiled.add_done_callback(on_compiled)
-        return ready
-
-    def _bind(self, request: Any, compiled: Future[Grammar]) -> RequestGrammar:
-        # The future's callback holds the request: without this, only the collector frees it.
-        request._structgen_compile = None
-        grammar = compiled.result()
-        if grammar.warnings and grammar not in self._warned:
-            self._warned.add(grammar)
-            logger.warning("Request %s: %s", request.request_id, "; ".join(grammar.warnings))
-        request._structgen = bound = RequestGrammar(self, grammar, request)
-        return bound
-
-    def step_masks(
-        self, requests: dict[str, Any], request_ids: list[str], drafts: Drafts, fill: VllmFill
-    ) -> MaskUpdate | Words:
-        """A block of masks for each request: one a draft, and one for the token after them."""
-        matchers = None
-        if self._stride == 1:
-            with suppress(AttributeError):
-                matchers = [requests[request_id]._structgen_plain for request_id in request_ids]
-        masks: Sequence[Mask | None]
-        if matchers is not None:
-            masks = self.manager.masks(matchers)
-        elif not any(hasattr(requests[request_id], "_structgen") for request_id in request_ids):
-            return fill(request_ids)
-        else:
-            masks = self._blocks(requests, request_ids, drafts, fill)
-            if self.encode is not None:
-                self._hold_to_forced(map(requests.__getitem__, request_ids), masks)
-        return self._plain_rows(masks) if self._ledger is None else self._ledger.update(masks)
-
-    def _blocks(
-        self, requests: dict[str, Any], request_ids: list[str], drafts: Drafts, fill: VllmFill
-    ) -> list[Mask | None]:
-        """Only requests with drafts or amid reasoning go through vLLM's own, slower loop."""
-        stride = self._stride
-        masks: list[Mask | None] = [None] * (stride * len(request_ids))
-        direct, others = {}, {}
-        for block, request_id in enumerate(request_ids):
-            request = requests[request_id]
-            grammar = getattr(request, "_structgen", None)
-            own_drafts = drafts.get(request_id, ())
-            if grammar and grammar.direct is None and own_drafts and request.num_output_tokens:
-                # Reasoning may end at any of the drafts.
-                grammar.reserve(request.num_output_tokens + len(own_drafts))
-            if grammar and grammar.direct is not None and (not own_drafts or own_drafts[0] < 0):
-                direct[block * stride] = grammar.direct
-            else:
-                others[request_id] = block * stride
-        for row, mask in zip(direct, self.manager.masks(list(direct.values())), strict=True):
-            masks[row] = mask
-        if others:
-            self.filled.clear()
-            bitmask = fill(list(others))
-            for block, (request_id, row) in enumerate(others.items()):
-                count = 1 + len(drafts.get(request_id, ()))
-                rows = range(block * stride, block * stride + count)
-                masks[row : row + count] = self._block(requests[request_id], bitmask, rows)
-        return masks
-
-    def _block(self, request: Any, bitmask: Words, rows: range) -> list[Mask | None]:
-        if not hasattr(request, "_structgen"):
-            return [Mask(bitmask[row].copy()) for row in rows]
-        params, structured = request.sampling_params, request.structured_output_request
-        # A row that vLLM left open is reasoning, or follows a draft that will be rejected.
-        open_row = None
-        if structured.reasoning_ended is False:
-            # An end id here would report "stop" for an output that has no answer.
-            banned = (*params.all_stop_token_ids, *(structured.masked_reasoning_end_ids or ()))
-            open_row = self._all_but(banned)
-        return [self.filled.get(row, open_row) for row in rows]
-
-    def _hold_to_forced(self, requests: Iterable[Any], masks: list[Mask | None]) -> None:
-        """Left free, the model may spell forced text in other tokens, and lose the jump."""
-        for block, request in enumerate(requests):
-            params = request.sampling_params
-            if params.num_logprobs is not None or params.allowed_token_ids or params.bad_words:
+        Returns the requests that keep some, each with whether a mask was missing.
+        """
+        watched, cut = self.masks.watched, []
+        for request_id, token_ids in zip(sampled.req_ids, sampled.sampled_token_ids, strict=False):
+            request = watched.get(request_id)
+            if request is None or (request.num_stale_output_tokens and request.drop_stale_output):
                 continue
-            for row, token_id in enumerate(self.forced(request), block * self._stride):
-                mask = masks[row]
-                if mask is None or token_id not in mask:
-                    break
-                masks[row] = self._only(token_id)
+            del watched[request_id]
+            record: RequestGrammar = request._structgen
+            keep, record.unmasked_from = record.unmasked_from, None
+            late = keep is not None and keep < len(token_ids)
+            if not record.answering and (at := self._moved_on(request, token_ids)) is not None:
+                keep, late = at, False
+            if keep == 0:
+                self._pacer.take_back(request, late=late)
+            elif keep is not None and keep < len(token_ids):
+                del token_ids[keep:]
+                cut.append((request, late))
+        return cut
 
-    def forced(self, request: Any) -> list[int]:
-        """For jump-forward: the tokens that must follow, as many as one step can sample."""
-        grammar: RequestGrammar | None = getattr(request, "_structgen", None)
-        if grammar is None or self.encode is None:
-            return []
-        return grammar.forced(self.encode, self._stride, request.num_output_tokens)
+    def _moved_on(self, request: Any, token_ids: list[int]) -> int | None:
+        """Where the model wants to end while it reasons, if its answer can start there instead."""
+        end_ids = request.sampling_params.all_stop_token_ids
+        if end_ids.isdisjoint(token_ids):
+            return None
+        at = next(index for index, token_id in enumerate(token_ids) if token_id in end_ids)
+        if self._vllm_manager._get_constraint_bounds(request, token_ids[:at]).grammar_start <= at:
+            return None
+        return at if request._structgen.leave_reasoning(request.num_output_tokens + at) else None
 
-    def _plain_rows(self, masks: Sequence[Mask | None]) -> Words:
-        rows = np.empty((len(masks), num_words(self.vocabulary.logits_width)), dtype=np.int32)
-        for row, mask in zip(rows, masks, strict=True):
-            row[:] = -1 if mask is None else mask.words
-        return rows
+    def commit(self, request: Any, token_ids: list[int]) -> bool:
+        """For a request with more to do at a step than to accept its tokens."""
+        record: RequestGrammar = request._structgen
+        first = 0
+        if not record.answering:
+            first, _ = self._vllm_manager._get_constraint_bounds(request, token_ids, True)
+            request.structured_output_request.reasoning_ended = first <= len(token_ids)
+        known = record.verdict
+        accepted = record.commit(request, token_ids, first)
+        if known is None and record.verdict is not None:
+            self._verdicts[request.request_id] = record.verdict
+        return accepted
 
-    def destroy(self) -> None:
-        """vLLM calls this on each of its backends at shutdown."""
-        self.manager.close()
+    def _handle_stopped_request(self, original: Any, request: Any) -> Any:
+        if (record := request._structgen) is not None:
+            if request.status == RequestStatus.FINISHED_STOPPED:
+                record.judge_stop()
+            if isinstance(record.verdict, Failed):
+                request.status, request.resumable = RequestStatus.FINISHED_ERROR, False
+            self._end(request, record)
+        return original(request)
 
+    def _finish_requests(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        finished = original(*args, **kwargs)
+        for request in finished:
+            if request._structgen is not None:
+                self._end(request, request._structgen)
+        return finished
 
-def _only(width: int, token_id: int) -> Mask:
-    return Mask(words_of([token_id], width), shared=True)
+    def _end(self, request: Any, record: RequestGrammar) -> None:
+        if record.verdict is not None and request.status != RequestStatus.FINISHED_ABORTED:
+            self._verdicts[request.request_id] = record.verdict
+        record.release()
+        self.tallies.count(record, request.status)
+        self._pacer.forget(request.request_id)
+        self.masks.watched.pop(request.request_id, None)
+        # A session of streaming input lives on, and has no constraint between its turns.
+        request._structgen = request.structured_output_request = None
 
-
-def _all_but(width: int, token_ids: Iterable[int]) -> Mask:
-    allowed = np.ones(width, dtype=np.bool_)
-    allowed[[token_id for token_id in token_ids if 0 <= token_id < width]] = False
-    return Mask(pack(allowed), shared=True)
+    def _update_request_as_session(self, original: Any, session: Any, update: Any) -> Any:
+        """Each turn has the constraint of its own parameters, from the start."""
+        began = original(session, update)
+        if began is not False and session.structured_output_request is None:
+            structured = StructuredOutputRequest.from_sampling_params(session.sampling_params)
+            if structured is not None:
+                session.structured_output_request = structured
+                self._vllm_manager.grammar_init(session)
+                session.status = RequestStatus.WAITING_FOR_STRUCTURED_OUTPUT_GRAMMAR
+                session.is_prefill_chunk = True  # So no mask or draft needs the grammar yet.
+        return began

@@ -1,15 +1,15 @@
 """The patches in the scheduler's process. Two run for every request at every step."""
 
-from functools import partial
+import time
 from typing import Any
 
-from structgen.vllm import logger, settings
-from structgen.vllm.front_end import options
+from structgen.vllm import attachment, settings
+from structgen.vllm.log import logger
 from structgen.vllm.scheduler.host import Host
-from structgen.vllm.seams import NAME
+from structgen.vllm.scheduler.request_grammar import RequestGrammar
 
 
-def wrap_init(original: Any) -> Any:
+def wrap_manager_init(original: Any) -> Any:
     def __init__(self: Any, vllm_config: Any) -> None:
         original(self, vllm_config)
         vocabulary = settings.vocabulary_for(vllm_config, getattr(self, "tokenizer", None))
@@ -21,8 +21,21 @@ def wrap_init(original: Any) -> Any:
             from structgen.vllm import jump_forward
 
             jump_forward.check(vllm_config, serving=True)
-        self.backends[NAME] = host = Host(self, vocabulary)
-        self._structgen_accept = host.manager.accept
+        self._structgen = host = Host(self, vocabulary)
+        if settings.table_of(vllm_config).get("warm_start"):
+            from structgen.vllm.front_end import warm_start
+
+            host.admission.warm_start(warm_start.constraints(vllm_config, self.tokenizer))
+
+    return __init__
+
+
+def wrap_scheduler_init(original: Any) -> Any:
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        host: Host | None = self.structured_output_manager._structgen
+        if host is not None:
+            host.join(self)
 
     return __init__
 
@@ -30,8 +43,8 @@ def wrap_init(original: Any) -> Any:
 def wrap_grammar_init(original: Any) -> Any:
     def grammar_init(self: Any, request: Any) -> None:
         structured = request.structured_output_request
-        if structured is not None and options.is_attached(request.sampling_params):
-            structured.grammar = self.backends[NAME].start(request)
+        if structured is not None and attachment.is_attached(request.sampling_params):
+            self._structgen.admission.start(request)
         else:
             original(self, request)
 
@@ -48,38 +61,36 @@ def wrap_grammar_bitmask(original: Any) -> Any:
         def fill(request_ids: list[str]) -> Any:
             return original(self, requests, request_ids, scheduled_spec_decode_tokens)
 
-        host = self.backends.get(NAME)
+        host: Host | None = self._structgen
         if host is None or not structured_output_request_ids:
             return fill(structured_output_request_ids)
-        return host.step_masks(
+        began = time.perf_counter()
+        masks = host.masks(
             requests, structured_output_request_ids, scheduled_spec_decode_tokens, fill
         )
+        host.tallies.mask_seconds.append(time.perf_counter() - began)
+        return masks
 
     return grammar_bitmask
 
 
 def wrap_accept_tokens(original: Any) -> Any:
     def accept_tokens(self: Any, request: Any, new_token_ids: list[int]) -> Any:
-        if request.structured_output_request is None:
-            return True
-        matcher = getattr(request, "_structgen_plain", None)
-        if matcher is not None:
-            accepted = self._structgen_accept(matcher, new_token_ids)
-            return accepted or request._structgen.refuse(request, new_token_ids)
-        grammar = getattr(request, "_structgen", None)
-        if grammar is None:
-            return original(self, request, new_token_ids)
-        return grammar.commit(request, new_token_ids, partial(original, self))
+        record: RequestGrammar | None = request._structgen
+        if record is None:
+            free = request.structured_output_request is None
+            return free or original(self, request, new_token_ids)
+        if (matcher := record.plain) is None:
+            return self._structgen.commit(request, new_token_ids)
+        return record.accept(matcher, new_token_ids) or record.reject(new_token_ids)
 
     return accept_tokens
 
 
-def wrap_finish_requests(original: Any) -> Any:
-    def finish_requests(self: Any, request_ids: Any, finished_status: Any) -> Any:
-        finished = original(self, request_ids, finished_status)
-        for request in finished:
-            if compiled := getattr(request, "_structgen_compile", None):
-                compiled.cancel()
-        return finished
+def wrap_clear_backend(original: Any) -> Any:
+    def clear_backend(self: Any) -> None:
+        if self._structgen is not None:
+            self._structgen.manager.close()
+        original(self)
 
-    return finish_requests
+    return clear_backend

@@ -17,4 +17,5 @@ class HarnessWorker(cpu_worker.CPUWorker):
 
     def has_mask_table(self):
         """Whether masks have reached this worker by id."""
-        return hasattr(self.model_runner.structured_outputs_worker, "_structgen")
+        own = getattr(self.model_runner.structured_outputs_worker, "_structgen", None)
+        return own is not None and own.table is not None
