@@ -1,5 +1,6 @@
 """Constraints for transformers' own `model.generate`."""
 
+import math
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -15,8 +16,11 @@ from structgen.params import GuidedDecodingParams
 from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.mask import Words, words_of
 
-# Below any real score, and still finite after division by a temperature.
-_LAST_RESORT = -1e20
+# Beam search takes this for minus infinity, and `remove_invalid_values` bans with less.
+_BANNED = -1e9
+# For the next token of a row that cannot be valid, so that any other beam is preferred.
+_LAST_RESORT = -1e4
+_NO_ASSISTANT = "an assistant model must have the main model's tokenizer and number of logits"
 
 
 @dataclass
@@ -44,10 +48,39 @@ class _Row:
                 return None
             self.accepted.append(token_id)
         mask = self.matcher.mask()
-        self.error = "the constraint allows no token here" if mask.is_empty() else None
-        if self.error:
-            _warn_of(self.error)
+        self.error = None
+        if mask.is_empty():
+            self.fail("the constraint allows no token here")
         return None if self.error else mask.words
+
+    def fail(self, error: str) -> None:
+        """`generate` has no way to end one row with an error."""
+        self.error = error
+        message = f"an output was ended before it was valid: {error}; see the processor's .errors"
+        warnings.warn(message, ConstraintWarning, stacklevel=2)
+
+
+@dataclass
+class _Generation:
+    """One `generate`, known only by the ids of its last step."""
+
+    rows: list[_Row | None]
+    vocabulary: Vocabulary
+    prompt_length: int
+    input_ids: torch.Tensor
+
+    def goes_on_with(self, input_ids: torch.Tensor, width: int) -> bool:
+        """Whether every row is one token more than the start of a row of the last step."""
+        previous, start = self.input_ids, self.prompt_length
+        if width != self.vocabulary.logits_width or len(previous) != len(input_ids):
+            return False
+        length = input_ids.shape[1] - 1
+        if not start - 1 <= length <= previous.shape[1]:
+            return False
+        if not torch.equal(input_ids[:, :start], previous[:, :start]):
+            return False
+        new, old = input_ids[:, start:length], previous[:, start:length]
+        return torch.equal(new, old) or bool((new[:, None] == old).all(-1).any(-1).all())
 
 
 class LogitsProcessor:
@@ -81,98 +114,124 @@ class LogitsProcessor:
             tuple(eos_token_ids) if isinstance(eos_token_ids, Iterable) else eos_token_ids
         )
         self._max_new_tokens = max_new_tokens
-        self._vocabulary: Vocabulary | None = None
+        self._vocabularies: dict[int, Vocabulary] = {}
         self.reset()
 
     def reset(self) -> None:
         """Start afresh. Needed only if the next prompt is exactly the last whole output."""
-        self._rows: list[_Row | None] = []
-        self._prompt_length = 0
-        self._previous: torch.Tensor | None = None
+        self._current: _Generation | None = None
+        self._interrupted: _Generation | None = None  # by logits of another width
 
     @property
     def errors(self) -> list[str | None]:
         """For each row of the last step, why it had to end before its constraint did."""
-        return [row.error if row else None for row in self._rows]
+        return [row.error if row else None for row in self._current.rows] if self._current else []
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_rows": [], "_previous": None}
+        return {**self.__dict__, "_current": None, "_interrupted": None}
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         input_ids = input_ids.to("cpu", copy=True)
-        vocabulary = self._vocabulary_of(scores.shape[-1])
-        if not self._continues(input_ids):
-            self._start(input_ids, vocabulary)
-        self._previous = input_ids
-
-        indices, masks = [], []
-        generated = input_ids[:, self._prompt_length :].tolist()
-        for index, row in enumerate(self._rows):
-            if row is not None:
-                indices.append(index)
-                masks.append(self._mask(row, generated[index], vocabulary))
-        if not masks:
+        generation = self._current
+        if generation is None or not generation.goes_on_with(input_ids, scores.shape[-1]):
+            generation = self._start(input_ids, scores.shape[-1])
+        generation.input_ids, vocabulary = input_ids, generation.vocabulary
+        if input_ids.shape[1] == generation.prompt_length and _forces_opener(scores, vocabulary):
+            self._current = None  # The token joins the prompt.
             return scores
-        # `generate` may keep the tensor that it passed, as the raw logits.
-        scores = scores.clone()
-        # `min_new_tokens` holds back the end only while the constraint allows something else.
-        ends = torch.tensor(indices)[:, None], torch.tensor(vocabulary.eos_token_ids)
-        scores[ends] = scores[ends].clamp(min=max(_LAST_RESORT, torch.finfo(scores.dtype).min))
-        apply_bitmask(scores, np.stack(masks), indices)
-        return scores
 
-    def _mask(self, row: _Row, token_ids: list[int], vocabulary: Vocabulary) -> Words:
-        try:
-            words = row.mask_after(token_ids)
-        except ConstraintWarning:
-            raise
-        except Exception as error:
-            words, row.error = None, f"the matcher failed: {type(error).__name__}: {error}"
-            _warn_of(row.error)
-        return (
-            words_of(vocabulary.eos_token_ids, vocabulary.logits_width) if words is None else words
-        )
+        rows = {index: row for index, row in enumerate(generation.rows) if row}
+        if not rows:
+            return scores
+        generated = input_ids[:, generation.prompt_length :].tolist()
+        masks = {index: _mask(row, generated[index], vocabulary) for index, row in rows.items()}
+        # `generate` may keep the tensor that it passed, as the raw logits.
+        masked = scores.clone()
+        apply_bitmask(masked, np.stack(list(masks.values())), list(masks))
+        starved = _is_banned(masked.amax(-1)).tolist()
+        for index, row in rows.items():
+            # Settings such as `min_new_tokens` hold only while they leave the constraint a token.
+            if starved[index] and not row.error:
+                left = _unbanned(scores[index])
+                if left and set(left) <= set(vocabulary.eos_token_ids):
+                    row.fail("generate forced the end, as forced_eos_token_id does at the limit")
+                    masks[index] = words_of(left, vocabulary.logits_width)
+            if starved[index] or row.error:
+                masked[index] = _LAST_RESORT if row.error else _even_score(masks[index])
+                apply_bitmask(masked, masks[index][None], [index])
+        return masked
 
     def _vocabulary_of(self, width: int) -> Vocabulary:
-        if self._vocabulary is None or self._vocabulary.logits_width != width:
-            self.reset()
+        if width not in self._vocabularies:
             vocabulary = Vocabulary.from_tokenizer(self._tokenizer, width, self._eos_token_ids)
             if not vocabulary.eos_token_ids:
-                raise ConstraintError("there is no end token", hint="pass eos_token_ids")
-            self._vocabulary = vocabulary
-        return self._vocabulary
+                raise ConstraintError(
+                    f"there is no end token among the model's {width} logits",
+                    hint=f"pass eos_token_ids, and note that {_NO_ASSISTANT}",
+                )
+            self._vocabularies[width] = vocabulary
+        return self._vocabularies[width]
 
-    def _continues(self, input_ids: torch.Tensor) -> bool:
-        """Whether every row is one token more than the start of a row of the last call."""
-        previous, start = self._previous, self._prompt_length
-        if previous is None or len(previous) != len(input_ids):
-            return False
-        length = input_ids.shape[1] - 1
-        if not start - 1 <= length <= previous.shape[1]:
-            return False
-        if not torch.equal(input_ids[:, :start], previous[:, :start]):
-            return False
-        new, old = input_ids[:, start:length], previous[:, start:length]
-        return torch.equal(new, old) or bool((new[:, None] == old).all(-1).any(-1).all())
-
-    def _start(self, input_ids: torch.Tensor, vocabulary: Vocabulary) -> None:
+    def _start(self, input_ids: torch.Tensor, width: int) -> _Generation:
+        # transformers passes us an assistant's steps too, and nothing says which model is which.
+        earlier, last = self._interrupted, self._current
+        if (
+            earlier
+            and input_ids.shape[1] > earlier.prompt_length
+            and earlier.goes_on_with(input_ids, width)
+        ):
+            self.reset()
+            raise ConstraintError("two models take turns in one generate", hint=_NO_ASSISTANT)
+        if last and last.vocabulary.logits_width != width:
+            self._interrupted = last
         # Beams and `num_return_sequences` repeat each prompt in place.
         repeats, left_over = divmod(len(input_ids), len(self._constraints))
         if left_over:
             raise ValueError(
                 f"there are {len(self._constraints)} constraints for {len(input_ids)} rows"
             )
-        self._prompt_length = input_ids.shape[1]
-        self._rows = [
+        vocabulary = self._vocabulary_of(width)
+        rows = [
             None
             if constraint is None
             else _Row(compile_grammar(constraint, vocabulary).matcher(self._max_new_tokens))
             for constraint in self._constraints
             for _ in range(repeats)
         ]
+        self._current = _Generation(rows, vocabulary, input_ids.shape[1], input_ids)
+        return self._current
 
 
-def _warn_of(error: str) -> None:
-    """`generate` has no way to end one row with an error."""
-    message = f"an output was ended before it was valid: {error}; see the processor's .errors"
-    warnings.warn(message, ConstraintWarning, stacklevel=2)
+def _mask(row: _Row, token_ids: list[int], vocabulary: Vocabulary) -> Words:
+    """Only the end, for a row that cannot go on."""
+    try:
+        words = row.mask_after(token_ids)
+    except ConstraintWarning:
+        raise
+    except Exception as error:
+        words = None
+        row.fail(f"the matcher failed: {type(error).__name__}: {error}")
+    return words_of(vocabulary.eos_token_ids, vocabulary.logits_width) if words is None else words
+
+
+def _is_banned(scores: torch.Tensor) -> torch.Tensor:
+    return scores <= max(_BANNED, torch.finfo(scores.dtype).min)
+
+
+def _unbanned(scores: torch.Tensor) -> list[int]:
+    return (~_is_banned(scores)).nonzero()[:, 0].tolist()
+
+
+def _even_score(words: Words) -> float:
+    """The model's own scores are gone. Beams add this one up, so it is a log-probability."""
+    return -math.log(np.bitwise_count(words.view(np.uint32)).sum())
+
+
+def _forces_opener(scores: torch.Tensor, vocabulary: Vocabulary) -> bool:
+    """As `forced_bos_token_id` does: BART's start token, or the language to translate into."""
+    left = _unbanned(scores.amax(0))
+    return (
+        len(left) == 1
+        and vocabulary.tokens[left[0]] is None
+        and left[0] not in vocabulary.eos_token_ids
+    )

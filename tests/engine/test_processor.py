@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import pytest
 import torch
@@ -7,7 +8,7 @@ import transformers
 from structgen.errors import ConstraintError, ConstraintWarning
 from structgen.params import GuidedDecodingParams
 from structgen.processor import LogitsProcessor
-from tests.engine.models import tokenizer
+from tests.engine.models import tiny_config, tokenizer
 from tests.engine.support import FAULT_BACKENDS, STORY, TAGS, Person, assert_valid, guided
 
 PERSON = guided(json=Person).guided_decoding
@@ -40,6 +41,9 @@ def generate(tiny_model):
         {"do_sample": True, "temperature": 0.3, "num_return_sequences": 3},
         {"do_sample": True, "min_new_tokens": 150},
         {"num_beams": 3, "num_return_sequences": 2},
+        {"num_beams": 4, "min_new_tokens": 16},
+        {"num_beams": 4, "min_new_tokens": 150, "length_penalty": 0.0},
+        {"num_beams": 3, "do_sample": True, "min_new_tokens": 16},
     ],
     ids=str,
 )
@@ -101,3 +105,94 @@ def test_a_faulty_matcher_ends_its_row_alone(generate, monkeypatch, backend):
         _, person = generate(PROMPTS[:2], processor)
     Person.model_validate_json(person)
     assert processor.errors[0] and processor.errors[1] is None
+
+
+@pytest.mark.filterwarnings("error::structgen.ConstraintWarning")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"do_sample": True, "temperature": 0.5},
+        {"do_sample": True, "temperature": 0.5, "remove_invalid_values": True},
+        {"num_beams": 3},
+    ],
+    ids=str,
+)
+def test_a_ban_gives_way_where_it_leaves_the_constraint_no_token(generate, options):
+    params = [GuidedDecodingParams(regex=pattern) for pattern in ("(7#){6}", "[#-&]{6}", "7")]
+    processor = LogitsProcessor(params, tokenizer())
+    pairs, signs, seven = generate(PROMPTS, processor, no_repeat_ngram_size=1, **options)
+    assert (pairs, seven) == ("7#" * 6, "7")
+    assert len(signs) == 6 and sorted(signs[:4]) == list("#$%&")
+    assert not any(processor.errors)
+
+
+@pytest.mark.parametrize("options", [{}, {"do_sample": True}, {"num_beams": 2}], ids=str)
+def test_an_end_that_is_forced_too_early_is_told(generate, options):
+    params = [GuidedDecodingParams(regex=pattern) for pattern in ("[#-&]{20}", "[#-&]{5,20}")]
+    processor = LogitsProcessor(params, tokenizer())
+    with pytest.warns(ConstraintWarning, match="forced_eos_token_id"):
+        _, signs = generate(PROMPTS[:2], processor, 8, forced_eos_token_id=0, **options)
+    assert re.fullmatch("[#-&]{5,7}", signs)
+    assert processor.errors[0] and processor.errors[-1] is None
+
+
+def test_a_forced_opening_token_is_not_part_of_the_output():
+    config = transformers.BartConfig(
+        vocab_size=len(tokenizer()), d_model=16, encoder_layers=1, decoder_layers=1, eos_token_id=0
+    )
+    model = transformers.AutoModelForSeq2SeqLM.from_config(config).eval()
+    processor = LogitsProcessor(GuidedDecodingParams(choice=["yes"]), tokenizer())
+    for _ in range(2):
+        (row,) = model.generate(
+            torch.tensor([[9]]), logits_processor=[processor], forced_bos_token_id=1, max_length=9
+        )
+        assert tokenizer().decode(row[1:]) == "<|turn|>yes<|end|>"
+
+
+def assistant(**changes):
+    torch.manual_seed(1)
+    return transformers.AutoModelForCausalLM.from_config(tiny_config(**changes))
+
+
+def test_an_assistant_with_the_same_tokenizer_changes_nothing(generate):
+    processor = LogitsProcessor(PERSON, tokenizer())
+    drafted = generate(["Ada"], processor, assistant_model=assistant())
+    assert drafted == generate(["Ada"], processor)
+
+
+@pytest.mark.parametrize("do_sample", [False, True])
+def test_an_assistant_with_another_tokenizer_is_refused(generate, do_sample):
+    other = tokenizer().train_new_from_iterator(["quite another corpus"] * 9, 270)
+    options = {"tokenizer": tokenizer(), "assistant_tokenizer": other, "do_sample": do_sample}
+    options["assistant_model"] = assistant(vocab_size=len(other))
+    processor = LogitsProcessor(PERSON, tokenizer())
+    with pytest.raises(ConstraintError, match="an assistant model must have the main model's"):
+        generate(PROMPTS[1:2], processor, **options)
+
+
+def test_models_of_two_widths_may_use_it_one_after_the_other(generate):
+    processor = LogitsProcessor(GuidedDecodingParams(choice=["yes"]), tokenizer())
+    wider, inputs = assistant(vocab_size=500), tokenizer()(["Ada"], return_tensors="pt")
+    for _ in range(2):
+        assert generate(["Ada"], processor) == ["yes"]
+        (row,) = wider.generate(**inputs, logits_processor=[processor], max_new_tokens=9)
+        assert tokenizer().decode(row) == "Adayes<|end|>"
+
+
+def test_whisper_is_held_to_a_list_of_commands():
+    model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained("openai/whisper-tiny")
+    listener = transformers.AutoProcessor.from_pretrained("openai/whisper-tiny")
+    # Whisper's generation config suppresses "#", which the last command needs.
+    commands = [[" Lights on.", " Lights off.", " Stop."], [" Play track #2."]]
+    processor = LogitsProcessor(
+        [GuidedDecodingParams(choice=each) for each in commands], listener.tokenizer
+    )
+    hum = torch.arange(16_000).mul(0.1).sin().numpy()
+    features = listener([hum, -hum], sampling_rate=16_000, return_tensors="pt").input_features
+    for num_beams in (1, 2):
+        rows = model.generate(
+            features, language="en", num_beams=num_beams, logits_processor=[processor]
+        )
+        texts = listener.batch_decode(rows, skip_special_tokens=True)
+        assert texts[0] in commands[0] and texts[1] in commands[1]
