@@ -1,6 +1,7 @@
 """Forced text as the tokens that the model would have written."""
 
 import codecs
+import re
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
@@ -10,6 +11,8 @@ from structgen.vocabulary.trie import Trie
 
 _CONTEXT = 2  # earlier tokens to encode along, since a tokenizer splits words by what precedes
 _UNSETTLED = 2  # last tokens that the text after the forced part could still change
+# Compact JSON has tokens such as `{"` and `":"`, which span a place where a space is usual.
+_SPANS_A_GAP = re.compile(rb'[{\[:,]["{\[-]').search
 
 
 class JumpForward:
@@ -23,14 +26,24 @@ class JumpForward:
         before: Sequence[int],
         encode: Callable[[str], list[int]],
     ) -> list[int]:
-        """Leaves out the last tokens if one that reaches past the forced text is allowed."""
+        """Stops where the model has a choice of spelling that could change what it writes next.
+
+        One is at the end, if a token that reaches past the forced text is allowed. The other is
+        at compact JSON's punctuation: a model that is used to spaces writes `":` and then `"`,
+        and one that finds `":"` in its output goes on to open strings where it means null.
+        """
         store, recent = self._store, tuple(i for i in before[-_CONTEXT:] if i >= 0)
         key = (encode, recent, forced)
         token_ids: list[int] | None = store.others.get(key)
         if token_ids is None:
             token_ids = store.others[key] = self._encode(recent, forced, encode)
             store.charge(2 * ENTRY_BYTES + 10 * len(forced))
-        starts = [0, *accumulate(len(store.index.texts[i] or b"") for i in token_ids)]
+        texts = [store.index.texts[i] or b"" for i in token_ids]
+        starts = [0, *accumulate(map(len, texts))]
+        if b'": ' not in forced:  # as a tool call's opening has, which the model was trained on
+            for count, text in enumerate(texts):
+                if _SPANS_A_GAP(text):
+                    return token_ids[:count]
         for count in range(max(len(token_ids) - _UNSETTLED, 0), len(token_ids)):
             tail = forced[starts[count] :]
             nodes = store.index.trie.along(tail)
