@@ -9,6 +9,8 @@ from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
 from structgen.grammar.recognizer import Recognizer
 from structgen.vocabulary.trie import Trie
 
+Encode = Callable[[str], list[int]]
+
 _CONTEXT = 2  # earlier tokens to encode along, since a tokenizer splits words by what precedes
 _UNSETTLED = 2  # last tokens that the text after the forced part could still change
 # Compact JSON has tokens such as `{"` and `":"`, which span a place where a space is usual.
@@ -18,13 +20,14 @@ _SPANS_A_GAP = re.compile(rb'[{\[:,]["{\[-]').search
 class JumpForward:
     def __init__(self, store: MaskStore) -> None:
         self._store = store
+        self._encoded: dict[tuple[Encode, tuple[int, ...], bytes], list[int]] = store.table()
 
     def tokens(
         self,
         recognizer: Recognizer,
         forced: bytes,
         before: Sequence[int],
-        encode: Callable[[str], list[int]],
+        encode: Encode,
     ) -> list[int]:
         """Stops where the model has a choice of spelling that could change what it writes next.
 
@@ -34,9 +37,9 @@ class JumpForward:
         """
         store, recent = self._store, tuple(i for i in before[-_CONTEXT:] if i >= 0)
         key = (encode, recent, forced)
-        token_ids: list[int] | None = store.others.get(key)
+        token_ids = self._encoded.get(key)
         if token_ids is None:
-            token_ids = store.others[key] = self._encode(recent, forced, encode)
+            token_ids = self._encoded[key] = self._encode(recent, forced, encode)
             store.charge(2 * ENTRY_BYTES + 10 * len(forced))
         texts = [store.index.texts[i] or b"" for i in token_ids]
         starts = [0, *accumulate(map(len, texts))]
@@ -51,9 +54,7 @@ class JumpForward:
                 return token_ids[:count]
         return token_ids
 
-    def _encode(
-        self, recent: tuple[int, ...], forced: bytes, encode: Callable[[str], list[int]]
-    ) -> list[int]:
+    def _encode(self, recent: tuple[int, ...], forced: bytes, encode: Encode) -> list[int]:
         decode = self._store.pool.vocabulary.decode
         for context in (decode(recent), b""):
             try:

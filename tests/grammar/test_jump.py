@@ -2,10 +2,18 @@ import json
 
 import pytest
 
-from structgen import GuidedDecodingParams, compile_grammar
+from structgen import GuidedDecodingParams, Vocabulary, compile_grammar
+from structgen.vocabulary import encoder_of
+from tests import tokenizers
 
 FIELDS = {"ship": {"type": "string"}, "contact_email": {"type": ["string", "null"]}}
 CROSSING = {"type": "object", "properties": FIELDS, "required": list(FIELDS)}
+
+
+@pytest.fixture(scope="module")
+def real():
+    tokenizer = tokenizers.smollm2()
+    return Vocabulary.from_tokenizer(tokenizer), encoder_of(tokenizer)
 
 
 def forced_after(real, pieces, **constraint):
