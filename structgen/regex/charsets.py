@@ -11,6 +11,7 @@ import regex
 Ranges = tuple[tuple[int, int], ...]
 
 LAST = 0x10FFFF
+LAST_LETTER = 0x3FFFF  # the planes beyond hold no letter or digit
 EVERY: Ranges = ((0, 0xD7FF), (0xE000, LAST))
 
 
@@ -49,27 +50,28 @@ def of(characters: str) -> Ranges:
 
 
 @lru_cache(maxsize=256)
-def matching(expression: str) -> Ranges:
+def matching(expression: str, last: int = LAST) -> Ranges:
     r"""The characters that a class such as `\p{Letter}` matches. Raises `regex.error`."""
-    runs = regex.finditer(f"{expression}+", all_characters())
+    runs = regex.finditer(f"{expression}+", all_characters(last))
     return union((run.start(), run.end() - 1) for run in runs)
 
 
 def in_python(expression: str) -> Ranges:
     """`matching`, by `re`, whose tables are older and which takes no mark for a letter."""
-    runs = re.finditer(f"{expression}+", all_characters())
+    runs = re.finditer(f"{expression}+", all_characters(LAST_LETTER))
     return union((run.start(), run.end() - 1) for run in runs)
 
 
 @cache
-def all_characters() -> str:
-    return np.arange(LAST + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+def all_characters(last: int = LAST) -> str:
+    return np.arange(last + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
 
 
 @cache
 def _cases(loose: bool) -> list[list[int]]:
     """Letters that ignoring case makes equal: in every dialect, or if `loose` in any."""
-    cased = (chr(code) for low, high in matching(r"\p{Cased}") for code in range(low, high + 1))
+    ranges = matching(r"\p{Cased}", LAST_LETTER)
+    cased = (chr(code) for low, high in ranges for code in range(low, high + 1))
     groups: dict[str, list[int]] = {}
     for letter in cased:
         key = letter.lower()

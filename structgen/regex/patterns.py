@@ -37,6 +37,7 @@ _SPACES = charsets.union(
 )
 _DISPUTED_SPACES = charsets.of("\x1c\x1d\x1e\x1f\x85\ufeff")
 _UNICODE = {"DIGIT": r"\d", "WORD": r"[\w\p{N}]"}
+_SELECTORS = (0xE0100, 0xE01EF)  # marks, and so part of a word in Rust
 _HIGH, _LOW = range(0xD800, 0xDC00), range(0xDC00, 0xE000)
 _ASKS_FOR_UNICODE = re.compile(r"(?:\(\?[a-z]+\))*\(\?[a-z]*u[a-z]*\)").match
 _POSIX = "alnum|alpha|ascii|blank|cntrl|digit|graph|lower|print|punct|space|upper|word|xdigit"
@@ -131,8 +132,8 @@ def _as_python(source: str) -> str:
         elif piece.startswith("(?<") and not inside:
             piece = "(?:"
         elif piece.startswith("[:") and inside:
-            ranges = charsets.matching(f"[{piece}]")
-            piece = _class_body(charsets.intersection(ranges, ((0, 0x7F),)))
+            ranges = charsets.matching(f"[{piece}]", 0x7F)
+            piece = _class_body(ranges)
         elif piece[0] == "\\" and len(piece) > 1:
             piece = _escape(piece, inside)
         elif piece == "-" and inside and _is_plain_hyphen(previous, source, found.end()):
@@ -185,10 +186,12 @@ def _category(name: str, most: bool, script: int) -> Ranges:
     elif base == "SPACE":
         ranges = charsets.union(_SPACES + _DISPUTED_SPACES) if most else _SPACES
     elif most:
-        ranges = charsets.matching(_UNICODE[base])
+        ranges = charsets.matching(_UNICODE[base], charsets.LAST_LETTER)
+        ranges += (_SELECTORS,) * (base == "WORD")
     else:
         shorthand = rf"\{base[0].lower()}"
-        ranges = charsets.intersection(charsets.matching(shorthand), charsets.in_python(shorthand))
+        ranges = charsets.matching(shorthand, charsets.LAST_LETTER)
+        ranges = charsets.intersection(ranges, charsets.in_python(shorthand))
     return charsets.complement(ranges) if "_NOT_" in name else ranges
 
 

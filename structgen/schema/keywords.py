@@ -1,7 +1,9 @@
 """The keywords of one schema object that speak of one type, as that type's shape."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import filterfalse, product
 from math import inf
 from typing import Any, TypeVar
 
@@ -53,7 +55,14 @@ BY_KIND = {
         *("required", "minProperties", "maxProperties"),
     },
 }
+_KIND_OF = {keyword: kind for kind, keywords in BY_KIND.items() for keyword in keywords}
 _JSON_NAMES = {str: "a string", list: "an array", dict: "an object", bool: "true or false"}
+
+
+@cache
+def _shapes_named(names: frozenset[str]) -> tuple[Shape | None, ...]:
+    # Sorted, so that "number" overrides "integer".
+    return Atom.only("", *(shape for name in sorted(names) for shape in TYPES[name])).shapes
 
 
 class Keywords:
@@ -120,33 +129,29 @@ class Keywords:
         return min(int(value), 2**53)
 
     def atom(self) -> Atom:
-        shapes: list[Shape | None] = list(ANY_VALUE)
-        if "type" in self.schema:
-            names = self.schema["type"]
-            if names in ("json_schema", "function"):
-                raise ConstraintError(
-                    f"this is an OpenAI {names} wrapper, and no schema",
-                    pointer=self.pointer("type"),
-                    hint="pass the schema inside it",
-                )
-            names = names if isinstance(names, list) else [names]
-            if not all(isinstance(name, str) and name in TYPES for name in names):
-                raise self.malformed("type", f"one or more of {', '.join(TYPES)}")
-            shapes = [None] * len(Kind)
-            for name in sorted(names):  # "number" overrides "integer"
-                for shape in TYPES[name]:
-                    shapes[shape.kind] = shape
-        readers = (self._numbers, self._strings, self._arrays, self._objects)
-        for (kind, keywords), read in zip(BY_KIND.items(), readers, strict=True):
-            allowed = shapes[kind]
-            if keywords.isdisjoint(self.schema):
-                continue
-            if allowed is None:
-                self._check_unused(keywords)
+        shapes = list(self._typed())
+        for kind in sorted({_KIND_OF[keyword] for keyword in self.schema if keyword in _KIND_OF}):
+            if (allowed := shapes[kind]) is None:
+                self._check_unused(BY_KIND[kind])
             else:
-                found = read()
+                found = _READERS[kind](self)
                 shapes[kind] = found and algebra.intersect(allowed, found)
         return Atom(self.place.pointer, shapes)
+
+    def _typed(self) -> Sequence[Shape | None]:
+        if "type" not in self.schema:
+            return ANY_VALUE
+        names = self.schema["type"]
+        if names in ("json_schema", "function"):
+            raise ConstraintError(
+                f"this is an OpenAI {names} wrapper, and no schema",
+                pointer=self.pointer("type"),
+                hint="pass the schema inside it",
+            )
+        names = names if isinstance(names, list) else [names]
+        if not all(isinstance(name, str) and name in TYPES for name in names):
+            raise self.malformed("type", f"one or more of {', '.join(TYPES)}")
+        return _shapes_named(frozenset(names))
 
     def _check_unused(self, keywords: set[str]) -> None:
         """Keywords for another type change nothing, but a malformed one was meant to."""
@@ -230,13 +235,14 @@ class Keywords:
             raise self.malformed("required", "an array of strings")
         patterns = self.key_patterns()
         rules = [Rule(self.member("patternProperties", s), patterns[s]) for s in patterns]
-        properties = {
-            name: (
-                self.member("properties", name),
-                *(rule.value for rule in rules if algebra.rule_applies(rule, name)),
-            )
-            for name in self.get("properties", dict)
+        pointer = self.pointer("properties")
+        properties: dict[str, Conjunction] = {
+            name: (self._child(f"{pointer}/{escape(name)}", member),)
+            for name, member in self.get("properties", dict).items()
         }
+        for rule, name in product(rules, properties):
+            if algebra.rule_applies(rule, name):
+                properties[name] += (rule.value,)
         for other in self.optional("additionalProperties"):
             rules.append(Rule(other, None, tuple(patterns.values())))
         shape = ObjectShape(
@@ -249,13 +255,21 @@ class Keywords:
             listings=(tuple(properties),) if "properties" in self.schema else (),
             speaks_of_others="additionalProperties" in self.schema,
         )
-        for name in required:
+        for name in filterfalse(properties.__contains__, required):
             properties[name] = algebra.value_of(shape, name)
         return (
             shape
             if max(shape.min_properties, len(shape.required)) <= shape.max_properties
             else None
         )
+
+
+_READERS: dict[Kind, Callable[[Keywords], Shape | None]] = {
+    Kind.NUMBER: Keywords._numbers,
+    Kind.STRING: Keywords._strings,
+    Kind.ARRAY: Keywords._arrays,
+    Kind.OBJECT: Keywords._objects,
+}
 
 
 def requires(pointer: str, *names: str) -> Atom:

@@ -27,6 +27,8 @@ _TYPE_NAMES = {
     "object": "object|dict|dictionary|map|hashmap|mapping",
     "null": "null|none|nonetype|nil",
 }
+_STANDARD = tuple(_TYPE_NAMES)
+_ANY_TYPE = ("any", "Any", "ANY", "TYPE_UNSPECIFIED")
 _OPTIONAL = re.compile(r"optional\[(.+)\]|(.+?) ?\| ?(?:none|null)").fullmatch
 _LIST_OF = re.compile(r"(?:list|array)[\[<](.+)[\]>]|(.+)\[\]").fullmatch
 _LIMITS = {
@@ -68,16 +70,17 @@ def mend(keywords: dict[str, Any], place: Place, notes: Notes) -> Meaning:
         if value is None and keyword != "const":
             del keywords[keyword]
             warn(keyword, "absent, since it is null")
-        elif (meant := _value(keyword, value)) is not value:
+        elif (not value or type(value) is str) and (meant := _value(keyword, value)) is not value:
             keywords[keyword] = meant
             warn(keyword, json.dumps(meant))
-    if "type" in keywords and (typed := _mended_type(keywords["type"], "items" not in keywords)):
-        keywords.update(typed)
-        warn("type", json.dumps(typed if "items" in typed else typed["type"]))
-    elif keywords.get("type") in ("any", "Any", "ANY", "TYPE_UNSPECIFIED"):
+    if (written := keywords.get("type", "null")) in _ANY_TYPE:
         del keywords["type"]
         warn("type", "any type")
-    _mend_required(keywords, place, notes)
+    elif written not in _STANDARD and (typed := _mended_type(written, "items" not in keywords)):
+        keywords.update(typed)
+        warn("type", json.dumps(typed if "items" in typed else typed["type"]))
+    if "required" in keywords or "properties" in keywords:
+        _mend_required(keywords, place, notes)
     if keywords.get("properties") == {} and keywords.keys().isdisjoint(_ON_OTHER_KEYS):
         warn("properties", "a free object; for an empty one, set additionalProperties to false")
     if enum_of_items := "enum" in keywords and _is_for_items(keywords):
@@ -107,7 +110,7 @@ def _value(keyword: str, value: Any) -> Any:
 def _mended_type(written: Any, may_add_items: bool) -> dict[str, Any] | None:
     """None if the names are standard, or one is not known."""
     if not isinstance(written, list):
-        found = None if str(written) in _TYPE_NAMES else _schema_named(written)
+        found = _schema_named(written)
         return found if found is None or may_add_items else {"type": found["type"]}
     schemas = [_schema_named("null" if name is None else name) or {} for name in written]
     names = [schema.get("type") for schema in schemas]
@@ -118,6 +121,8 @@ def _mended_type(written: Any, may_add_items: bool) -> dict[str, Any] | None:
 def _schema_named(name: Any) -> dict[str, Any] | None:
     if not isinstance(name, str) or len(name) > 80:
         return None
+    if name in _TYPE_NAMES:
+        return {"type": name}
     name = name.strip().lower()
     if found := _OPTIONAL(name):
         inner = _schema_named(found[1] or found[2])
@@ -144,7 +149,9 @@ def _mend_required(keywords: dict[str, Any], place: Place, notes: Notes) -> None
         del keywords["required"]
     members, listed = keywords.get("properties"), keywords.get("required", [])
     if isinstance(members, dict) and isinstance(listed, list):
-        flags = {name: m.get("required") for name, m in members.items() if isinstance(m, dict)}
+        flags = {
+            n: m["required"] for n, m in members.items() if type(m) is dict and "required" in m
+        }
         if names := [name for name, flag in flags.items() if flag is True or flag == "true"]:
             keywords["required"] = listed + names
         for name in flags:

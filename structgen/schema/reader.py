@@ -58,6 +58,8 @@ _ANNOTATIONS = {
     *("default", "examples", "deprecated", "readOnly", "writeOnly"),
     *("contentEncoding", "contentMediaType", "contentSchema"),
 }
+_PLAIN = _ANNOTATIONS - {"$schema"} | {"type"}  # half of all subschemas have no other keys
+_KNOWN = _ANNOTATIONS.union(_SINCE)
 _WRAPPED = ("schema", "parameters", "input_schema", "inputSchema")
 _DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
 
@@ -75,7 +77,11 @@ def _misspelt(key: str) -> str | None:
     """The keyword that an unknown one is close to. A leading mark switches one off on purpose."""
     if not key[:1].isalpha():
         return None
-    close = difflib.get_close_matches(key.replace("_", "").lower(), _BY_LOWER_CASE, 1, 0.9)
+    spelling = key.replace("_", "").lower()
+    # Only a quick sieve for what `difflib` takes, which is slow.
+    near = [name for name in _BY_LOWER_CASE if 4 * abs(len(name) - len(spelling)) <= len(name)]
+    near = [name for name in near if len(set(name).symmetric_difference(spelling)) <= 4]
+    close = difflib.get_close_matches(spelling, near, 1, 0.9) if near else []
     return _BY_LOWER_CASE[close[0]] if close else None
 
 
@@ -103,6 +109,7 @@ class _Reader:
         self._pending: list[tuple[Subschema, Place, Scope]] = []
         self._applicators: dict[Formula, Applicators] = {}
         self._referring: list[Subschema] = []
+        self._targets: dict[tuple[str, str], Place | None] = {}
 
     def read(self) -> Subschema:
         self._warn_if_no_schema(self._document.root.value)
@@ -158,11 +165,19 @@ class _Reader:
             self._keep_to_draft(schema, place)
 
         def child(pointer: str, value: Any) -> Formula:
+            if type(value) is dict and _PLAIN.issuperset(value):
+                name = value.get("type")
+                if type(name) is str and name in TYPES:
+                    leaf = Subschema(pointer)
+                    leaf.target = _PLAIN_TYPES[name]
+                    return leaf
             return self._later(self._document.enter(place, pointer, value), scope)
 
         keywords = Keywords(place, schema, child, self._notes)
-        applicators = Applicators(keywords)
         parts: list[Formula] = [] if _ATOMIC.isdisjoint(schema) else [keywords.atom()]
+        if parts and _ATOMIC.issuperset(schema) and not (self._annotated or meaning.nullable):
+            return parts[0]
+        applicators = Applicators(keywords)
         if not _ATOMIC.issuperset(schema):
             parts += self._values(keywords, meaning.enum_of_items)
             parts += self._always(subschema, keywords, applicators, scope)
@@ -177,8 +192,8 @@ class _Reader:
 
     def _known_keywords(self, place: Place) -> dict[str, Any]:
         schema = {keyword: value for keyword, value in place.value.items() if keyword in _SINCE}
-        if len(schema) < len(place.value):
-            for key in place.value.keys() - schema.keys() - _ANNOTATIONS:
+        if not _KNOWN.issuperset(place.value):
+            for key in sorted(place.value.keys() - _KNOWN):
                 if key == VALIDATOR:
                     reason = f"{place.value[key]!s:.200} may refuse the output when it is parsed"
                     self._notes.warn(place.pointer, f"not enforced: {reason}")
@@ -197,11 +212,11 @@ class _Reader:
             )
 
     def _values(self, keywords: Keywords, enum_of_items: bool) -> list[Formula]:
-        lists = {"enum": keywords.get("enum", list), "const": [keywords.schema.get("const")]}
-        parts = []
-        for keyword in lists.keys() & keywords.schema.keys():
+        schema, parts = keywords.schema, list[Formula]()
+        for keyword in filter(schema.__contains__, ("enum", "const")):
+            listed = keywords.get(keyword, list) if keyword == "enum" else [schema[keyword]]
             try:
-                values = one_of_values(keywords.pointer(keyword), lists[keyword])
+                values = one_of_values(keywords.pointer(keyword), listed)
             except (ValueError, OverflowError):
                 raise keywords.malformed(keyword, "JSON, with finite numbers") from None
             if enum_of_items and keyword == "enum":
@@ -224,12 +239,14 @@ class _Reader:
 
     def _reference(self, keywords: Keywords, keyword: str, scope: Scope) -> Formula:
         reference, pointer = keywords.get(keyword, str), keywords.pointer(keyword)
+        key = (keywords.place.base, reference)
         try:
-            target = self._document.resolve(keywords.place, reference)
+            target = self._targets.get(key) or self._document.resolve(keywords.place, reference)
         except LookupError:
             raise ConstraintError(
                 f"{reference!r} leads to nothing in this schema", pointer=pointer
             ) from None
+        self._targets[key] = target
         if target is None:
             self._notes.refuse(
                 pointer,
@@ -263,7 +280,7 @@ class _Reader:
                 ways = AllOf(pointer, (test, *then)), AllOf(pointer, (test.negated, *otherwise))
                 parts.append(AnyOf(pointer, ways))
                 self._notes.rewrote(pointer, "a union of the two outcomes")
-        for keyword in _DEPENDENCIES:
+        for keyword in filter(schema.__contains__, _DEPENDENCIES):
             for name in keywords.get(keyword, dict):
                 parts.append(self._dependency(keywords, keyword, name, applicators))
         if "not" in schema:

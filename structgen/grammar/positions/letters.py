@@ -7,6 +7,7 @@ a few thousand, and those are all that a scan has to follow.
 import re
 from bisect import bisect_right
 from collections.abc import Hashable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ class _Fragment(NamedTuple):
 class Letters:
     """Each token as a sequence of letters: its characters, and its pieces.
 
-    `columns[n]` holds letter `n` of each token that has so many, the longest tokens first.
+    `trie` has them as its symbols, from 1 on.
     """
 
     def __init__(self, texts: Sequence[bytes | None], width: int) -> None:
@@ -55,7 +56,7 @@ class Letters:
         spelled = [_PIECE.sub(stand_in, text) for text in decoded]
         codes = np.frombuffer("".join(spelled).encode("utf-32-le"), dtype="<u4")
         present = np.bincount(codes, minlength=1) > 0
-        letters = (np.cumsum(present, dtype=np.int32) - 1).take(codes)
+        letters = (np.cumsum(present) - 1).take(codes)
         self.codes = np.flatnonzero(present)
         characters = [chr(code) for code in self.codes.tolist() if code < _PRIVATE]
         self.texts = [text.encode(errors="surrogateescape") for text in (*characters, *pieces)]
@@ -72,11 +73,7 @@ class Letters:
         self._escapes = [letter for letter, lead in leads.items() if lead == ord("\\")]
         self._strays = [letter for letter, lead in leads.items() if 0x80 <= lead < 0xC2]
         lengths = np.fromiter(map(len, spelled), np.intp, len(spelled))
-        self.width = width
-        self.token_ids = np.argsort(-lengths, kind="stable")
-        starts = (np.cumsum(lengths) - lengths).take(self.token_ids)
-        longer = len(lengths) - np.cumsum(np.bincount(lengths))[:-1]
-        self.columns = [letters.take(starts[:n] + i) for i, n in enumerate(longer.tolist())]
+        self.trie = _trie_of(letters + 1, lengths, len(self.texts) + 1, width)
 
     def alike(self, classes: Classes) -> Numbers:
         """For each letter, the first that is like it; -1 for one that the lexeme never takes."""
@@ -123,46 +120,69 @@ class Level(NamedTuple):
     symbols: Numbers
 
 
-class ClassTrie:
-    """A trie over the tokens' classes, in arrays. Node 0 leads nowhere, and node 1 is the root.
+class ArrayTrie:
+    """Node 0 leads nowhere, and node 1 is the root. `nodes` holds each token's own.
 
-    `symbols` holds a sample of each class. The nodes of `levels` come first, and then those of
-    `tail`, each as its parent and its symbol. `nodes` holds each token's own.
+    The nodes of `levels` come first, and then those of `tail`, each as its parent and its symbol.
     """
 
-    def __init__(self, letters: Letters, alike: Numbers) -> None:
-        samples, symbol_of = np.unique(np.append(alike, -1), return_inverse=True)
-        self.symbols = [b"", *(letters.texts[letter] for letter in samples[1:].tolist())]
-        size = len(self.symbols)
-        levels: list[Level] = []
-        nodes: Numbers = np.zeros(len(letters.token_ids), dtype=np.intp)
-        # For each token that goes on, its node's place in the last level, from 1; or else 0.
-        places: Numbers = np.ones(len(nodes), dtype=np.intp)
-        start, count = 1, 1
-        for depth, column in enumerate(letters.columns):
-            tick()
-            pairs = places[: len(column)] * size + symbol_of.take(column)
-            found, places = _ranked(pairs, count + 1, size)
-            if not len(found):
-                break
-            levels.append(Level(start + count, found // size + (start - 1), found % size))
-            start, count = start + count, len(found)
-            longer = len(letters.columns[depth + 1]) if depth + 1 < len(letters.columns) else 0
-            ending = places[longer:]
-            nodes[longer : len(column)] = np.where(ending, ending + (start - 1), 0)
-        self.size = start + count
-        self.nodes: Numbers = np.zeros(letters.width, dtype=np.intp)
-        self.nodes[letters.token_ids] = nodes
-        is_end = np.zeros(self.size, dtype=np.bool_)
-        is_end[nodes] = True
-        self.ends = np.flatnonzero(is_end)
+    def __init__(self, levels: list[Level], tail: list[tuple[int, int]], nodes: Numbers) -> None:
         wide = max((i + 1 for i, level in enumerate(levels) if len(level[1]) >= _WIDE), default=0)
         self.levels = levels[:wide]
-        self.tail = [
-            pair
-            for level in levels[wide:]
-            for pair in zip(level.parents.tolist(), level.symbols.tolist(), strict=True)
-        ]
+        narrow = (zip(p.tolist(), s.tolist(), strict=True) for _, p, s in levels[wide:])
+        self.tail: list[tuple[int, int]] = [*chain.from_iterable(narrow), *tail]
+        self.nodes = nodes
+        self.size = 2 + sum(len(level.parents) for level in levels) + len(tail)
+
+
+def _trie_of(symbols: Numbers, lengths: Numbers, num_symbols: int, width: int) -> ArrayTrie:
+    """From the tokens' symbols, end to end."""
+    starts = np.cumsum(lengths) - lengths
+    nodes: Numbers = np.zeros(width, dtype=np.intp)
+    token_ids = np.flatnonzero(lengths)
+    places: Numbers = np.ones(len(token_ids), dtype=np.intp)
+    levels: list[Level] = []
+    start, count = 1, 1
+    while len(token_ids):
+        column = symbols.take(starts.take(token_ids) + len(levels))
+        found, places = _ranked(places * num_symbols + column, count + 1, num_symbols)
+        levels.append(Level(start + count, found // num_symbols + start - 1, found % num_symbols))
+        start, count = start + count, len(found)
+        nodes[token_ids] = places + start - 1
+        longer = lengths.take(token_ids) > len(levels)
+        token_ids, places = token_ids[longer], places[longer]
+    return ArrayTrie(levels, [], nodes)
+
+
+class ClassTrie(ArrayTrie):
+    """The letters' trie, with those that are `alike` made one. `symbols` has a sample of each."""
+
+    def __init__(self, letters: Letters, alike: Numbers) -> None:
+        samples, symbol_of = np.unique(np.append(-1, alike), return_inverse=True)
+        self.symbols = [b"", *(letters.texts[letter] for letter in samples[1:].tolist())]
+        whole, width = letters.trie, len(self.symbols)
+        merged: Numbers = np.zeros(whole.size, dtype=np.intp)  # by the whole trie's node
+        merged[1] = 1
+        levels: list[Level] = []
+        start, count = 1, 1
+        for first, parents, symbols in whole.levels:
+            tick()
+            # Nodes count from 1 within their level here, and 0 still leads nowhere.
+            places = np.maximum(merged.take(parents) - (start - 1), 0)
+            found, places = _ranked(places * width + symbol_of.take(symbols), count + 1, width)
+            levels.append(Level(start + count, found // width + start - 1, found % width))
+            start, count = start + count, len(found)
+            np.add(places, start - 1, out=merged[first : first + len(places)], where=places > 0)
+        tail: dict[tuple[int, int], int] = {}
+        nodes, symbol_at = merged.data, symbol_of.data
+        for node, (parent, symbol) in enumerate(whole.tail, whole.size - len(whole.tail)):
+            pair = nodes[parent], symbol_at[symbol]
+            if all(pair):
+                nodes[node] = tail.setdefault(pair, start + count + len(tail))
+        super().__init__(levels, list(tail), merged.take(whole.nodes))
+        is_end = np.zeros(self.size, dtype=np.bool_)
+        is_end[0] = is_end[self.nodes] = True
+        self.ends = np.flatnonzero(is_end)
         self.size_bytes = self.nodes.nbytes + 24 * self.size + 100 * len(self.tail)
 
 
