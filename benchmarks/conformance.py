@@ -3,6 +3,10 @@
 An instance is generable if each Llama 3 token of it, and then the end token, is in the mask and
 accepted. A case passes if exactly its valid instances are generable, so refusing a schema passes
 only where every instance is invalid. structgen runs with `extra_keys=True`.
+
+Where structgen warns that it reads a schema for its plain meaning, as with `nullable`, a verdict
+may differ from the data's. If both validators give that verdict for the schema so respelled, the
+case is counted apart, as "lenient": neither passed nor wrong.
 """
 
 import json
@@ -25,7 +29,7 @@ DRAFTS = {
     "draft2019-09": "https://json-schema.org/draft/2019-09/schema",
     "draft2020-12": "https://json-schema.org/draft/2020-12/schema",
 }
-OUTCOMES = ("refused", "rejects valid", "accepts invalid", "crashed", "over time")
+OUTCOMES = ("refused", "rejects valid", "accepts invalid", "crashed", "over time", "lenient")
 
 
 @dataclass
@@ -89,7 +93,9 @@ def mistakes(contender, case: Case | Path, key_order: str) -> list[Failure]:
     for text, valid in case.instances:
         token_ids = contenders.token_ids_of(text)
         count = contenders.count_generable(start(), token_ids)
-        if valid and count < len(token_ids):
+        if valid != (count == len(token_ids)) and _is_lenient(contender, case, text, valid):
+            found.append(Failure("lenient", f"{'rejects' if valid else 'accepts'} {text[:2000]}"))
+        elif valid and count < len(token_ids):
             before, after = (
                 llama3.vocabulary().decode(part).decode(errors="replace")
                 for part in (token_ids[:count], token_ids[count:])
@@ -98,6 +104,15 @@ def mistakes(contender, case: Case | Path, key_order: str) -> list[Failure]:
         elif not valid and count == len(token_ids):
             found.append(Failure("accepts invalid", text[:2000]))
     return found
+
+
+def _is_lenient(contender, case: Case, text: str, valid: bool) -> bool:
+    if not isinstance(contender, contenders.Structgen) or "json" not in case.constraint:
+        return False
+    schema = json.loads(case.constraint["json"])
+    meant = judge.as_meant(schema)
+    other = "invalid" if valid else "valid"
+    return meant != schema and judge.judge_of(meant)(text.encode())[0] == other
 
 
 def score(title: str, cases: list, orders: list[str], arguments, log) -> None:

@@ -10,6 +10,11 @@ import jsonschema
 import jsonschema_rs
 import referencing
 
+from structgen import ConstraintError, GuidedDecodingParams
+from structgen.grammar import check_constraint
+
+_APPLY_TO_NULL = ("type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf", "not")
+
 
 class _Number(float):
     """A float that remembers its digits."""
@@ -47,6 +52,51 @@ def refers_outside(schema: Any) -> bool:
     with contextlib.suppress(Exception):
         jsonschema_rs.validator_for(schema, retriever=lambda uri: _no_fetching(asked.append(uri)))
     return bool(asked)
+
+
+def as_meant(schema: Any) -> Any:
+    """The schema in standard keywords, wherever structgen warns that it reads one for its meaning.
+
+    The warnings give only the places and their readings. The validators then judge as usual.
+    """
+    try:
+        warnings = check_constraint(GuidedDecodingParams(json=schema).constraint()).warnings
+    except ConstraintError:
+        return schema
+    schema = json.loads(json.dumps(schema))
+    readings = [line.split(": read as ", 1) for line in warnings if ": read as " in line]
+    # The deepest first, and `nullable` last at its place, since it moves keywords.
+    readings.sort(key=lambda each: (-each[0].count("/"), each[0].endswith("/nullable")))
+    for pointer, reading in readings:
+        steps = [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
+        path = [schema]
+        for step in steps[:-1]:
+            path.append(path[-1][int(step) if isinstance(path[-1], list) else step])
+        _respell(path, steps, reading)
+    return schema
+
+
+def _respell(path: list[Any], steps: list[str], reading: str) -> None:
+    place, keyword = path[-1], steps[-1]
+    if reading.startswith(("absent", "any type", "loosely", "the property being")):
+        del place[keyword]
+        if reading.endswith("being required") and path[-3].get("required") in (None, True, False):
+            path[-3].setdefault("allOf", []).append({"required": [steps[-2]]})
+        elif reading.endswith("being required"):
+            path[-3]["required"] = list(dict.fromkeys([*path[-3]["required"], steps[-2]]))
+    elif reading.startswith("allowing null"):
+        moved = {key: place.pop(key) for key in _APPLY_TO_NULL if key in place}
+        place["anyOf"] = [{"type": "null"}, moved]
+    elif reading.startswith("the values of the items"):
+        place.setdefault("allOf", []).append({"items": {"enum": place.pop("enum")}})
+    elif reading.startswith("the regex between"):
+        is_key = steps[-2:-1] == ["patternProperties"]
+        body, _, flags = (keyword if is_key else place[keyword])[1:].rpartition("/")
+        regex = "".join(f"(?{flag})" for flag in "ims" if flag in flags) + body
+        place.update({regex: place.pop(keyword)} if is_key else {keyword: regex})
+    elif not reading.startswith("a free object"):
+        value = json.loads(reading)
+        place.update(value if keyword == "type" and isinstance(value, dict) else {keyword: value})
 
 
 def judge_of(schema: Any) -> Callable[[bytes], tuple[str, str]]:

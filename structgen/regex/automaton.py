@@ -105,12 +105,12 @@ class Char:
 
     __slots__ = (
         "_automaton",
+        "_branches",
         "_distance",
         "_lengths",
         "_pads",
         "_partition",
         "_parts",
-        "_strands",
         "_targets",
         "_true",
         "accepting",
@@ -131,7 +131,7 @@ class Char:
         self._targets: dict[int, Char | None] = {-1: None}
         self._lengths: tuple[Sequence[bool], int | None] = ((), None)
         self._pads: bool | None = None
-        self._strands: tuple[Char, ...] | None = None
+        self._branches: tuple[Char, ...] | None = None
 
     @property
     def partition(self) -> Partition:
@@ -141,12 +141,12 @@ class Char:
         return self._partition
 
     @property
-    def strands(self) -> tuple["Char", ...]:
+    def branches(self) -> tuple["Char", ...]:
         """States whose texts together are this one's, if it is a choice with counts; else none.
 
-        `[a-z].{40}!` has a state for each placing of 40 letters, and only 40 strands in all.
+        `[a-z].{40}!` has a state for each placing of 40 letters, and only 40 branches in all.
         """
-        if self._strands is None:
+        if self._branches is None:
             factors = self.term.parts if self.term.op is Op.AND else (self.term,)
             choices = [part for part in factors if part.op is Op.ALT and part.counting]
             options: list[Term] = []
@@ -158,8 +158,8 @@ class Char:
                 if others := [part for part in factors if part is not choice]:
                     options = [terms.both((option, *others)) for option in options]
             state, past = self._automaton.state, self._parts[1:]
-            self._strands = tuple([state(option, *past) for option in options])
-        return self._strands
+            self._branches = tuple([state(option, *past) for option in options])
+        return self._branches
 
     def loop(self) -> Term | None:
         """A run of one class whose texts are just those that may come next, if there is one.
@@ -199,7 +199,7 @@ class Char:
     def distance(self) -> float:
         """The fewest characters that end the text from here; infinite if none do."""
         if self._distance is None:
-            distances = [strand.distance for strand in self.strands]
+            distances = [branch.distance for branch in self.branches]
             self._distance = min(distances) if distances else self._search()
         return self._distance
 
@@ -227,8 +227,8 @@ class Char:
         """The fewest characters that end the text, if there must be `at_least` of them."""
         if at_least <= self.distance:
             return self.distance
-        if self.strands:
-            return min(strand.least(at_least) for strand in self.strands)
+        if self.branches:
+            return min(branch.least(at_least) for branch in self.branches)
         if self.pads:
             return at_least
         ends, cycle = self._lengths
@@ -284,7 +284,7 @@ class Char:
         state, codes = self, []
         for left in reversed(range(int(self.least(at_least)))):
             tick()
-            state = next((s for s in state.strands if s.least(at_least) == left + 1), state)
+            state = next((s for s in state.branches if s.least(at_least) == left + 1), state)
             at_least -= 1
             code, state = next(edge for edge in state.edges() if edge[1].least(at_least) == left)
             codes.append(code)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from structgen.regex import charsets, terms
 from structgen.regex.automaton import Char, Partition, partition_by
 from structgen.regex.lexeme import Lex
-from structgen.regex.strings import ESCAPED, Spelling, Text, TextLanguage, _Between, text_of
+from structgen.regex.strings import ESCAPED, Between, Spelling, Text, TextLanguage, text_of
 
 _NEVER_BARE = charsets.of("".join(map(chr, ESCAPED)))
 _IN_ESCAPES = '"/nrtu0123456789abcdefABCDEF'
@@ -41,11 +41,11 @@ def footing(lex: Lex) -> Footing:
     return Footing.IN_CHARACTER if pending else Footing.BETWEEN
 
 
-def strands(lex: Lex) -> list[Lex]:
-    """States whose texts together are this one's, or none: see `Char.strands`."""
+def branches(lex: Lex) -> list[Lex]:
+    """States whose texts together are this one's, or none: see `Char.branches`."""
     language, (char, pending) = lex.language, _last_between(lex)
     assert isinstance(language, TextLanguage)
-    alive = [language.between(strand) for strand in char.strands if strand.distance < inf]
+    alive = [language.between(branch) for branch in char.branches if branch.distance < inf]
     return [found for each in alive if (found := _after(each, pending))] if pending else alive
 
 
@@ -79,7 +79,7 @@ def classes(text: Text, footing: Footing) -> Classes:
 def _last_between(lex: Lex) -> tuple[Char, bytes]:
     """A state between characters, and the part of one that leads from there to here."""
     pending = b""
-    while not isinstance(lex, _Between):
+    while not isinstance(lex, Between):
         assert lex.source
         lex, byte = lex.source
         pending = bytes((byte,)) + pending

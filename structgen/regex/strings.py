@@ -121,7 +121,7 @@ class TextLanguage(Language):
         self.start = self.between(Automaton(term).start)
 
     def between(self, char: Char) -> Lex:
-        return self.states.get(char) or self.states.setdefault(char, _Between(self, char))
+        return self.states.get(char) or self.states.setdefault(char, Between(self, char))
 
     def digits(self, radix: int, count: int, segments: Segments) -> Lex | None:
         if not count or not segments:
@@ -135,14 +135,9 @@ class TextLanguage(Language):
         return self.states.get(options) or self.states.setdefault(options, _Escape(self, options))
 
 
-def go_on_alike(first: Lex, second: Lex) -> bool:
-    """True only if the same bytes can follow both states, which must have one spelling."""
-    if isinstance(first, _Between) and isinstance(second, _Between):
-        return first.char.term is second.char.term and first.char.term.plain
-    return first is second
+class Between(Lex):
+    """Between two characters."""
 
-
-class _Between(Lex):
     __slots__ = ("char",)
     counts = 1
     language: TextLanguage

@@ -7,16 +7,14 @@ from typing import NamedTuple
 
 from structgen.lazy import interned, lazy
 from structgen.limits import tick
-from structgen.regex import terms
+from structgen.regex.lengths import without_length
 from structgen.regex.lexeme import Lex, Lexeme
 from structgen.regex.strings import Spelling, Text, text_of
-from structgen.regex.terms import ANYTHING, Op, Term
+from structgen.regex.terms import ANYTHING, Term
 from structgen.schema import algebra
 from structgen.schema.numbers import number_of
 from structgen.schema.shapes import Conjunction, NumberShape, StringShape
 
-# A longer counted repeat is followed with a counter, so that its states share their masks.
-_LONG_REPEAT = 32
 _FEW = 500
 _FEW_WORDS = 3
 
@@ -208,10 +206,8 @@ def string_form(shape: StringShape) -> ScalarForm:
 
 
 def text_form(term: Term, spelling: Spelling, low: int = 0, high: float = inf) -> ScalarForm:
-    counted = term.op is Op.REPEAT and term.parts[0].op is Op.CHARS
-    if counted and (term.low > _LONG_REPEAT or _LONG_REPEAT < term.high < inf):
-        low, high = max(low, term.low), min(high, term.high)
-        term = terms.repeat(term.parts[0], 0, inf)
+    term, shortest, longest = without_length(term)
+    low, high = max(low, shortest), min(high, longest)
     if spelling is Spelling.ANY_ESCAPE and term is not ANYTHING:
         spelling = Spelling.CANONICAL
     low = low if low > term.least else 0

@@ -166,7 +166,7 @@ class Atom(Formula):
     def only(cls, pointer: str, *shapes: Shape) -> "Atom":
         """Allow these shapes, one of a kind, and no other kinds."""
         by_kind = {shape.kind: shape for shape in shapes}
-        return cls(pointer, map(by_kind.get, range(len(ANY_VALUE))))
+        return cls(pointer, [by_kind.get(other.kind) for other in ANY_VALUE])
 
     @classmethod
     def where(cls, pointer: str, shape: Shape) -> "Atom":

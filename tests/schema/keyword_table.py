@@ -1,4 +1,4 @@
-"""The keyword-by-backend table in docs/json-schema.md.
+"""The table of keywords in docs/json-schema.md.
 
 Rewrite it with `python -m tests.schema.keyword_table`.
 """
@@ -49,20 +49,17 @@ def result(index, backend):
 
 
 def table():
-    lines = [["Keyword", "Drafts", *toy.BACKENDS], ["---"] * (2 + len(toy.BACKENDS))]
+    lines = [["Keyword", "Drafts", "Enforced"], ["---"] * 3]
     for row in dict.fromkeys(case.keywords for case in CASES):
         indices = [index for index, case in enumerate(CASES) if case.keywords == row]
         drafts = sorted({draft for index in indices for draft in CASES[index].drafts})
         ends = dict.fromkeys(_DRAFT_NAMES.get(d, str(d)) for d in (drafts[0], drafts[-1]))
-        cells = [
-            max(
-                (result(index, backend)[0] for index in indices),
-                key=["yes", "guard", "refused", "wrong"].index,
-            )
-            for backend in toy.BACKENDS
-        ]
+        worst = max(
+            (result(index, backend)[0] for index in indices for backend in toy.BACKENDS),
+            key=["yes", "guard", "refused", "wrong"].index,
+        )
         span = "all" if drafts == list(DRAFTS) else " to ".join(ends)
-        lines.append([", ".join(f"`{keyword}`" for keyword in row.split()), span, *cells])
+        lines.append([", ".join(f"`{keyword}`" for keyword in row.split()), span, worst])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 

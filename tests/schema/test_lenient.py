@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from benchmarks.judge import as_meant, judge_of
 from structgen import ConstraintError, GuidedDecodingParams
 from structgen.grammar import check_constraint
 from tests import toy
@@ -77,6 +78,14 @@ def test_the_plain_meaning_is_enforced_and_named(schema, pointer, good, bad):
     assert check_constraint(grammar.constraint).warnings == grammar.warnings
     referred = {"$ref": "#/$defs/a", "$defs": {"a": schema}}
     assert f"/$defs/a{pointer}" in places(referred)
+
+
+@pytest.mark.parametrize(("schema", "pointer", "good", "bad"), CASES, ids=[c[1] for c in CASES])
+def test_validators_agree_once_the_schema_is_respelled_as_warned(schema, pointer, good, bad):
+    judge = judge_of(as_meant({key: schema[key] for key in schema if key != "$schema"}))
+    assert all(judge(toy.data_of(each))[0] == "valid" for each in good)
+    # A format that is read loosely is dropped there.
+    assert pointer == "/format" or all(judge(toy.data_of(each))[0] == "invalid" for each in bad)
 
 
 @pytest.mark.parametrize(

@@ -22,15 +22,27 @@ STRINGS = [
     *("", " ", "\x00", "\ud800", "a\udfffb", "\U0010ffff", "~", "%", "(", "[", "\\", "object"),
     *("#", "#/", "##", "#a", "#/%zz", "#/%ed%a0%80", "#/~2", "#/allOf/0", "#/allOf/-1", "#/enum/0"),
     *("#/type", "#/properties", "#/not", "#/allOf/" + "9" * 5000, "a#/b", "urn:a", "//[", "x://["),
+    *(
+        "STRING",
+        "any",
+        "list[",
+        "list[list[int]]",
+        "Optional[]",
+        "Optional[int|None]",
+        "true",
+        "40",
+    ),
+    *("-0", "1e999", "9" * 500, "/", "//", "/^a$/i", "/^($/", "/^\\1/", "/(?i)^a/", "array"),
     *("../..", "file:///", "date", "email", *DRAFTS.values()),
 ]
 OTHERS = [None, True, False, [], {}, [[]], [{}], [None], {"": {}}, {"a": None}, {"a": ["a"]}]
-NAMES = [*KEYWORDS, "$schema", "id", "title", "default"]
+NAMES = [*KEYWORDS, "$schema", "id", "title", "default", "nullable", "x-validator"]
 REGEX_PIECES = r"""
 a b é 🦉 . ^ $ | ( ) ( ) [ ] [^ - * + ? *? ++ {2} {0} {,3} {3,1} {2,} { } \ \b \B \d \W \s \A \Z \z
 (?: (?= (?! (?<= (?<! (?<n> (?P<n> (?P=n) (?> (?# (?( (?(1) (?i) (?s) (?m) (?x) (?a) (?L) (?i: (?-i:
 \1 \0 \777 \x \x4 \x41 \x{ \x{} \x{110000} \u \u{41} \u{zz} \ud800 \ud83e\udd89 \ud8zz\udczz
 \U00110000 \N{ \N{DASH} \p \pL \p{} \p{Lu} \p{^Lu} \P{Any} \p{nope} \p{Cs} \c \cJ [:alpha:] [^] []
+(?u) (?u: (?a: \ud83d \ude00 [\ud800-\udbff] [\udc00-\udfff] {9} {5,40} {33,} .* (?=^ (?!.{9}) \w \S
 """.split()  # noqa: SIM905
 
 
@@ -90,7 +102,8 @@ def options_of(rng):
 
 
 def damaged_regex(rng):
-    return "".join(rng.choices([*REGEX_PIECES, "\ud800", "\x00", "\n"], k=rng.randint(1, 5)))
+    source = "".join(rng.choices([*REGEX_PIECES, "\ud800", "\x00", "\n"], k=rng.randint(1, 5)))
+    return source + ")" * (source.count("(") - source.count(")")) * (rng.random() < 0.7)
 
 
 def test_damaged_schemas():
@@ -110,8 +123,9 @@ def test_damaged_regexes():
             {"json": {"not": {"pattern": source}}},
             {"json": {"type": "object", "patternProperties": {source: {"type": "null"}}}},
             {"json": {"type": "array"}, "whitespace_pattern": source},
+            {"json": {"type": "string", "format": "date", "pattern": source}},
         ]
-        outcomes.append(outcome(seed, **places[seed % 4]))
+        outcomes.append(outcome(seed, **places[seed % 5]))
     assert 30 < outcomes.count("refused") < 270
 
 

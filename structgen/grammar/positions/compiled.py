@@ -83,7 +83,7 @@ class CursorGrammar:
         """Compute the mask of a position that has none yet, and keep it."""
         store, size = self.store, cache.table.size
         with StepDeadline(store.limits.mask_seconds):
-            parses = list(state.parses())
+            parses = [each for parse in state.parses() for each in self.lexemes.parses(parse)]
             parts = [part for s in parses for part in self._parts(cache, s, len(parses) > 1)]
             banned: frozenset[int] = frozenset()
             if self.by_id.markers or not self.by_id.by_text:

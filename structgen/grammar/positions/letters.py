@@ -167,12 +167,15 @@ class ClassTrie(ArrayTrie):
         start, count = 1, 1
         for first, parents, symbols in whole.levels:
             tick()
-            # Nodes count from 1 within their level here, and 0 still leads nowhere.
-            places = np.maximum(merged.take(parents) - (start - 1), 0)
-            found, places = _ranked(places * width + symbol_of.take(symbols), count + 1, width)
+            above = merged.take(parents)
+            alive = np.flatnonzero(above)
+            cells = (above.take(alive) - (start - 1)) * width + symbol_of.take(symbols.take(alive))
+            found, places = _ranked(cells, count + 1, width)
             levels.append(Level(start + count, found // width + start - 1, found % width))
             start, count = start + count, len(found)
-            np.add(places, start - 1, out=merged[first : first + len(places)], where=places > 0)
+            merged[first:][alive] = (places + (start - 1)) * (places > 0)
+            if not count:
+                break
         tail: dict[tuple[int, int], int] = {}
         nodes, symbol_at = merged.data, symbol_of.data
         for node, (parent, symbol) in enumerate(whole.tail, whole.size - len(whole.tail)):

@@ -35,8 +35,8 @@ class _Source:
     """Where a lexeme's masks come from."""
 
     grammar: BackendGrammar | None
-    # Never for one that any backend serves, since no bytes may lead a matcher to a strand.
-    by_strands: bool = False
+    # Never for one that any backend serves, since no bytes may lead a matcher to a branch.
+    by_branches: bool = False
 
 
 _SCAN = _Source(None)
@@ -82,17 +82,17 @@ class LexemeMasks:
         pool = self._store.pool
         return _Source(pool.compile(self._backend, "regex", backend_regex(text), deadline))
 
-    def strands(self, parse: State) -> Iterable[State]:
+    def parses(self, parse: State) -> Iterable[State]:
         """Parses whose masks together are this one's, and are likelier to be known."""
         scalar = core(parse) if type(parse) is Guarded else parse
         if not isinstance(scalar, Scalar) or scalar.lex.is_start():
             return (parse,)
         text = scalar.form.lexeme
-        if not isinstance(text, Text) or not self._sources.get(text, _SCAN).by_strands:
+        if not isinstance(text, Text) or not self._sources.get(text, _SCAN).by_branches:
             return (parse,)
-        if not (strands := states.strands(scalar.lex)):
+        if not (branches := states.branches(scalar.lex)):
             return (parse,)
-        found = (scalar.skip(strand, 0, b"") for strand in strands)
+        found = (scalar.skip(branch, 0, b"") for branch in branches)
         return [rewrap(parse, each) for each in found if each and each.has_ending()]
 
     def inside(self, lex: Lex, low: int, high: float) -> Mask:
