@@ -71,30 +71,22 @@ class Deadline:
             _deadline.set(None)
 
     def charge(self, seconds: float) -> None:
-        """Count work that another process did for this one."""
+        """`check`, for a thread that waits while another process works for it."""
         self.used += seconds
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """For work that is not this request's own, such as importing a backend."""
-        began = time.thread_time()
-        try:
-            yield
-        finally:
-            self._clock += time.thread_time() - began
+        if self.cancelled:
+            raise ConstraintError("the compile was cancelled")
+        if self.used > self.seconds:
+            raise self._expired()
 
     def cancel(self) -> None:
         self.cancelled = True
 
     def check(self) -> None:
         """Raise once the time is used up or the work is cancelled."""
-        if self.cancelled:
-            raise ConstraintError("the compile was cancelled")
-        if time.monotonic() < self._turn_ends:
+        if time.monotonic() < self._turn_ends and not self.cancelled:
             return
         spent = self._count()
-        if self.used > self.seconds:
-            raise self._expired()
+        self.charge(0)
         self._end_turn(spent)
         self._clock = time.thread_time()
         self._turn_ends = time.monotonic() + self._TURN_SECONDS
@@ -160,6 +152,21 @@ def tick() -> None:
     """Check this thread's deadline, from code that many compiles and requests share."""
     if deadline := _deadline.get():
         deadline.check()
+
+
+@contextmanager
+def off_the_clock() -> Iterator[None]:
+    """For long work that is no one request's own, such as importing a backend."""
+    deadline, began = _deadline.get(), time.thread_time()
+    if deadline:
+        deadline.step_aside()
+    token = _deadline.set(None)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+        if deadline:
+            deadline._clock += time.thread_time() - began
 
 
 def in_force() -> Deadline | None:

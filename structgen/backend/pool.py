@@ -1,13 +1,17 @@
 """The backends of one vocabulary, each built when it is first chosen."""
 
 import threading
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
 
 import numpy as np
 
 from structgen.backend import registry, sandbox
+from structgen.backend.matchers import HostedGrammar, HostedMatcher, LocalGrammar, RemoteGrammar
 from structgen.backend.protocol import Backend, BackendGrammar, BackendMatcher, refusal
-from structgen.limits import Deadline, Late, Limits, LoopBudget, in_force
+from structgen.backend.sandbox_main import Source
+from structgen.limits import Deadline, Limits, off_the_clock
 from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.mask import Words, num_words, pack
 
@@ -40,58 +44,62 @@ class BackendPool:
         self.text_words = pack(np.array([token is not None for token in vocabulary.tokens]))
         self._backends: dict[str, Backend] = {}
         self._locks: dict[str, threading.Lock] = {}
-        self._rehearsals: set[Deadline] = set()
+        self._compiling: set[Deadline] = set()
 
     @cached_property
     def token_ids(self) -> dict[bytes, int]:
         """The text tokens by their bytes."""
         return {token: i for i, token in enumerate(self.vocabulary.tokens) if token is not None}
 
-    def backend(self, name: str) -> Backend:
-        """Building one takes up to a second."""
-        if name not in self._backends:
-            build = registry.load(name)
-            with self._locks.setdefault(name, threading.Lock()):
-                if name not in self._backends:
-                    self._backends[name] = build(self._padded)
-        return self._backends[name]
-
-    def compile(
-        self, backend_name: str, kind: str, text: str, deadline: Deadline
-    ) -> BackendGrammar:
+    def compile(self, backend_name: str, kind: str, text: str, deadline: Deadline) -> HostedGrammar:
         """Every failure is a `ConstraintError`, and past the deadline nothing runs on."""
         deadline.check()
+        backend_type = registry.load(backend_name)
+        # A subclass can change anything, so it does not inherit this promise.
+        if not vars(backend_type).get("bounded"):
+            with self._stoppable(deadline):
+                place = sandbox.Place(backend_name, self._padded)
+                return RemoteGrammar(place, Source(kind, text), self.limits, deadline)
         data = None
-        if not (kind == "regex" and _is_modest(text) and registry.load(backend_name).self_limiting):
+        if not (kind == "regex" and backend_type.self_limiting and _is_modest(text)):
             data = self.rehearse(backend_name, kind, text, deadline)
         try:
-            with deadline.paused():
-                backend = self.backend(backend_name)
-            return backend.compile(kind, text) if data is None else backend.load(kind, text, data)
+            return LocalGrammar(partial(Source(kind, text, data).build, self._built(backend_name)))
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A Rust panic is no Exception.
             raise refusal(backend_name, error) from error
 
+    def _built(self, name: str) -> Backend:
+        if name not in self._backends:
+            with off_the_clock(), self._locks.setdefault(name, threading.Lock()):
+                if name not in self._backends:
+                    self._backends[name] = registry.load(name)(self._padded)
+        return self._backends[name]
+
     def rehearse(self, backend_name: str, kind: str, text: str, deadline: Deadline) -> bytes | None:
         """Compile in a helper process alone, and return what the backend dumps."""
-        self._rehearsals.add(deadline)
-        deadline.step_aside()
+        place = sandbox.Place(backend_name, self._padded)
+
+        def work(helper: sandbox.Helper) -> bytes | None:
+            return helper.compile(place, Source(kind, text), self.limits, deadline, None)[0]
+
+        with self._stoppable(deadline):
+            return sandbox.run(place, deadline, work)
+
+    @contextmanager
+    def _stoppable(self, deadline: Deadline) -> Iterator[None]:
+        self._compiling.add(deadline)
         try:
-            return sandbox.compile_apart(
-                backend_name, kind, text, self._padded, self.limits, deadline
-            )
+            yield
         finally:
-            self._rehearsals.discard(deadline)
+            self._compiling.discard(deadline)
 
     def mask_after(self, grammar: BackendGrammar, text: bytes) -> Words:
         """The text tokens that may follow the bytes, which must be the start of a match."""
-        if isinstance(in_force(), LoopBudget):
-            raise Late
         matcher = grammar.matcher()
-        for byte in text:
-            if not matcher.accept_token(self.byte_tokens[byte]):
-                raise RuntimeError(f"the backend rejected {text!r}")
+        assert isinstance(matcher, HostedMatcher)
+        matcher.assume([self.byte_tokens[byte] for byte in text])
         return self.words(matcher)
 
     def words(self, matcher: BackendMatcher, allowed: Words | None = None) -> Words:
@@ -105,7 +113,7 @@ class BackendPool:
 
     def close(self) -> None:
         """Stop this pool's running compiles, and the helper processes that are idle."""
-        for deadline in list(self._rehearsals):
+        for deadline in list(self._compiling):
             deadline.cancel()
         sandbox.stop_idle()
 

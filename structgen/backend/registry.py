@@ -6,6 +6,7 @@ from importlib.metadata import EntryPoint, entry_points
 
 from structgen.backend.protocol import Backend
 from structgen.errors import ConstraintError
+from structgen.limits import off_the_clock
 
 GROUP = "structgen.backends"
 
@@ -41,7 +42,8 @@ def load(name: str) -> type[Backend]:
             f"there is no backend named {name!r}", hint=f"choose from auto, {', '.join(names())}"
         )
     try:
-        backend = _entry_points()[name].load()
+        with off_the_clock():
+            backend = _entry_points()[name].load()
     except Exception as error:
         raise ConstraintError(f"backend {name!r} cannot be imported: {error!r}") from error
     if not (isinstance(backend, type) and issubclass(backend, Backend)):

@@ -1,119 +1,138 @@
-"""The inside of a helper process: it builds backends and compiles, one request at a time."""
+"""The inside of a helper process: it serves one backend, one call at a time."""
 
-import contextlib
-import fcntl
-import importlib
-import math
 import os
 import resource
-import signal
-import sys
-import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
+from typing import NamedTuple, TypeVar
 
 from structgen.backend import registry
-from structgen.backend.protocol import Backend, refusal
+from structgen.backend.protocol import Backend, BackendGrammar, refusal
+from structgen.backend.session import Question, Session
 from structgen.errors import ConstraintError
 from structgen.vocabulary import Vocabulary
 
-_MAX_VOCABULARIES = 3
+T = TypeVar("T")
+
 # An allocator keeps what it once had, so a helper that has grown this much is replaced.
-_MAX_GROWTH_BYTES = 256 << 20
+_MAX_GROWTH_BYTES = 512 << 20
 
 
-class _Server:
+class Source(NamedTuple):
+    kind: str
+    text: str
+    data: bytes | None = None  # what the backend dumped
+
+    def build(self, backend: Backend) -> BackendGrammar:
+        if self.data is None:
+            return backend.compile(self.kind, self.text)
+        return backend.load(self.kind, self.text, self.data)
+
+
+class Failed(NamedTuple):
+    """A matcher raised. The helper has dropped it, and its grammar."""
+
+    message: str
+    on_new_grammar: bool
+
+
+class Server:
+    """The host names grammars and matchers by keys, and says when to drop them."""
+
     def __init__(self) -> None:
-        self._known: dict[bytes, tuple[Vocabulary, dict[str, Backend]]] = {}
-        self._growth = 0
+        self._backends: dict[bytes, Backend] = {}
+        self._grammars: dict[int, BackendGrammar] = {}
+        self._unused: set[int] = set()
+        self._sessions: dict[int, Session] = {}
+        self._most_resident = _memory()[1] + _MAX_GROWTH_BYTES
 
-    def choose(
-        self, path: list[str], name: str, digest: bytes, vocabulary: Vocabulary | None
-    ) -> bool | ConstraintError:
-        """Set the backend for the next compile. False asks for the vocabulary to be sent."""
-        if path != sys.path:
-            sys.path[:] = path
-            importlib.invalidate_caches()
-        if digest in self._known:
-            vocabulary, backends = self._known[digest] = self._known.pop(digest)
-        elif vocabulary is None:
-            return False
-        else:
-            _, backends = self._known[digest] = vocabulary, {}
-            if len(self._known) > _MAX_VOCABULARIES:
-                del self._known[next(iter(self._known))]
+    def is_fit(self) -> bool:
+        return _memory()[1] <= self._most_resident
+
+    def forget(self, keys: list[int]) -> None:
+        for key in keys:
+            self._grammars.pop(key, None)
+            self._sessions.pop(key, None)
+            self._unused.discard(key)
+
+    def prepare(
+        self, name: str, vocabulary: Vocabulary, kept: list[bytes]
+    ) -> ConstraintError | None:
+        """Build the backend for a vocabulary. Of the earlier ones, only `kept` stay."""
+        self._backends = {digest: self._backends[digest] for digest in kept}
+        self._name, before = name, _memory()[1]
         try:
-            if name not in backends:
-                backends[name] = registry.load(name)(vocabulary)
+            self._backends[vocabulary.digest] = registry.load(name)(vocabulary)
         except BaseException as error:
             return refusal(name, error)
-        self._name, self._backend = name, backends[name]
-        return True
+        self._most_resident += _memory()[1] - before
+        return None
 
     def compile(
-        self, kind: str, text: str, memory_bytes: int, seconds: float
-    ) -> tuple[bytes | ConstraintError | None, bool]:
-        """The result, and whether this process is fit for another compile."""
-        mapped, resident = _memory()
-        result: bytes | ConstraintError | None
+        self, digest: bytes, source: Source, memory_bytes: int, key: int | None
+    ) -> tuple[bytes | None, int] | ConstraintError:
+        """What the backend dumps, and the grammar's size. Without a key it is not kept."""
+        backend = self._backends[digest]
+        self._memory_bytes = memory_bytes  # It holds for each question as well.
         try:
-            with _capped(mapped and mapped + memory_bytes, seconds):
-                result = self._backend.dump(self._backend.compile(kind, text))
+            with _capped(memory_bytes):
+                grammar = source.build(backend)
+                data = backend.dump(grammar) if source.data is None else None
+            size_bytes = int(grammar.size_bytes)
         except BaseException as error:
             if isinstance(error, MemoryError) or "bad_alloc" in str(error):
+                self._most_resident = -1
                 return ConstraintError(
                     f"compiling took more memory than the limit of {memory_bytes >> 20} MiB",
                     hint="simplify the constraint, or raise STRUCTGEN_COMPILE_MEMORY_BYTES",
-                ), False
-            result = refusal(self._name, error)
-        self._growth += _memory()[1] - resident
-        return result, self._growth < _MAX_GROWTH_BYTES
+                )
+            return refusal(self._name, error)
+        if key is not None:
+            self._grammars[key] = grammar
+            self._unused.add(key)
+        return data, size_bytes
+
+    def answer(self, grammar_key: int, key: int, question: Question[T]) -> T | Failed:
+        is_new = grammar_key in self._unused and key not in self._sessions
+        self._unused.discard(grammar_key)
+        try:
+            with _capped(self._memory_bytes):
+                if key not in self._sessions:
+                    self._sessions[key] = Session(self._grammars[grammar_key])
+                return self._sessions[key].answer(question)
+        except BaseException as error:
+            self.forget([grammar_key, key])
+            return Failed(refusal(self._name, error).reason, is_new)
+
+
+@contextmanager
+def _capped(more_bytes: int) -> Iterator[None]:
+    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+    mapped = _memory()[0]
+    if mapped and (soft == resource.RLIM_INFINITY or mapped + more_bytes < soft):
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + more_bytes, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
 
 
 def _memory() -> tuple[int, int]:
     """Mapped and resident bytes; zeros on a system that does not tell."""
     try:
-        with open("/proc/self/statm") as file:
-            mapped, resident, *_ = map(int, file.read().split())
+        descriptor = os.open("/proc/self/statm", os.O_RDONLY)
     except OSError:
         return 0, 0
+    mapped, resident, *_ = map(int, os.read(descriptor, 256).split())
+    os.close(descriptor)
     return mapped * resource.getpagesize(), resident * resource.getpagesize()
 
 
-@contextlib.contextmanager
-def _capped(address_space: int, seconds: float) -> Iterator[None]:
-    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
-    if address_space and (soft == resource.RLIM_INFINITY or address_space < soft):
-        resource.setrlimit(resource.RLIMIT_AS, (address_space, hard))
-    # The host stops a late compile. This is for a host that is itself stuck.
-    signal.alarm(math.ceil(min(seconds, 1e6)) + 10)
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
-        signal.alarm(0)
-
-
-def _die_with_host(lifeline: int) -> None:
-    """The host never writes to this pipe, so it stirs only when the host is gone."""
-    if sys.platform == "linux":
-        # The kernel does the killing, so it works while native code holds the GIL.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-    def watch() -> None:
-        os.read(lifeline, 1)
-        os._exit(0)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def main(channel_fd: int, lifeline: int) -> None:
-    _die_with_host(lifeline)
+def main(line: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    channel = Connection(channel_fd)
-    server = _Server()
+    server = Server()
     while True:
-        method, *arguments = channel.recv()
-        channel.send(getattr(server, method)(*arguments))
+        forgotten, method, arguments = line.recv()
+        server.forget(forgotten)
+        line.send((method(server, *arguments), server.is_fit()))

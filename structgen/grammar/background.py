@@ -58,7 +58,8 @@ class Task(Deadline, ABC):
 
     def step_aside(self) -> None:
         self._drop_baton()
-        self._lane.release(self)
+        if not self.patience:  # Otherwise `Lane.settle` sees to it, if it comes to that.
+            self._lane.release(self)
 
     def _end_turn(self, spent: float) -> None:
         turns = self._lane.turns
@@ -66,7 +67,8 @@ class Task(Deadline, ABC):
             turns.rest(self, spent, self._loop_clock)
         self.slow = self.slow or self.used > _QUICK_SECONDS
         if self.slow:
-            self.step_aside()
+            self._drop_baton()
+            self._lane.release(self)
             turns.take_baton(min(self.used, _LONG_SECONDS))
             self._has_baton = True
         self._loop_clock = turns.loop_clock()

@@ -2,14 +2,16 @@
 
 import threading
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from structgen.backend.matchers import HostedGrammar
 from structgen.backend.pool import BackendPool
-from structgen.backend.protocol import BackendGrammar
 from structgen.vocabulary.mask import Mask, Words, words_of
 
 _RECENT_MASKS = 16
+_KEPT_STEPS = 32  # Drafts are rolled back and then taken again, up to about so many.
 
 
 class RecursiveGrammar:
@@ -22,7 +24,7 @@ class RecursiveGrammar:
     def __init__(
         self,
         backend: str,
-        grammar: BackendGrammar,
+        grammar: HostedGrammar,
         pool: BackendPool,
         warnings: Sequence[str],
         named: Collection[int],
@@ -34,7 +36,6 @@ class RecursiveGrammar:
         self.warnings = tuple(warnings)
         self.grammar = grammar
         self.pool = pool
-        self.releases_gil = pool.releases_gil(backend)
         self.names_ids = bool(named)
         self.named = {token_id for token_id in named if token_id in names}
         self.spelled = {
@@ -75,31 +76,48 @@ def _tokenise(data: bytes, pool: BackendPool) -> list[int]:
     return token_ids
 
 
+@dataclass(slots=True)
+class _Position:
+    """`step` has the backend's tokens that led here."""
+
+    step: list[int]
+    mask: Mask | None = None
+    complete: bool | None = None
+
+
 class BackendRecognizer:
+    """A token that is in the known mask is taken at once, and the backend hears of it with the
+    next mask. So a step in the loop runs no code of the backend's.
+    """
+
     def __init__(self, compiled: RecursiveGrammar) -> None:
         self._compiled = compiled
         self._pool = compiled.pool
         self._matcher = compiled.grammar.matcher()
-        self._steps: list[int] = []  # How many of the backend's tokens each step took.
-        self._mask: Mask | None = None
+        self._path = [_Position([])]
+        self._undone: list[_Position] = []  # those that were rolled back, the nearest last
 
     def mask(self) -> Mask:
-        if self._mask is None:
-            compiled = self._compiled
+        here, compiled = self._path[-1], self._compiled
+        if here.mask is None:
             words = self._pool.words(self._matcher, compiled.allowed)
             for token_id in compiled.spelled:
                 if token_id not in compiled.ends and self._spells(token_id):
                     words.view(np.uint32)[token_id >> 5] |= 1 << (token_id & 31)
-            self._mask = compiled.mask_of(words)
-        return self._mask
+            self.is_complete()  # so that it is known wherever the mask is
+            here.mask = compiled.mask_of(words)
+        return here.mask
 
     def ready_mask(self) -> Mask | None:
-        return self._mask if self._compiled.releases_gil else self.mask()
+        return self._path[-1].mask
 
     def advance(self, token_id: int) -> bool:
-        tokens = self._pool.vocabulary.tokens
-        if not 0 <= token_id < len(tokens) or token_id in self._compiled.ends:
+        tokens, compiled = self._pool.vocabulary.tokens, self._compiled
+        if not 0 <= token_id < len(tokens) or token_id in compiled.ends:
             return False
+        mask = self._path[-1].mask
+        if mask is not None and token_id not in compiled.spelled:
+            return token_id in mask and self._step([token_id], known=True)
         if tokens[token_id] is not None:
             return self._step([token_id])
         return any(self._step(way) for way in self._ways(token_id))
@@ -108,17 +126,19 @@ class BackendRecognizer:
         return self._step(self._bytes(data))
 
     def rollback(self, num_steps: int) -> None:
-        if num_steps:
-            self._undo(sum(self._steps[-num_steps:]))
-            del self._steps[-num_steps:]
-            self._mask = None
+        for _ in range(num_steps):
+            self._undone.append(self._path.pop())
+            self._matcher.rollback(len(self._undone[-1].step))
 
     def is_complete(self) -> bool:
-        return self._matcher.is_complete() or any(
-            self._fits(way, to_the_end=True)
-            for token_id in self._compiled.ends
-            for way in self._ways(token_id)
-        )
+        here = self._path[-1]
+        if here.complete is None:
+            here.complete = self._matcher.is_complete() or any(
+                self._matcher.fits(way, to_the_end=True)
+                for token_id in self._compiled.ends
+                for way in self._ways(token_id)
+            )
+        return here.complete
 
     def forced_bytes(self) -> bytes:
         """Stops short of a special token's name, which the model writes as that token."""
@@ -146,37 +166,23 @@ class BackendRecognizer:
 
         Such a string would take the name with its end spoilt, but unlike free text no bad escape.
         """
-        name = self._compiled.spelled[special_id]
-        return self._fits(name) and (
-            self._fits(self._bytes(b"\\q")) or not self._fits([*name[:-1], *self._bytes(b"~q~")])
+        name, fits = self._compiled.spelled[special_id], self._matcher.fits
+        return fits(name) and (
+            fits(self._bytes(b"\\q")) or not fits([*name[:-1], *self._bytes(b"~q~")])
         )
 
     def _bytes(self, data: bytes) -> list[int]:
         return [self._pool.byte_tokens[byte] for byte in data]
 
-    def _fits(self, token_ids: list[int], to_the_end: bool = False) -> bool:
-        if not to_the_end and (accepts_all := getattr(self._matcher, "accepts_all", None)):
-            return bool(accepts_all(token_ids))
-        if not self._feed(token_ids):
+    def _step(self, token_ids: list[int], known: bool = False) -> bool:
+        again = bool(self._undone) and self._undone[-1].step == token_ids
+        if known or again:
+            self._matcher.assume(token_ids)
+        elif not self._matcher.accept_tokens(token_ids):
             return False
-        fits = not to_the_end or self._matcher.is_complete()
-        self._undo(len(token_ids))
-        return fits
-
-    def _step(self, token_ids: list[int]) -> bool:
-        if not self._feed(token_ids):
-            return False
-        self._steps.append(len(token_ids))
-        self._mask = None
+        if not again:
+            self._undone = [_Position(token_ids)]
+        self._path.append(self._undone.pop())
+        if len(self._path) > _KEPT_STEPS:
+            self._path[-_KEPT_STEPS].mask = None
         return True
-
-    def _feed(self, token_ids: list[int]) -> bool:
-        for taken, token_id in enumerate(token_ids):
-            if not self._matcher.accept_token(token_id):
-                self._undo(taken)
-                return False
-        return True
-
-    def _undo(self, num_tokens: int) -> None:
-        if num_tokens:
-            self._matcher.rollback(num_tokens)
