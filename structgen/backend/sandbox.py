@@ -72,9 +72,8 @@ class Helper:
         self, place: Place, source: Source, limits: Limits, deadline: Deadline, key: int | None
     ) -> tuple[bytes | None, int]:
         memory_bytes = limits.compile_memory_bytes
-        reply: tuple[bytes | None, int] | ConstraintError
         try:
-            reply = self.call(
+            reply: tuple[bytes | None, int] | ConstraintError = self.call(
                 deadline, Server.compile, place.vocabulary.digest, source, memory_bytes, key
             )
         except ChildProcessError as error:

@@ -38,14 +38,9 @@ class ConstraintCache(Generic[T]):
         return entry[0]
 
     def build(self, constraint: Constraint, make: Callable[[], T], deadline: Deadline) -> T:
+        _check_text(constraint, self._limits)
         if (found := self.get(constraint)) is not None:
             return found
-        size = len(constraint.text.encode(errors="replace"))
-        if size > (limit := self._limits.constraint_bytes):
-            raise ConstraintError(
-                f"the constraint is {size} bytes long, and the limit is {limit}",
-                hint="shorten it, or raise STRUCTGEN_CONSTRAINT_BYTES",
-            )
         try:
             with deadline:
                 value = make()
@@ -66,5 +61,32 @@ class ConstraintCache(Generic[T]):
         with self._lock:
             self.size_bytes += size_bytes - self._entries.pop(constraint, (None, 0))[1]
             self._entries[constraint] = value, size_bytes
-            while self.size_bytes > self._limits.grammar_cache_bytes:
-                self.size_bytes -= self._entries.popitem(last=False)[1][1]
+        while self._evict():
+            pass
+
+    def _evict(self) -> bool:
+        """One entry at a time, freed outside the lock, so that no lookup waits for it."""
+        with self._lock:
+            if self.size_bytes <= self._limits.grammar_cache_bytes:
+                return False
+            _, evicted = self._entries.popitem(last=False)
+            self.size_bytes -= evicted[1]
+        return True
+
+
+def _check_text(constraint: Constraint, limits: Limits) -> None:
+    """Before anything parses it."""
+    for text in (constraint.text, constraint.whitespace_pattern or ""):
+        size = len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
+        if size > limits.constraint_bytes:
+            raise ConstraintError(
+                f"the constraint is {size} bytes long, and the limit is {limits.constraint_bytes}",
+                hint="shorten it, or raise STRUCTGEN_CONSTRAINT_BYTES",
+            )
+    if constraint.kind in ("regex", "grammar"):  # JSON has pointers, which say more.
+        try:
+            constraint.text.encode()
+        except UnicodeEncodeError as error:
+            raise ConstraintError(
+                f"character {error.start} is a lone surrogate, not text"
+            ) from None

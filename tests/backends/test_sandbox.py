@@ -74,7 +74,7 @@ def test_others_compile_beside_a_hung_one_until_it_is_stopped(hung_pid, how):
 
 def test_a_crash_takes_only_that_compile():
     pool = pool_of(small_vocabulary())
-    with pytest.raises(ConstraintError, match=r"'crashes' crashed while compiling \(Segm"):
+    with pytest.raises(ConstraintError, match=r"'crashes' crashed: .*Segm.* while compiling"):
         compile_on(pool, "crashes", "gbnf", GRAMMAR)
     assert compile_on(pool, "fifth", "gbnf", GRAMMAR).matcher().accept_token(pool.byte_tokens[97])
 
@@ -108,7 +108,7 @@ def test_a_helper_is_kept_and_replaced_if_it_dies():
         list(threads.map(lambda n: compile_on(pool, "fifth", "regex", f"a{{{n}}}"), range(1, 9)))
     (helper,) = sandbox._helpers
     helper.process.kill()
-    helper.process.wait()
+    helper.process.status(None)
     assert compile_on(pool, "fifth", "regex", "a*").matcher().is_complete()
 
 

@@ -2,10 +2,13 @@
 
 import ctypes
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from fifth_backend import Fifth
+
+from structgen_backends.guidance import GuidanceBackend
 
 GOOD_TOKENS = 3
 
@@ -44,6 +47,88 @@ class Hogs(Fifth):
     def compile(self, kind, text):
         bytearray(1 << 30)
         return super().compile(kind, text)
+
+
+class Moody(GuidanceBackend):
+    """llguidance, except that a word in the grammar, from `MOODS`, brings on a fault.
+
+    It comes once a matcher has taken a few tokens, and DAWDLE hangs the compile.
+    $MOODY_PID_FILE, if set, gets the id of a process that hangs.
+    """
+
+    def compile(self, kind, text):
+        if "DAWDLE" in text:
+            hang()
+        mood = next((word for word in MOODS if word in text), None)
+        return MoodyGrammar(super().compile(kind, text), mood)
+
+    def dump(self, grammar):
+        return None
+
+
+class MoodyInHost(Moody):
+    bounded = True
+
+
+def hang():
+    if path := os.environ.get("MOODY_PID_FILE"):
+        Path(path).write_text(str(os.getpid()))
+    sum(range(1 << 62))
+
+
+def spoil(grammar):
+    grammar.spoilt = True
+
+
+# What happens, and in which method.
+MOODS = {
+    "NAP": (lambda _: time.sleep(0.4), "fill_mask"),
+    "SLEEP": (lambda _: time.sleep(1e6), "fill_mask"),
+    "HANG": (lambda _: hang(), "fill_mask"),
+    "ABORT": (lambda _: os.abort(), "fill_mask"),
+    "STUMBLE": (lambda _: hang(), "accept_token"),
+    "SPOIL": (spoil, "accept_token"),
+}
+
+
+@dataclass
+class MoodyGrammar:
+    inner: object
+    mood: str | None
+    spoilt: bool = False
+    size_bytes = 1000
+
+    def matcher(self):
+        return MoodyMatcher(self)
+
+
+class MoodyMatcher:
+    def __init__(self, grammar):
+        self.grammar = grammar
+        self.inner = grammar.inner.matcher()
+        self.is_complete, self.forced_bytes = self.inner.is_complete, self.inner.forced_bytes
+        self.taken = 0
+
+    def act(self, method):
+        fault, place = MOODS.get(self.grammar.mood, (None, None))
+        if place == method and self.taken >= GOOD_TOKENS:
+            fault(self.grammar)
+        if self.grammar.spoilt:
+            raise RuntimeError("the grammar is spoilt for good")
+
+    def accept_token(self, token_id):
+        self.act("accept_token")
+        accepted = self.inner.accept_token(token_id)
+        self.taken += accepted
+        return accepted
+
+    def rollback(self, num_tokens):
+        self.taken -= num_tokens
+        self.inner.rollback(num_tokens)
+
+    def fill_mask(self, words):
+        self.act("fill_mask")
+        self.inner.fill_mask(words)
 
 
 @dataclass

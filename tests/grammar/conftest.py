@@ -10,8 +10,9 @@ def manager_with():
     """Makes managers on the toy vocabulary. Without arguments, limits come from the environment."""
     managers = []
 
-    def make(**limits):
-        managers.append(GrammarManager(toy.vocabulary(), Limits(**limits) if limits else None))
+    def make(on_ready=lambda: None, **limits):
+        chosen = Limits(**limits) if limits else None
+        managers.append(GrammarManager(toy.vocabulary(), chosen, on_ready))
         return managers[-1]
 
     yield make
