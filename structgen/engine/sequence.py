@@ -225,7 +225,10 @@ class Sequence:
         if self._matcher is None:
             return []
         tokens_left = self._max_tokens - self.num_generated
-        forced = self._shared.manager.forced_tokens(self._matcher, self._shared.encode, tokens_left)
+        forced = self._shared.manager.step_forced(self._matcher, self._shared.encode, tokens_left)
+        if forced is None:
+            self.is_late = True
+            return []
         return forced or (list(self._end_ids[:1]) if self._must_end() else [])
 
     def _must_end(self) -> bool:

@@ -7,16 +7,18 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, InvalidStateError
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError, printable
 from structgen.grammar.background import Lane, Task, Turns
+from structgen.grammar.compile_queue import CompileQueue
 from structgen.grammar.compiler import Compiler, Grammar
 from structgen.grammar.matcher import Matcher
 from structgen.limits import Late, Limits, LoopBudget, StepDeadline
@@ -71,11 +73,8 @@ class GrammarManager:
         self.compiler = Compiler(vocabulary, self.limits)
         self._on_ready = on_ready
         self._stats = ManagerStats()
-        self._compiles: dict[Constraint, _CompileTask] = {}
-        self._lock = threading.Lock()
         self._turns = Turns()
-        # Compiles are Python, so a second thread would only contend for the GIL.
-        self._compiling = Lane("structgen-compile", 1, self._turns)
+        self._compiles = CompileQueue(self.compiler, self._turns)
         self._filling = Lane("structgen-mask", min(os.cpu_count() or 1, 4), self._turns)
         self._late: dict[Matcher, _MaskTask] = {}
         self._arrived = threading.Event()
@@ -91,31 +90,14 @@ class GrammarManager:
 
     def compile(self, constraint: Constraint) -> Future[Grammar]:
         """Requests that arrive together share one compile; the last to cancel stops it."""
-        future: Future[Grammar] = Future()
-        try:
-            if grammar := self.compiler.cache.get(constraint):
-                self._stats.grammar_cache_hits += 1
-                future.set_result(grammar)
-                return future
-        except ConstraintError as error:
-            self._stats.grammar_cache_hits += 1
-            future.set_exception(error)
-            return future
-        with self._lock:
-            task = self._compiles.get(constraint)
-            if task is None:
-                task = self._compiles[constraint] = _CompileTask(self, constraint)
-                self._compiling.submit(task)
-            task.waiting.add(future)
-        future.add_done_callback(task.leave)
-        return future
+        return self._compiles.submit(constraint)
 
     def step_masks(self, matchers: Sequence[Matcher]) -> list[Mask | None]:
         """Each matcher's mask, or None for one that is late: its request sits out this step.
 
         A late mask is computed beside the loop. Until `is_late` turns false, the matcher may be
-        passed only to this method and to `release`. One that fails, or has no token left, gets
-        its `error` set and the end ids.
+        passed to this class alone, and not to `accept` or `rollback`. One that fails, or has no
+        token left, gets its `error` set and the end ids.
         """
         masks: list[Mask | None] = []
         misses: list[int] = []
@@ -151,18 +133,25 @@ class GrammarManager:
                 masks[row] = self._within_budget(matcher, budget)
                 if masks[row] is None:
                     started[row] = _MaskTask(self, matcher, self._allowance(matcher))
-        for task in started.values():
-            self._filling.submit(task)
         if started:
-            self._filling.settle()
-        for row, task in started.items():
-            masks[row] = task.mask
-            self._spend(task.matcher, task.used if masks[row] else task.patience)
-            if masks[row] is None:
-                self._stats.late_masks += 1
-                self._late[task.matcher] = task
-                task.announce()
+            self._run_beside(started.values())
+            for row, task in started.items():
+                masks[row] = None if task.matcher in self._late else task.mask
         self._turns.num_late = len(self._late)
+
+    def _run_beside(self, tasks: Collection["_MaskTask"]) -> None:
+        """Those that do not end while the step can wait for them become late."""
+        for task in tasks:
+            self._filling.submit(task)
+        self._filling.settle()
+        for task in tasks:
+            if task.mask is not None:
+                self._spend(task.matcher, task.used)
+                continue
+            self._spend(task.matcher, task.patience)
+            self._stats.late_masks += 1
+            self._late[task.matcher] = task
+            task.announce()
 
     def _within_budget(self, matcher: Matcher, budget: LoopBudget) -> Mask | None:
         if not (allowance := self._allowance(matcher)):
@@ -258,6 +247,24 @@ class GrammarManager:
         """`Matcher.forced_tokens`, or none if it takes long to find them."""
         return self._glance(matcher, lambda: matcher.forced_tokens(encode, limit), [])
 
+    def step_forced(
+        self, matcher: Matcher, encode: Callable[[str], list[int]], limit: int = 256
+    ) -> list[int] | None:
+        """`forced_tokens` that does not depend on the load. On None the matcher is late, as in
+        `step_masks`, and the call after that has the tokens.
+        """
+        if task := self._late.get(matcher):
+            if task.mask is None:
+                return None
+            if (forced := self._late.pop(matcher).forced) is not None:
+                return forced
+        find = partial(matcher.forced_tokens, encode, limit)
+        if (forced := self._glance(matcher, find, None)) is not None or matcher.error:
+            return forced or []
+        task = _MaskTask(self, matcher, self._allowance(matcher), find)
+        self._run_beside([task])
+        return None if matcher in self._late else task.forced
+
     def _glance(self, matcher: Matcher, look: Callable[[], T], default: T) -> T:
         if self.is_late(matcher) or not (allowance := self._allowance(matcher)):
             return default
@@ -303,20 +310,20 @@ class GrammarManager:
     def stats(self) -> ManagerStats:
         return replace(
             self._stats,
-            compiling=len(self._compiles),
+            compiles=self._compiles.num_done,
+            refused_compiles=self._compiles.num_refused,
+            compile_seconds=self._compiles.seconds,
+            grammar_cache_hits=self._compiles.num_hits,
+            compiling=len(self._compiles.tasks),
             waiting_for_masks=len(self._late),
             grammar_cache_bytes=self.compiler.cache.size_bytes,
             mask_cache_bytes=self.compiler.store.size_bytes,
         )
 
     def close(self) -> None:
-        with self._lock:
-            waiting = [future for task in self._compiles.values() for future in task.waiting]
-        for future in waiting:
-            future.cancel()
+        self._compiles.close()
         for matcher in list(self._late):
             self.release(matcher)
-        self._compiling.close()
         self._filling.close()
         self.compiler.pool.close()
 
@@ -325,63 +332,25 @@ def _depth(matcher: Matcher) -> int:
     return len(matcher._steps) + matcher._num_ends
 
 
-class _CompileTask(Task):
-    def __init__(self, manager: GrammarManager, constraint: Constraint) -> None:
-        super().__init__(manager._compiling, manager.limits.compile_seconds)
-        self.waiting: set[Future[Grammar]] = set()
-        self._manager = manager
-        self._constraint = constraint
-
-    def leave(self, future: Future[Grammar]) -> None:
-        with self._manager._lock:
-            self.waiting.discard(future)
-            if not self.waiting:
-                self.cancel()
-                self._unlist()
-
-    def _unlist(self) -> None:
-        if self._manager._compiles.get(self._constraint) is self:
-            del self._manager._compiles[self._constraint]
-
-    def work(self) -> None:
-        self._outcome: Grammar | ConstraintError
-        try:
-            self.check()
-            self._outcome = self._manager.compiler.compile(self._constraint, self)
-        except ConstraintError as error:
-            self._outcome = error.with_traceback(None)
-        except BaseException as error:
-            logger.exception("A compile failed")
-            self._outcome = ConstraintError(f"the compile failed: {error!r}")
-
-    def deliver(self) -> None:
-        outcome = self._outcome
-        with self._manager._lock:
-            self._unlist()
-            waiting = list(self.waiting)
-            stats = self._manager._stats
-            stats.compiles += 1
-            stats.refused_compiles += not isinstance(outcome, Grammar)
-            stats.compile_seconds += self.used
-        for future in waiting:
-            with suppress(InvalidStateError):
-                if isinstance(outcome, Grammar):
-                    future.set_result(outcome)
-                else:
-                    future.set_exception(outcome)
-
-
 class _MaskTask(Task, StepDeadline):
     """`mask` is set last, and gives the matcher back to the loop."""
 
     mask: Mask | None = None
+    forced: list[int] | None = None
 
-    def __init__(self, manager: GrammarManager, matcher: Matcher, patience: float) -> None:
+    def __init__(
+        self,
+        manager: GrammarManager,
+        matcher: Matcher,
+        patience: float,
+        find_forced: Callable[[], list[int]] | None = None,
+    ) -> None:
         super().__init__(manager._filling, manager.limits.mask_seconds)
         self.matcher = matcher
         self.patience = patience
         self.slow = not patience
         self._manager = manager
+        self._find_forced = find_forced
         self._awaited = False
         self._running = threading.Lock()
         self._running.acquire()
@@ -389,7 +358,10 @@ class _MaskTask(Task, StepDeadline):
     def work(self) -> None:
         manager, matcher = self._manager, self.matcher
         try:
+            self.forced = [] if self._find_forced else None
             self.check()
+            if self._find_forced:
+                self.forced = self._find_forced()
             mask = matcher.mask()
             if mask.empty:
                 mask = manager.fail(matcher)

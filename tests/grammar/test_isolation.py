@@ -106,6 +106,22 @@ def test_a_slow_mask_after_a_draft_leaves_the_matcher_free(manager_with, held):
     assert manager.accept(matcher, [*b"xy", toy.END])
 
 
+@pytest.mark.parametrize("backend", ["guidance", "moody"])
+def test_forced_tokens_are_the_same_however_late_they_come(manager_with, monkeypatch, backend):
+    manager = manager_with()
+    monkeypatch.setattr(manager, "_allowance", lambda _: 0.0)
+    matcher = start(manager, moody(backend=backend))
+    assert manager.accept(matcher, b"(")
+
+    def encode(text):
+        return list(text.encode())
+
+    assert manager.forced_tokens(matcher, encode) == []
+    while (forced := manager.step_forced(matcher, encode)) is None:
+        assert manager.wait(WAIT)
+    assert forced == matcher.forced_tokens(encode) == list(b"CALM")
+
+
 def test_a_mask_past_its_limit_ends_its_request(manager_with, monkeypatch):
     manager = manager_with(mask_seconds=0.05)
     matcher = start(manager, constraint(regex="q+"))
