@@ -64,13 +64,14 @@ class BackendPool:
         if not (kind == "regex" and backend_type.self_limiting and _is_modest(text)):
             data = self.rehearse(backend_name, kind, text, deadline)
         try:
-            return LocalGrammar(partial(Source(kind, text, data).build, self._built(backend_name)))
+            return LocalGrammar(partial(Source(kind, text, data).build, self.backend(backend_name)))
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A Rust panic is no Exception.
             raise refusal(backend_name, error) from error
 
-    def _built(self, name: str) -> Backend:
+    def backend(self, name: str) -> Backend:
+        """In this process, where nothing can stop it. Building one takes up to a second."""
         if name not in self._backends:
             with off_the_clock(), self._locks.setdefault(name, threading.Lock()):
                 if name not in self._backends:

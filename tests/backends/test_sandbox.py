@@ -15,7 +15,7 @@ from structgen.backend import sandbox
 from structgen.backend.pool import BackendPool
 from structgen.errors import ConstraintError
 from structgen.limits import Deadline, Limits
-from tests.backends.support import FAULT_BACKENDS, compile_on, pool_of, small_vocabulary
+from tests.backends.support import FAULT_BACKENDS, pool_of, small_vocabulary
 
 pytestmark = [
     pytest.mark.usefixtures("outside_backends"),
@@ -23,6 +23,10 @@ pytestmark = [
 ]
 
 GRAMMAR = "root ::= [a-z]+"
+
+
+def compile_on(pool, backend, kind, text):
+    return pool.compile(backend, kind, text, Deadline(60))
 
 
 def running(pid):
