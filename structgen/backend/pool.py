@@ -109,9 +109,6 @@ class BackendPool:
         matcher.fill_mask(words)
         return words[: len(self.text_words)] & (self.text_words if allowed is None else allowed)
 
-    def releases_gil(self, backend_name: str) -> bool:
-        return registry.load(backend_name).releases_gil
-
     def close(self) -> None:
         """Stop this pool's running compiles, and the helper processes that are idle."""
         for deadline in list(self._compiling):

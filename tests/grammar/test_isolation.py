@@ -11,7 +11,7 @@ import pytest
 
 from structgen import ConstraintError
 from structgen.backend import sandbox
-from structgen.grammar import compiler
+from structgen.grammar import routing
 from structgen.limits import Deadline, Late, LoopBudget, tick
 from structgen.vocabulary.mask import token_ids_of
 from tests import toy
@@ -198,13 +198,13 @@ def test_a_grammar_that_one_matcher_spoils_serves_the_next(manager_with, backend
 
 
 def test_quick_compiles_pass_any_number_of_slow_ones(manager_with, monkeypatch):
-    parse = compiler.parse_constraint
+    parse = routing.parse_constraint
 
     def slowly(given, limits):
         burn({"endless": WAIT, "large": 0.04}.get(given.text.rstrip("0123456789"), 0))
         return parse(given, limits)
 
-    monkeypatch.setattr(compiler, "parse_constraint", slowly)
+    monkeypatch.setattr(routing, "parse_constraint", slowly)
     manager = manager_with(compile_seconds=600)
     endless = [manager.compile(constraint(regex=f"endless{n}")) for n in range(20)]
     large, quick = (manager.compile(constraint(regex=text)) for text in ("large", "quick"))
