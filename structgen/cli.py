@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from structgen.commands import check, generate
+from structgen.commands import check, classify, generate
 from structgen.commands.files import InputError
 from structgen.errors import ConstraintError, ConstraintWarning
 
@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary, add_arguments, run in (
         ("generate", "answer a prompt, or a file of them", generate.add_arguments, generate.run),
+        ("classify", "weigh labels for each prompt", classify.add_arguments, classify.run),
         ("check", "say how a constraint would be enforced", check.add_arguments, check.run),
         ("doctor", "print versions, backends and the state of the vLLM plugin", None, _doctor),
     ):

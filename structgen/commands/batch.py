@@ -2,52 +2,70 @@
 
 import argparse
 import itertools
-import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from tqdm import tqdm
 
-from structgen.commands.files import InputError, open_text
-from structgen.commands.results import Results, failure_of
-from structgen.commands.rows import (
-    Defaults,
-    Row,
-    holds_a_row,
-    misspelt_keys,
-    params_of,
-    prompt_of,
-    read_piped_rows,
-    read_rows,
-)
-from structgen.engine import LLM, CompletionOutput
-from structgen.engine.prompts import Prompt
-from structgen.sampling_params import SamplingParams
+from structgen.commands.files import InputError
+from structgen.commands.requests import Framing, misspelt_keys, prompt_of
+from structgen.commands.results import Results
+from structgen.commands.rows import Row, read_piped_rows, read_rows
+from structgen.commands.templates import Template
+from structgen.engine import LLM
+
+R = TypeVar("R")
 
 _MAX_NOTES = 10
 
 
-def run_batch(arguments: argparse.Namespace, defaults: Defaults, start: Callable[[], LLM]) -> int:
+class Outcome(NamedTuple):
+    """The fields of a row's record, and why it is of no use, if it is not."""
+
+    fields: dict[str, Any]
+    failure: str | None = None
+
+    @classmethod
+    def failed(cls, failure: str) -> Self:
+        return cls({"text": "", "finish_reason": "error"}, failure)
+
+
+class Task(Protocol[R]):
+    """What a command does with each row."""
+
+    def request(self, prompt: dict[str, Any], fields: Mapping[str, Any]) -> R:
+        """Raises `ValueError` or `TypeError` for a row that cannot be used."""
+
+    def run(self, llm: LLM, requests: Iterable[R | None]) -> Iterator[tuple[int, Outcome]]:
+        """Each request's position and outcome, in any order. None is a pause in the input."""
+
+
+def run_batch(
+    arguments: argparse.Namespace,
+    template: Template | None,
+    framing: Framing,
+    task: Task[Any],
+    start: Callable[[], LLM],
+) -> int:
     """0 if every row has a usable result, counting those of earlier runs, and otherwise 1."""
     source, target = arguments.input, arguments.output if arguments.output != "-" else None
     on_disk = source != "-" and os.path.isfile(source)
     if on_disk and target and os.path.exists(target) and os.path.samefile(source, target):
         raise InputError("--input and --output are the same file")
 
-    rows = read_rows(source) if on_disk else read_piped_rows(source)
+    rows = read_rows(source, template) if on_disk else read_piped_rows(source, template)
     # Before the output is touched, to leave none behind an input that cannot be used.
     first = next(filter(None, rows))
     total = None
     if on_disk and not arguments.no_progress:
-        with open_text(source) as file:
-            total = sum(map(holds_a_row, file))
+        total = sum(1 for _ in read_rows(source, template))
     with (
         Results(target, arguments.retry_failed) as results,
         tqdm(total=total, unit="row", disable=arguments.no_progress) as progress,
     ):
-        batch = _Batch(defaults, results, progress, os.path.dirname(source))
+        batch = _Batch(task, framing, results, progress)
         batch.run(itertools.chain([first], rows), start)
 
     summary = f"{batch.num_rows} rows, {batch.num_failed} failed"
@@ -57,13 +75,13 @@ def run_batch(arguments: argparse.Namespace, defaults: Defaults, start: Callable
 
 
 class _Batch:
-    def __init__(self, defaults: Defaults, results: Results, progress: Any, folder: str) -> None:
+    def __init__(self, task: Task[Any], framing: Framing, results: Results, progress: Any) -> None:
         self.num_rows = self.num_failed = self.num_earlier = 0
-        self._defaults = defaults
+        self._task = task
+        self._framing = framing
         self._results = results
         self._progress = progress
-        self._folder = folder
-        self._in_flight: dict[int, tuple[Row, SamplingParams]] = {}
+        self._in_flight: dict[int, Row] = {}
         self._notes: set[str] = set()
 
     def run(self, rows: Iterable[Row | None], start: Callable[[], LLM]) -> None:
@@ -72,8 +90,8 @@ class _Batch:
             return
         llm = start()
         requests = self._requests(itertools.chain([first], unfinished), llm)
-        for position, result in llm.as_completed(requests):
-            self._finish(*self._in_flight.pop(position), result.outputs[0])
+        for position, outcome in self._task.run(llm, requests):
+            self._write(self._in_flight.pop(position), *outcome)
 
     def _unfinished(self, rows: Iterable[Row | None]) -> Iterator[Row | None]:
         for row in rows:
@@ -83,43 +101,28 @@ class _Batch:
                 self.num_earlier += 1
                 self._count(failed)
             elif row.error:
-                self._reject(row, row.error)
+                self._write(row, *Outcome.failed(row.error))
             else:
                 yield row
 
-    def _requests(
-        self, rows: Iterable[Row | None], llm: LLM
-    ) -> Iterator[tuple[Prompt, SamplingParams] | None]:
+    def _requests(self, rows: Iterable[Row | None], llm: LLM) -> Iterator[Any]:
         positions = itertools.count()
         for row in rows:
             if row is None:
                 yield None
                 continue
-            for note in misspelt_keys(row.fields):
+            for note in [row.warning] if row.warning else misspelt_keys(row.fields):
                 self._note(note, f"warning: line {row.line}: {note}")
+            fields = row.fields | row.attachments if llm.takes_media else row.fields
             try:
-                prompt = prompt_of(row.fields, self._defaults, llm, self._folder)
-                params = params_of(row.fields, self._defaults)
+                request = self._task.request(prompt_of(fields, self._framing, llm), fields)
             except (ValueError, TypeError) as error:
-                self._reject(row, str(error))
+                self._write(row, *Outcome.failed(str(error)))
                 continue
-            self._in_flight[next(positions)] = row, params
-            yield prompt, params
+            self._in_flight[next(positions)] = row
+            yield request
 
-    def _finish(self, row: Row, params: SamplingParams, output: CompletionOutput) -> None:
-        fields: dict[str, Any] = {"text": output.text}
-        failure = failure_of(output)
-        guided = params.guided_decoding
-        if guided is not None and not failure:
-            fields["parsed"] = _data(output.text) if _is_json(guided) else output.text
-        if output.reasoning is not None:
-            fields["reasoning"] = output.reasoning
-        self._write(row, failure, **fields, finish_reason=output.finish_reason)
-
-    def _reject(self, row: Row, problem: str) -> None:
-        self._write(row, problem, text="", finish_reason="error")
-
-    def _write(self, row: Row, failure: str | None, **fields: Any) -> None:
+    def _write(self, row: Row, fields: dict[str, Any], failure: str | None) -> None:
         if failure:
             fields["error"] = message = f"line {row.line}: {failure}"
             self._note(failure, f"error: {message}")
@@ -138,16 +141,3 @@ class _Batch:
         if kind not in self._notes and len(self._notes) < _MAX_NOTES:
             self._notes.add(kind)
             tqdm.write(f"structgen: {message}", file=sys.stderr)
-
-
-def _is_json(guided: Any) -> bool:
-    return guided.json is not None or bool(guided.json_object)
-
-
-def _data(text: str) -> Any:
-    """A number beyond a float stays text, as Infinity is not JSON."""
-
-    def number(literal: str) -> float | str:
-        return literal if abs(value := float(literal)) == float("inf") else value
-
-    return json.loads(text, parse_float=number)

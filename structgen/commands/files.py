@@ -10,19 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_ARCHIVES = {
-    b"\x1f\x8b": "gzip",
-    b"PK\x03\x04": "zip",
-    b"\xfd7zXZ": "xz",
-    b"\x28\xb5\x2f\xfd": "zstd",
-}
 # Stands in for bytes that do not decode. Being half a surrogate pair, it is in no real text.
 _UNDECODABLE = "\udfff"
 codecs.register_error("structgen.mark", lambda error: (_UNDECODABLE, error.end))
@@ -44,16 +31,16 @@ def open_text(path: str) -> Iterator[TextIO]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     with binary:
-        head = binary.peek(4)[:64]
-        for signature, kind in _ARCHIVES.items():
-            if head.startswith(signature):
-                raise InputError(f"{name_of(path)} is a {kind} file, not text; unpack it first")
-        yield io.TextIOWrapper(binary, _encoding(head), errors="structgen.mark")
+        encoding = json.detect_encoding(binary.peek(4))
+        yield io.TextIOWrapper(binary, encoding, errors="structgen.mark")
 
 
 def checked(line: str) -> str:
     if (column := line.find(_UNDECODABLE)) >= 0:
-        raise InputError(f"column {column + 1} is not valid UTF-8 or UTF-16; save it as UTF-8")
+        raise InputError(
+            f"character {column + 1} is not valid UTF-8 or UTF-16; save the file as UTF-8 text "
+            "(.xlsx, zip and gzip files are not read)"
+        )
     return line
 
 
@@ -115,14 +102,3 @@ def _hint(error: json.JSONDecodeError) -> str:
     if after.startswith(("True", "False", "None")):
         return " (JSON spells these true, false and null)"
     return "" if after.strip() else " (the text ends too early)"
-
-
-def _encoding(head: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    if b"\0" not in head:
-        return "utf-8"
-    width = 32 if b"\0\0\0" in head else 16
-    little = head[width // 8 - 1 :: width // 8].count(0) > head[:: width // 8].count(0)
-    return f"utf-{width}-{'le' if little else 'be'}"

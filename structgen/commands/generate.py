@@ -1,46 +1,32 @@
 """`structgen generate`: one prompt to standard output, or a file of them to a file."""
 
 import argparse
+import itertools
 import json
-import os
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from structgen.commands import constraints
-from structgen.commands.batch import run_batch
-from structgen.commands.files import InputError, parse_json, read_text
-from structgen.commands.results import failure_of
-from structgen.commands.rows import Defaults, prompt_of
-from structgen.engine import LLM, EngineDeadError
-from structgen.engine.media.images import load_image
-from structgen.errors import ConstraintError
+from structgen.commands import constraints, jobs
+from structgen.commands.batch import Outcome
+from structgen.commands.files import InputError
+from structgen.commands.requests import params_of
+from structgen.engine import LLM, CompletionOutput
 from structgen.grammar import check_constraint
+from structgen.params import GuidedDecodingParams
 from structgen.sampling_params import SamplingParams
 
-_SAMPLING = ["max_tokens", "min_tokens", "temperature", "top_p", "top_k", "seed", "stop"]
-_SAMPLING += ["reasoning_end", "thinking_token_budget"]
-_ENGINE = ["tokenizer", "dtype", "device", "revision", "trust_remote_code", "max_model_len"]
-_ENGINE += ["max_num_seqs", "mm_processor_kwargs", "in_process"]
+_SAMPLING = ["max_tokens", "min_tokens", "temperature", "top_p", "top_k", "min_p", "seed", "stop"]
+_SAMPLING += ["repetition_penalty", "presence_penalty", "frequency_penalty", "logit_bias"]
+_SAMPLING += ["bad_words", "reasoning_end", "thinking_token_budget"]
+
+_Request = tuple[dict[str, Any], SamplingParams]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("prompt", nargs="?", help='the prompt, or "-" to read standard input')
-    parser.add_argument("--model", required=True, help="a Hugging Face model id, or a folder")
     constraints.add_arguments(parser)
-
-    add = parser.add_argument_group("prompts").add_argument
-    add("--prompt-file", metavar="FILE", help="read the prompt from a text file")
-    add("--system", metavar="TEXT", help="a system message")
-    add("--image", action="append", metavar="FILE", help="a picture; repeat it for each")
-    add("--raw", action="store_true", help="continue the text, without the chat template")
-    add("--chat-template-kwargs", type=_json_object, metavar="JSON")
-
-    add = parser.add_argument_group("batch files").add_argument
-    add("--input", metavar="FILE", help="JSON Lines, one prompt a row")
-    add("--output", metavar="FILE", help="JSON Lines; rows that are in it already are skipped")
-    add("--retry-failed", action="store_true", help="run the rows that failed before again")
-    add("--no-progress", action="store_true", help="show no progress bar")
+    parser.add_argument("--describe", action="store_true", help="show the model its constraint")
+    jobs.add_arguments(parser)
 
     add = parser.add_argument_group("sampling").add_argument
     add("--max-tokens", type=int, default=1024, metavar="N", help="default: %(default)s")
@@ -48,117 +34,97 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--temperature", type=float, default=0.0, metavar="T", help="default: 0, which is greedy")
     add("--top-p", type=float, metavar="P")
     add("--top-k", type=int, metavar="K")
+    add("--min-p", type=float, metavar="P")
+    add("--repetition-penalty", type=float, metavar="X")
+    add("--presence-penalty", type=float, metavar="X")
+    add("--frequency-penalty", type=float, metavar="X")
+    add("--logit-bias", type=jobs.json_object, metavar="JSON", help='by token id, as {"42": -5}')
+    add("--bad-words", action="append", metavar="TEXT", help="a word to avoid; repeat it for each")
     add("--seed", type=int, metavar="N")
     add("--stop", action="append", metavar="TEXT", help="a stop string; repeat it for each")
     add("--reasoning-end", metavar="TEXT", help="think freely up to this marker, as </think>")
     add("--thinking-token-budget", type=int, metavar="N")
 
-    add = parser.add_argument_group("engine").add_argument
-    add("--tokenizer", help="default: the model's")
-    add("--dtype", choices=["auto", "float32", "float16", "bfloat16"])
-    add("--device", help="default: cuda if there is one, else cpu")
-    add("--revision")
-    add("--trust-remote-code", action="store_true")
-    add("--max-model-len", type=int, metavar="N")
-    add("--max-num-seqs", type=int, metavar="N")
-    add("--mm-processor-kwargs", type=_json_object, metavar="JSON")
-    add("--in-process", action="store_true", help="run the engine in this process, to debug it")
-
 
 def run(arguments: argparse.Namespace) -> int:
-    """All that can be checked without the model is checked before it loads."""
-    _check_sources(arguments)
-    defaults = _defaults(arguments)
-    try:
-        with ExitStack() as stack:
-
-            def start() -> LLM:
-                return stack.enter_context(_start_engine(arguments))
-
-            if arguments.input is not None:
-                return run_batch(arguments, defaults, start)
-            text = _prompt_text(arguments)
-            return _answer(start(), text, defaults)
-    except EngineDeadError as error:
-        print(f"structgen: error: {error}", file=sys.stderr)
-        return 1
+    task = _Generating(arguments)
+    return jobs.run(arguments, task, task.answer)
 
 
-def _check_sources(arguments: argparse.Namespace) -> None:
-    sources = (arguments.prompt, arguments.prompt_file, arguments.input)
-    if sum(source is not None for source in sources) != 1:
-        raise InputError("give exactly one of a prompt, --prompt-file and --input")
-    if arguments.input is None and (arguments.output is not None or arguments.retry_failed):
-        raise InputError("--output and --retry-failed go with --input")
-    if arguments.raw and arguments.system is not None:
-        raise InputError("--system needs the chat template, which --raw turns off")
+class _Generating:
+    """The flags are the defaults, and a row may say otherwise."""
 
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        guided = constraints.params_of(arguments)
+        self._options = constraints.options_of(arguments)
+        self._describe = arguments.describe
+        if guided is not None:
+            check_constraint(guided.constraint())
+        elif arguments.input is None and (self._options or self._describe):
+            option = min(self._options, default="describe")
+            raise InputError(f"the option {option} needs a constraint, such as --schema")
+        try:
+            self._params = SamplingParams(
+                guided_decoding=guided, **jobs.given(arguments, _SAMPLING)
+            )
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        self._positions = itertools.count()
+        self._constraints: dict[int, GuidedDecodingParams | None] = {}
 
-def _defaults(arguments: argparse.Namespace) -> Defaults:
-    guided = constraints.params_of(arguments)
-    options = constraints.options_of(arguments)
-    if guided is not None:
-        check_constraint(guided.constraint())
-    elif options and arguments.input is None:
-        raise InputError(f"the option {min(options)} needs a constraint, such as --schema")
-    try:
-        params = SamplingParams(guided_decoding=guided, **_given(arguments, _SAMPLING))
-        images = [load_image(path) for path in arguments.image or ()]
-    except ValueError as error:
-        raise InputError(str(error)) from None
-    return Defaults(
-        params, options, arguments.raw, arguments.system, images, arguments.chat_template_kwargs
-    )
+    def request(self, prompt: dict[str, Any], fields: Mapping[str, Any]) -> _Request:
+        params = params_of(fields, self._params, self._options)
+        self._constraints[next(self._positions)] = params.guided_decoding
+        return {**prompt, "describe": self._describe}, params
 
+    def run(self, llm: LLM, requests: Iterable[_Request | None]) -> Iterator[tuple[int, Outcome]]:
+        for position, result in llm.as_completed(requests):
+            yield position, _outcome(result.outputs[0], self._constraints.pop(position))
 
-def _prompt_text(arguments: argparse.Namespace) -> str:
-    if arguments.prompt is not None and arguments.prompt != "-":
-        return str(arguments.prompt)
-    # The last line's break is the editor's, not the writer's.
-    return read_text(arguments.prompt_file or "-").rstrip("\n")
-
-
-def _start_engine(arguments: argparse.Namespace) -> LLM:
-    if arguments.no_progress or not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    try:
-        return LLM(arguments.model, **_given(arguments, _ENGINE))
-    except Exception as error:
-        raise InputError(f"cannot load {arguments.model}: {error}") from None
-
-
-def _answer(llm: LLM, text: str, defaults: Defaults) -> int:
-    stream = llm.stream(prompt_of({"prompt": text}, defaults, llm), defaults.params)
-    try:
+    def answer(self, llm: LLM, prompt: dict[str, Any]) -> int:
+        stream = llm.stream(*self.request(prompt, {}))
         for delta in stream:
             print(delta.reasoning, end="", file=sys.stderr, flush=True)
             print(delta.text, end="", flush=True)
-    except ConstraintError:
-        raise
-    except ValueError as error:
-        raise InputError(str(error)) from None
-    print(flush=True)
+        print(flush=True)
 
-    assert stream.result is not None
-    output = stream.result.outputs[0]
-    if failure := failure_of(output):
-        print(f"structgen: error: {failure}", file=sys.stderr)
-        return 1
-    if output.finish_reason == "length":
-        how = "shortened to fit" if output.complete else "cut off at"
-        print(f"structgen: warning: the output was {how} the token limit", file=sys.stderr)
-    return 0
+        assert stream.result is not None
+        output = stream.result.outputs[0]
+        if failure := _failure_of(output):
+            print(f"structgen: error: {failure}", file=sys.stderr)
+            return 1
+        if output.finish_reason == "length":
+            how = "shortened to fit" if output.complete else "cut off at"
+            print(f"structgen: warning: the output was {how} the token limit", file=sys.stderr)
+        return 0
 
 
-def _given(arguments: argparse.Namespace, names: list[str]) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+def _outcome(output: CompletionOutput, guided: GuidedDecodingParams | None) -> Outcome:
+    fields: dict[str, Any] = {"text": output.text}
+    failure = _failure_of(output)
+    if guided is not None and not failure:
+        is_json = guided.json is not None or guided.json_object
+        fields["parsed"] = _data(output.text) if is_json else output.text
+    if output.reasoning is not None:
+        fields["reasoning"] = output.reasoning
+    return Outcome({**fields, "finish_reason": output.finish_reason}, failure)
 
 
-def _json_object(text: str) -> dict[str, Any]:
+def _failure_of(output: CompletionOutput) -> str | None:
+    """Why the output is of no use: an error, a document cut off, or a validator's objection."""
+    if output.finish_reason in ("error", "abort"):
+        return output.error or "the request was aborted"
     try:
-        value = parse_json(text)
-    except json.JSONDecodeError as error:
-        raise argparse.ArgumentTypeError(f"not valid JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise argparse.ArgumentTypeError("not a JSON object")
-    return value
+        _ = output.parsed
+    except Exception as error:
+        return str(error)
+    return None
+
+
+def _data(text: str) -> Any:
+    """A number beyond a float stays text, as Infinity is not JSON."""
+
+    def number(literal: str) -> float | str:
+        return literal if abs(value := float(literal)) == float("inf") else value
+
+    return json.loads(text, parse_float=number)

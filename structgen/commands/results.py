@@ -14,21 +14,9 @@ from typing import Any, BinaryIO, Self
 
 from structgen.commands.files import InputError
 from structgen.commands.rows import Row
-from structgen.engine import CompletionOutput
 
 _RECORD_START = b'{"id":'
 _SYNC_SECONDS = 1.0
-
-
-def failure_of(output: CompletionOutput) -> str | None:
-    """Why the output is of no use: an error, a document cut off, or a validator's objection."""
-    if output.finish_reason in ("error", "abort"):
-        return output.error or "the request was aborted"
-    try:
-        _ = output.parsed
-    except Exception as error:
-        return str(error)
-    return None
 
 
 class Results:

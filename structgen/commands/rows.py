@@ -1,89 +1,69 @@
-"""The rows of a batch file, and the request that each one stands for."""
+"""The rows of a batch file: JSON Lines, or any table through a template."""
 
-import dataclasses
-import difflib
 import hashlib
+import itertools
 import json
-import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from queue import Empty, Queue
 from typing import Any
 
 from structgen.commands.files import InputError, checked, name_of, open_text, parse_json
-from structgen.commands.schemas import unwrap
-from structgen.engine import LLM
+from structgen.commands.tables import read_table
+from structgen.commands.templates import Template, missing_column, places_of, text_of
 from structgen.engine.chat import is_conversation
-from structgen.engine.prompts import Prompt
-from structgen.params import OPTIONS, GuidedDecodingParams
-from structgen.sampling_params import SamplingParams
+from structgen.engine.media.sources import Modality
 
-_ID_KEYS = ("id", "custom_id")
-_SCHEMA_KEYS = ("schema", "json", "response_format")
-_KIND_KEYS = (*_SCHEMA_KEYS, "json_object", "regex", "choice", "grammar", "structural_tag")
-_SAMPLING_KEYS = {each.name for each in dataclasses.fields(SamplingParams)}
-_SAMPLING_KEYS -= {"n", "logprobs", "guided_decoding"}
-_PROMPT_KEYS = ("prompt", "messages", "system", "image", "images")
-_KNOWN_KEYS = {*_ID_KEYS, *_KIND_KEYS, *_SAMPLING_KEYS, *_PROMPT_KEYS, *OPTIONS}
-
-
-@dataclass(frozen=True)
-class Defaults:
-    """What the command line says. A row may say otherwise."""
-
-    params: SamplingParams
-    options: dict[str, Any]
-    raw: bool
-    system: str | None
-    images: list[Any]
-    chat_template_kwargs: dict[str, Any] | None
+ID_KEYS = ("id", "custom_id")
+MEDIA_KEYS = {key: each for each in Modality for key in (each.value, f"{each}s")}
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 
 
 @dataclass(frozen=True)
 class Row:
-    """`digest` is of the row's content, however it was spelled. `error` says it is unreadable."""
+    """`digest` is of the row's content, however it was spelled. `error` says it is unreadable.
+
+    `attachments` are `fields` that count only for a model that takes media.
+    """
 
     id: Any
     line: int
     digest: str
     fields: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
+    attachments: dict[str, Any] = field(default_factory=dict)
+    warning: str | None = None
 
 
-def holds_a_row(line: str) -> bool:
-    """Not if it is blank, a comment or a Markdown fence."""
-    # Files that were joined bring their byte order marks along.
-    content = line.strip().strip("\ufeff\x1a\0")
-    return bool(content) and not content.startswith(("#", "//", "```"))
-
-
-def read_rows(path: str) -> Iterator[Row]:
-    """Raises `InputError` only in place of the first row, if the file is not JSON Lines at all."""
-    first = True
+def read_rows(path: str, template: Template | None) -> Iterator[Row]:
+    """Raises `InputError` only in place of the first row, if the file cannot be used at all."""
+    place = name_of(path)
     with open_text(path) as file:
-        for number, line in enumerate(file, 1):
-            if not holds_a_row(line):
-                continue
-            row = _row(line.lstrip("\ufeff").rstrip(), number)
-            if first and row.error and (line.strip() == "{" or line.lstrip().startswith("[")):
-                raise InputError(
-                    f"{name_of(path)}, line {number}: this is one JSON document, and --input "
-                    "takes JSON Lines, one row a line; `jq -c '.[]'` converts a list"
-                )
-            first = False
-            yield row
-    if first:
-        raise InputError(f"{name_of(path)} has no rows")
+        head: list[str] = []
+        for line in file:
+            head.append(line)
+            if _holds_a_row(line):
+                break
+        lines = itertools.chain(head, file)
+        is_json = "".join(head[-1:]).lstrip("\ufeff \t").startswith(("{", "["))
+        if not is_json and (template or path.lower().endswith(_TABLE_SUFFIXES)):
+            rows = _table_rows(lines, template or Template("{prompt}"), place)
+        else:
+            rows = _json_rows(lines, template, place)
+        if (first := next(rows, None)) is None:
+            raise InputError(f"{place} has no rows")
+        yield first
+        yield from rows
 
 
-def read_piped_rows(path: str) -> Iterator[Row | None]:
+def read_piped_rows(path: str, template: Template | None) -> Iterator[Row | None]:
     """`read_rows` that does not wait for a slow writer: None says that no row has come yet."""
     queue: Queue[Row | Exception] = Queue(maxsize=256)
 
     def read() -> None:
         try:
-            for row in read_rows(path):
+            for row in read_rows(path, template):
                 queue.put(row)
             queue.put(EOFError())
         except Exception as error:
@@ -103,69 +83,91 @@ def read_piped_rows(path: str) -> Iterator[Row | None]:
         yield item
 
 
-def params_of(fields: Mapping[str, Any], defaults: Defaults) -> SamplingParams:
-    changes = {key: fields[key] for key in _SAMPLING_KEYS if key in fields}
-    options = {key: fields[key] for key in OPTIONS if key in fields}
-    kinds = [key for key in _KIND_KEYS if key in fields]
-    if len(kinds) > 1:
-        raise InputError(f"the row has both {kinds[0]!r} and {kinds[1]!r}")
-    if kinds:
-        kind, value = kinds[0], fields[kinds[0]]
-        if kind in _SCHEMA_KEYS:
-            kind, value = "json", unwrap(value, repr(kind))
-        changes["guided_decoding"] = GuidedDecodingParams(
-            **{kind: value, **defaults.options, **options}
-        )
-    elif options and (guided := defaults.params.guided_decoding):
-        changes["guided_decoding"] = dataclasses.replace(guided, **options)
-    return dataclasses.replace(defaults.params, **changes) if changes else defaults.params
-
-
-def prompt_of(fields: Mapping[str, Any], defaults: Defaults, llm: LLM, folder: str = "") -> Prompt:
-    """A relative image path is looked for in `folder`, and then in the working directory."""
-    if ("prompt" in fields) == ("messages" in fields):
-        keys = ", ".join(map(repr, fields)) or "nothing"
-        raise InputError(f'a row needs either "prompt" or "messages", and this has {keys}')
-    given = fields.get("images", fields.get("image", []))
-    images = [_beside(each, folder) for each in (given if isinstance(given, list) else [given])]
-    images = [*defaults.images, *images]
-    system = fields.get("system", defaults.system)
-
-    messages = fields.get("messages", fields.get("prompt"))
-    if "messages" in fields or is_conversation(messages):
-        if not is_conversation(messages):
-            raise InputError('"messages" must be a list of {"role": ..., "content": ...}')
-        if images:
-            raise InputError('with "messages", images go in the messages, as "image_url" parts')
-    elif not isinstance(text := messages, str):
-        raise InputError(f'"prompt" must be text, not {json.dumps(text):.60}')
-    elif defaults.raw or not (llm.has_chat_template or system is not None):
-        return {"prompt": text, "multi_modal_data": {"image": images}}
-    else:
-        parts = [{"type": "image", "image": image} for image in images]
-        messages = [{"role": "user", "content": [*parts, {"type": "text", "text": text}]}]
-    if system is not None and messages[0].get("role") != "system":
-        messages = [{"role": "system", "content": system}, *messages]
-    return {"messages": messages, "chat_template_kwargs": defaults.chat_template_kwargs}
-
-
-def _row(text: str, number: int) -> Row:
+def _table_rows(lines: Iterable[str], template: Template, place: str) -> Iterator[Row]:
+    header, records = read_table(lines, template.columns, place)
     try:
-        value = parse_json(checked(text))
-    except json.JSONDecodeError as error:
-        problem = f"not valid JSON at column {error.colno}: {error.msg}"
-        return Row(number, number, _digest(text), error=problem)
+        places = _places(header, template)
     except InputError as error:
-        # The id is most likely intact, and is what the reader of the results will look for.
-        return Row(_salvaged_id(text, number), number, _digest(text), error=str(error))
+        raise InputError(f"{place}: {error}") from None
+    for line, cells, problem in records:
+        named = {name: cells[index] for name, index in places.items() if index < len(cells)}
+        if absent := [name for name in template.columns if name not in named]:
+            problem = problem or f"the row ends before the column {absent[0]!r}"
+        ids = {key: named[key].strip() or None for key in ID_KEYS if key in named}
+        if problem:
+            yield Row(_id_of(ids, line), line, _digest(cells), error=problem)
+        else:
+            yield _filled(template, named, _id_of(ids, line), line)
 
+
+def _places(header: Sequence[str], template: Template) -> dict[str, int]:
+    """Of the columns that mean something. All others are the user's own."""
+    places = {}
+    for name in (*template.columns, *ID_KEYS, *MEDIA_KEYS):
+        if len(found := places_of(name, header)) > 1:
+            raise InputError(f"columns {found[0] + 1} and {found[1] + 1} are both named {name!r}")
+        if found:
+            places[name] = found[0]
+        elif name in template.columns:
+            raise InputError(missing_column(name, header))
+    return places
+
+
+def _filled(template: Template, cells: Mapping[str, Any], row_id: Any, line: int) -> Row:
+    fields = {"prompt": template.fill(cells)}
+    media = {
+        key: cells[key] for key in MEDIA_KEYS if cells.get(key) and key not in template.columns
+    }
+    is_blank = not any(text_of(cells[name]).strip() for name in template.columns)
+    warning = "the template's columns are empty in this row" if is_blank else None
+    return Row(row_id, line, _digest(fields | media), fields, attachments=media, warning=warning)
+
+
+def _holds_a_row(line: str) -> bool:
+    """Not if it is blank, a comment or a Markdown fence."""
+    # Files that were joined bring their byte order marks along.
+    content = line.strip().strip("\ufeff\x1a\0")
+    return bool(content) and not content.startswith(("#", "//", "```"))
+
+
+def _json_rows(lines: Iterable[str], template: Template | None, place: str) -> Iterator[Row]:
+    numbered = ((number, line) for number, line in enumerate(lines, 1) if _holds_a_row(line))
+    for index, (number, line) in enumerate(numbered):
+        text = line.lstrip("\ufeff").strip()
+        try:
+            value = parse_json(checked(line.lstrip("\ufeff").rstrip()))
+        except json.JSONDecodeError as error:
+            if index == 0 and (text == "{" or text.startswith("[")):
+                raise InputError(
+                    f"{place}, line {number}: this is one JSON document, and --input "
+                    "takes JSON Lines, one row a line; `jq -c '.[]'` converts a list"
+                ) from None
+            problem = f"not valid JSON at column {error.colno}: {error.msg}"
+            yield Row(number, number, _digest(line.lstrip("\ufeff").rstrip()), error=problem)
+            continue
+        except InputError as error:
+            if index == 0 and not text.startswith(("{", "[", '"')):
+                raise InputError(f"{place}, line {number}: {error}") from None
+            # The id is most likely intact, and is what the reader of the results will look for.
+            digest = _digest(line.lstrip("\ufeff").rstrip())
+            yield Row(_salvaged_id(text, number), number, digest, error=str(error))
+            continue
+        row = (
+            _request_row(value, number) if template is None else _data_row(value, number, template)
+        )
+        if index == 0 and row.error and (template or isinstance(value, list)):
+            raise InputError(f"{place}, line {number}: {row.error}")
+        yield row
+
+
+def _request_row(value: Any, number: int) -> Row:
     digest = _digest(value)
     if isinstance(value, str):
         value = {"prompt": value}
     elif is_conversation(value):
         value = {"messages": value}
     elif not isinstance(value, dict):
-        return Row(number, number, digest, error='a row must be an object, as {"prompt": "..."}')
+        return _no_object(value, number)
     if isinstance(body := value.get("body"), dict) and not value.keys() & {"prompt", "messages"}:
         value = {**body, **value}  # a row of OpenAI's Batch API
         value.setdefault("max_tokens", value.pop("max_completion_tokens", None))
@@ -174,19 +176,26 @@ def _row(text: str, number: int) -> Row:
     return Row(_id_of(fields, number), number, digest, fields)
 
 
-def misspelt_keys(fields: Mapping[str, Any]) -> Iterator[str]:
-    """Other keys are the user's own and are ignored, but these look meant for us."""
-    for key in fields.keys() - _KNOWN_KEYS:
-        if key in ("n", "logprobs"):
-            yield f"{key!r} is ignored in batch files"
-        elif key.removeprefix("guided_") in _KNOWN_KEYS:
-            yield f"{key!r} is ignored; was {key.removeprefix('guided_')!r} meant?"
-        elif close := difflib.get_close_matches(key.strip().lower(), _KNOWN_KEYS, 1, 0.85):
-            yield f"{key!r} is ignored; was {close[0]!r} meant?"
+def _data_row(value: Any, number: int, template: Template) -> Row:
+    if not isinstance(value, dict):
+        return _no_object(value, number)
+    cells = list(value.values())
+    try:
+        named = {name: cells[index] for name, index in _places(list(value), template).items()}
+    except InputError as error:
+        return Row(_id_of(value, number), number, _digest(value), error=str(error))
+    return _filled(template, named, _id_of(named, number), number)
+
+
+def _no_object(value: Any, number: int) -> Row:
+    problem = 'a row must be an object, as {"prompt": "..."}'
+    if isinstance(value, list):
+        problem += "; --input takes JSON Lines, and `jq -c '.[]'` converts a list"
+    return Row(number, number, _digest(value), error=problem)
 
 
 def _id_of(fields: Mapping[str, Any], number: int) -> Any:
-    return next((fields[key] for key in _ID_KEYS if key in fields), number)
+    return next((fields[key] for key in ID_KEYS if fields.get(key) is not None), number)
 
 
 def _salvaged_id(text: str, number: int) -> Any:
@@ -199,8 +208,3 @@ def _salvaged_id(text: str, number: int) -> Any:
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]
-
-
-def _beside(image: Any, folder: str) -> Any:
-    found = isinstance(image, str) and os.path.exists(os.path.join(folder, image))
-    return os.path.join(folder, image) if found else image

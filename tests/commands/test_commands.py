@@ -52,6 +52,15 @@ def test_the_other_kinds(generate, tmp_path):
         assert status == 0 and re.fullmatch(pattern, out.removesuffix("\n"))
 
 
+def test_flags_that_steer_the_answer(generate):
+    choices = ("--choice", "maple", "--choice", "birch", "Ada")
+    first = generate(*choices)[1].strip()
+    assert {first, generate("--bad-words", first, *choices)[1].strip()} == {"maple", "birch"}
+    letters = ("--regex", "[a-z]{20}", "Ada")
+    flags = [(), ("--describe",), ("--repetition-penalty", 9), ("--logit-bias", '{"70": 100}')]
+    assert len({generate(*each, *letters)[1] for each in flags}) == 4
+
+
 def test_a_cut_off_document_fails(generate):
     status, out, err = generate("--schema", json.dumps(STORY), "--max-tokens", 4, "Ada")
     assert status == 1 and out.strip() and "cut off" in err
@@ -67,6 +76,9 @@ def test_a_cut_off_document_fails(generate):
         (["--top-p", "3", "Hi"], 2, "top_p"),
         (["--close-on-limit", "Hi"], 2, "needs a constraint"),
         (["--image", "missing.png", "Hi"], 2, "missing.png"),
+        (["--audio", "missing.wav", "Hi"], 2, "missing.wav"),
+        (["--video", __file__, "Hi"], 2, "cannot decode"),
+        (["--template", "{text}", "Hi"], 2, "go with --input"),
         (["--input", "missing.jsonl"], 2, "cannot read missing.jsonl"),
         ([], 2, "exactly one of"),
         (["Hi"], 2, "cannot load"),

@@ -1,0 +1,53 @@
+"""`structgen classify`: the probability of each label, for one prompt or a file of them."""
+
+import argparse
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from structgen.commands import jobs
+from structgen.commands.batch import Outcome
+from structgen.commands.files import InputError
+from structgen.engine import LLM, Classification
+from structgen.engine.labels import checked_labels
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--label", action="append", required=True, help="repeat it for each")
+    jobs.add_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    try:
+        task = _Classifying(checked_labels(arguments.label))
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return jobs.run(arguments, task, task.answer)
+
+
+class _Classifying:
+    def __init__(self, labels: list[str]) -> None:
+        self._labels = labels
+
+    def request(self, prompt: dict[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
+        return prompt
+
+    def run(
+        self, llm: LLM, requests: Iterable[dict[str, Any] | None]
+    ) -> Iterator[tuple[int, Outcome]]:
+        for position, result in llm.classify_as_completed(requests, self._labels):
+            if result.error:
+                yield position, Outcome.failed(result.error)
+            else:
+                yield position, Outcome({**_fields(result), "finish_reason": "stop"})
+
+    def answer(self, llm: LLM, prompt: dict[str, Any]) -> int:
+        (result,) = llm.classify(prompt, self._labels, use_tqdm=False)
+        if result.error:
+            raise InputError(result.error)
+        print(json.dumps(_fields(result), ensure_ascii=False))
+        return 0
+
+
+def _fields(result: Classification) -> dict[str, Any]:
+    return {"label": result.label, "probabilities": result.probabilities}

@@ -1,0 +1,155 @@
+"""What `generate` and `classify` share: the flags for prompts, files and the engine."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from structgen.commands.batch import Task, run_batch
+from structgen.commands.files import InputError, parse_json, read_text
+from structgen.commands.requests import Framing, prompt_of
+from structgen.commands.templates import Template
+from structgen.engine import LLM, EngineDeadError
+from structgen.engine.media.ffmpeg import first_stream
+from structgen.engine.media.images import load_image
+from structgen.engine.media.sources import MediaItems, Modality
+from structgen.errors import ConstraintError
+
+_ENGINE = ["tokenizer", "dtype", "device", "revision", "trust_remote_code", "max_model_len"]
+_ENGINE += ["max_num_seqs", "enable_prefix_caching", "mm_processor_kwargs", "limit_mm_per_prompt"]
+_ENGINE += ["in_process"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prompt", nargs="?", help='the prompt, or "-" to read standard input')
+    parser.add_argument("--model", required=True, help="a Hugging Face model id, or a folder")
+
+    add = parser.add_argument_group("prompts").add_argument
+    add("--prompt-file", metavar="FILE", help="read the prompt from a text file")
+    add("--system", metavar="TEXT", help="a system message")
+    for modality in Modality:
+        add(f"--{modality}", action="append", metavar="FILE", help="repeat it for each")
+    add("--raw", action="store_true", help="continue the text, without the chat template")
+    add("--chat-template-kwargs", type=json_object, metavar="JSON")
+
+    add = parser.add_argument_group("batch files").add_argument
+    add("--input", metavar="FILE", help="JSON Lines, CSV or TSV, one prompt a row")
+    add("--template", metavar="TEXT", help='a row\'s prompt, as in "Classify: {text}"')
+    add("--template-file", metavar="FILE", help="read the template from a text file")
+    add("--output", metavar="FILE", help="JSON Lines; rows that are in it already are skipped")
+    add("--retry-failed", action="store_true", help="run the rows that failed before again")
+    add("--no-progress", action="store_true", help="show no progress bar")
+
+    add = parser.add_argument_group("engine").add_argument
+    add("--tokenizer", help="default: the model's")
+    add("--dtype", choices=["auto", "float32", "float16", "bfloat16"])
+    add("--device", help="default: cuda if there is one, else cpu")
+    add("--revision")
+    add("--trust-remote-code", action="store_true")
+    add("--max-model-len", type=int, metavar="N")
+    add("--max-num-seqs", type=int, metavar="N")
+    add("--enable-prefix-caching", action=argparse.BooleanOptionalAction, help="default: on")
+    add("--mm-processor-kwargs", type=json_object, metavar="JSON")
+    add("--limit-mm-per-prompt", type=json_object, metavar="JSON", help='as {"image": 2}')
+    add("--in-process", action="store_true", help="run the engine in this process, to debug it")
+
+
+def run(
+    arguments: argparse.Namespace, task: Task[Any], answer: Callable[[LLM, dict[str, Any]], int]
+) -> int:
+    """`task` for a file, or `answer` for one prompt. The model loads after all is checked."""
+    _check_sources(arguments)
+    folder = os.path.dirname(arguments.input or "")
+    framing = Framing(
+        arguments.raw, arguments.system, _media(arguments), arguments.chat_template_kwargs, folder
+    )
+    try:
+        with ExitStack() as stack:
+
+            def start() -> LLM:
+                return stack.enter_context(_start_engine(arguments))
+
+            if arguments.input is not None:
+                return run_batch(arguments, _template(arguments), framing, task, start)
+            text, llm = _prompt_text(arguments), start()
+            try:
+                return answer(llm, prompt_of({"prompt": text}, framing, llm))
+            except ConstraintError:
+                raise
+            except ValueError as error:
+                raise InputError(str(error)) from None
+    except EngineDeadError as error:
+        print(f"structgen: error: {error}", file=sys.stderr)
+        return 1
+
+
+def given(arguments: argparse.Namespace, names: list[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        value = parse_json(text)
+    except json.JSONDecodeError as error:
+        raise argparse.ArgumentTypeError(f"not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError("not a JSON object")
+    return value
+
+
+def _check_sources(arguments: argparse.Namespace) -> None:
+    if len(given(arguments, ["prompt", "prompt_file", "input"])) != 1:
+        raise InputError("give exactly one of a prompt, --prompt-file and --input")
+    if len(templates := given(arguments, ["template", "template_file"])) > 1:
+        raise InputError("give --template or --template-file, not both")
+    if arguments.input is None and (
+        templates or arguments.output is not None or arguments.retry_failed
+    ):
+        raise InputError("--template, --output and --retry-failed go with --input")
+    if arguments.raw and arguments.system is not None:
+        raise InputError("--system needs the chat template, which --raw turns off")
+
+
+def _media(arguments: argparse.Namespace) -> MediaItems:
+    media: MediaItems = {each: paths for each in Modality if (paths := getattr(arguments, each))}
+    try:
+        for modality, paths in media.items():
+            if modality is Modality.IMAGE:
+                media[modality] = list(map(load_image, paths))
+                continue
+            for path in paths:
+                # How it is decoded depends on the model. Whether it can be does not.
+                with first_stream(path, modality):
+                    pass
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return media
+
+
+def _template(arguments: argparse.Namespace) -> Template | None:
+    if arguments.template_file is not None:
+        return Template(_read(arguments.template_file))
+    return None if arguments.template is None else Template(arguments.template)
+
+
+def _prompt_text(arguments: argparse.Namespace) -> str:
+    if arguments.prompt is not None and arguments.prompt != "-":
+        return str(arguments.prompt)
+    return _read(arguments.prompt_file or "-")
+
+
+def _read(path: str) -> str:
+    # The last line's break is the editor's, not the writer's.
+    return read_text(path).rstrip("\n")
+
+
+def _start_engine(arguments: argparse.Namespace) -> LLM:
+    if arguments.no_progress or not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        return LLM(arguments.model, **given(arguments, _ENGINE))
+    except Exception as error:
+        raise InputError(f"cannot load {arguments.model}: {error}") from None

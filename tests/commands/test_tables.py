@@ -1,0 +1,144 @@
+import csv
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from structgen.commands.files import InputError
+from structgen.commands.rows import read_rows
+from structgen.commands.templates import Template
+
+TEMPLATE = 'As {{"a": 1}}, classify: {text} ({home town})'
+HEADER = ["id", "text", "temperature", "home town"]
+CELLS = [
+    ["007", 'Said "no", {twice} {{and}} {id}; \\1 %s', "hot", "Zürich"],
+    ["b", "# Two\nlines\tof text", "21", "null"],
+]
+PROMPTS = [(key, f'As {{"a": 1}}, classify: {text} ({town})') for key, text, _, town in CELLS]
+DIGITS = ("--regex", "[0-9]{3}")
+
+
+def save(path, rows, encoding="utf-8", before="", **dialect):
+    with path.open("w", encoding=encoding, newline="") as file:
+        file.write(before)
+        csv.writer(file, **dialect).writerows(rows)
+    return path
+
+
+def read(path, template=TEMPLATE):
+    rows = read_rows(str(path), template and Template(template))
+    return [(row.id, row.error or row.fields["prompt"]) for row in rows]
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {},
+        {"encoding": "utf-8-sig", "delimiter": ";"},
+        {"encoding": "utf-16", "delimiter": "\t"},
+        {"delimiter": ";", "before": "sep=;\r\n"},
+        {"before": "Reviews,,,\r\nExported:,today,,\r\n,,,\r\n"},
+        {"quoting": csv.QUOTE_ALL, "lineterminator": "\r"},
+    ],
+    ids=str,
+)
+def test_a_table_as_spreadsheets_save_it(tmp_path, how):
+    header = ["ID", "Text ", "in\ndegrees", "Home\xa0Town", ""]
+    rows = [header, CELLS[0], [""] * 4, header, [*CELLS[1], ""], []]
+    assert read(save(tmp_path / "rows.txt", rows, **how)) == PROMPTS
+
+
+def test_json_lines_are_a_table_too(tmp_path):
+    rows = [dict(zip(HEADER, cells, strict=True)) for cells in CELLS]
+    rows += [{"id": 3, "text": {"é": [True]}, "home town": None}, {"id": 4, "text": ""}]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert read(tmp_path / "rows.jsonl") == [
+        *PROMPTS,
+        (3, 'As {"a": 1}, classify: {"é": [true]} ()'),
+        (4, "there is no column 'home town'; the columns are 'id', 'text'"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ('text\nOne, two; three\n"a ""b"""\ntext', ["One, two; three", 'a "b"', "text"]),
+        ('n\ttext\n1\t"Great" film\n2\t"Open\n3\t5" nail', ['"Great" film', '"Open', '5" nail']),
+        ('n, text\n1, "a, b"', ["a, b"]),
+        ('n,text\n1,"Open\n2,next', ["a quote is out of place", "next"]),
+        ("n,text\n1,a, b\n2\n3,c", ["has 3 cells", "ends before the column 'text'", "c"]),
+        ("n,text\n1,Zürich\n2,Oslo".encode("cp1252"), ["not valid UTF-8", "Oslo"]),
+        ("n,text\n1," + "long " * 10**5, ["long " * 10**5]),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_each_row_is_read_or_told_why_not(tmp_path, content, expected):
+    (tmp_path / "rows.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    rows = read_rows(str(tmp_path / "rows.csv"), Template("{text}"))
+    for row, wanted in zip(rows, expected, strict=True):
+        assert wanted in row.error if row.error else row.fields == {"prompt": wanted}
+
+
+@pytest.mark.parametrize(
+    ("content", "template", "message"),
+    [
+        ("id;kind;body\n1;text;a", "{text}", "line 1: .*no column 'text'.* 'id', 'kind', 'body'"),
+        ('{"id": 1, "body": "a"}', "{text}", "line 1: .*no column 'text'.* 'id', 'body'"),
+        ("id,body\n1,a", None, "no column 'prompt'"),
+        ("text,text\na,b", "{text}", "columns 1 and 2 are both named 'text'"),
+        ("id,text\n", "{text}", "has no rows"),
+        (gzip.compress(b"id,text\n1,a", mtime=0), "{text}", "gzip files are not read"),
+        ("text\na", '{text} as {"a": 1}', "twice, as {{"),
+        ("text\na", "{text} }", "twice, as {{"),
+        ("text\na", "Classify", "names no column"),
+    ],
+)
+def test_what_cannot_be_used_is_named(tmp_path, content, template, message):
+    (tmp_path / "rows.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "rows.csv", template)
+
+
+def records(path):
+    return {each["id"]: each for each in map(json.loads, path.read_text().splitlines())}
+
+
+def test_a_job_gives_what_its_prompts_give_and_resumes_from_another_format(generate, tmp_path):
+    cells = [[*row, "a.png"] for row in (*CELLS, ["total", "", "", ""])]
+    save(tmp_path / "rows.csv", [[*HEADER, "image"], *cells])
+    save(tmp_path / "rows.tsv", [[*HEADER, "image"], *cells], delimiter="\t")
+    job = (*DIGITS, "--template", TEMPLATE, "--output", "out.jsonl")
+    status, _, err = generate(*job, "--input", "rows.csv")
+    assert status == 0 and "line 5: the template's columns are empty" in err
+    for key, prompt in PROMPTS:
+        assert records(tmp_path / "out.jsonl")[key]["text"] == generate(*DIGITS, prompt)[1].strip()
+    assert "3 done in an earlier run" in generate(*job, "--input", "rows.tsv")[2]
+
+
+def test_classify(structgen, tiny_model, tmp_path):
+    command = ("classify", "--model", tiny_model, "--in-process", "--label", "red", "--label", "é")
+    status, out, _ = structgen(*command, PROMPTS[0][1])
+    alone = json.loads(out)
+    assert status == 0 and alone["probabilities"][alone["label"]] > 0.5
+
+    save(tmp_path / "rows.csv", [HEADER, *CELLS, ["long", "x y " * 600, "", ""]])
+    (tmp_path / "template.txt").write_text(f"{TEMPLATE}\n")
+    job = ("--input", "rows.csv", "--template-file", "template.txt", "--output", "out.jsonl")
+    assert structgen(*command, *job)[0] == 1
+    results = records(tmp_path / "out.jsonl")
+    assert results["007"]["probabilities"] == pytest.approx(alone["probabilities"], rel=1e-3)
+    assert "max_model_len" in results["long"]["error"]
+    assert "3 done in an earlier run" in structgen(*command, *job)[2]
+    assert "appears twice" in structgen(*command, "--label", "red", "Hi")[2]
+
+
+def test_results_of_the_first_release_still_resume(generate, tmp_path):
+    """That release wrote the results, from the input without its last row."""
+    shutil.copytree(Path(__file__).parent / "release_0_1", tmp_path, dirs_exist_ok=True)
+    before = (tmp_path / "results.jsonl").read_bytes()
+    status, _, err = generate(*DIGITS, "--input", "prompts.jsonl", "--output", "results.jsonl")
+    assert status == 1 and "9 rows, 2 failed, 8 done in an earlier run" in err
+    added = (tmp_path / "results.jsonl").read_bytes().removeprefix(before)
+    assert json.loads(added)["id"] == "new"
