@@ -7,18 +7,17 @@ import numpy as np
 from structgen.engine.outputs import Classification, RequestOutput
 from structgen.sampling_params import SamplingParams
 
-COUNTS_LEADING_SPACE = True
-"""Whether a label's spelling after a space adds to its probability."""
-
 
 class Labels:
+    """A label also counts after a space, which is how a model goes on from "Label:"."""
+
     def __init__(self, labels: Iterable[str], encode: Callable[[str], list[int]]) -> None:
         self._labels = checked_labels(labels)
         self._owners: list[int] = []
         self.spellings: list[list[int]] = []
         for index, label in enumerate(self._labels):
             texts = [label]
-            if COUNTS_LEADING_SPACE and not (label[0].isspace() or f" {label}" in self._labels):
+            if not (label[0].isspace() or f" {label}" in self._labels):
                 texts.append(f" {label}")
             self._owners += [index] * len(texts)
             self.spellings += map(encode, texts)

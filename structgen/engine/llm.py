@@ -178,10 +178,10 @@ class LLM:
                 gathered.add(update)
         return list(map(known.classification, gathered.results()))
 
-    def _classify_as_completed(
+    def classify_as_completed(
         self, prompts: Iterable[Prompt | None], labels: Iterable[str]
     ) -> Generator[tuple[int, Classification], None, None]:
-        """What `as_completed` is to `generate`, for the command line."""
+        """What `as_completed` is to `generate`."""
         known = Labels(labels, self._encode)
         requests = (None if prompt is None else (prompt, known.params) for prompt in prompts)
         with closing(self._scoring(requests, known).updates()) as updates:
@@ -210,6 +210,10 @@ class LLM:
     @property
     def has_chat_template(self) -> bool:
         return self._encoder.has_chat_template
+
+    @property
+    def takes_media(self) -> bool:
+        return self._model.takes_media
 
     def get_tokenizer(self) -> Any:
         return self._tokenizer

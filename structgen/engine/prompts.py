@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from structgen.constraint import Constraint
-from structgen.describe import with_description
+from structgen.describe import description_of, with_description
 from structgen.engine.chat import check_messages, is_conversation, split_messages
 from structgen.engine.config import ModelInfo
 from structgen.engine.media.processing import MediaProcessor, media_items
@@ -20,7 +20,7 @@ Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]] | Mapping[str, Any]
 """Text, token ids, a conversation, or a dict with one of them and its options."""
 
 _OPTIONS = {
-    "prompt": {"multi_modal_data", "mm_processor_kwargs"},
+    "prompt": {"multi_modal_data", "describe", "mm_processor_kwargs"},
     "prompt_token_ids": {"prompt"},
     "messages": {"tools", "describe", "chat_template_kwargs", "mm_processor_kwargs"},
 }
@@ -52,7 +52,10 @@ class PromptEncoder:
                 encoded = Encoded(fields.get("prompt"), _token_ids(fields["prompt_token_ids"]))
             else:
                 self._media.check(media := media_items(fields.get("multi_modal_data") or {}))
-                encoded = Encoded(*self._text(fields["prompt"], media, fields, templated=False))
+                text = fields["prompt"]
+                if fields.get("describe") and constraint and isinstance(text, str):
+                    text = f"{description_of(constraint)}\n\n{text}"
+                encoded = Encoded(*self._text(text, media, fields, templated=False))
         self._check(encoded.token_ids)
         return encoded
 

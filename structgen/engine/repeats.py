@@ -11,6 +11,8 @@ class Repeats:
 
     def __init__(self, params: SamplingParams, prompt_token_ids: list[int]) -> None:
         self._params = params
+        # Within these bounds, a scaled logit stays a finite number.
+        self._repetition = min(max(params.repetition_penalty, 1e-9), 1e9)
         self._scales = params.repetition_penalty != 1
         self._charges = bool(params.presence_penalty or params.frequency_penalty)
         self._seen = set(prompt_token_ids if self._scales else ())
@@ -31,6 +33,4 @@ class Repeats:
             token_id: params.presence_penalty + count * params.frequency_penalty
             for token_id, count in self._counts.items()
         }
-        return Penalties(
-            params.logit_bias or {}, list(self._seen), params.repetition_penalty, costs
-        )
+        return Penalties(params.logit_bias or {}, list(self._seen), self._repetition, costs)

@@ -1,5 +1,6 @@
 """Tiny random models with a tokenizer of their own, so that nothing is downloaded."""
 
+import copy
 import json
 from functools import cache
 
@@ -9,6 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+SMOLVLM2 = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 GPT2 = "openai-community/gpt2"
 
 CHAT_TEMPLATE = (
@@ -73,9 +75,30 @@ def save_tiny(folder, model_type="llama", **changes):
     return str(folder)
 
 
-def save_tiny_vlm(folder):
+def save_tiny_audio(folder):
+    """Qwen2-Audio's architecture and processor, shrunk to hear two seconds."""
+    own = copy.deepcopy(tokenizer())
+    own.add_tokens(["<|AUDIO|>", "<|audio_bos|>", "<|audio_eos|>"], special_tokens=True)
+    config = transformers.Qwen2AudioConfig(
+        text_config=tiny_config("qwen2").to_dict(),
+        audio_config={"d_model": 16, "encoder_ffn_dim": 16, "encoder_layers": 1}
+        | {"encoder_attention_heads": 2, "num_mel_bins": 16, "max_source_positions": 100},
+        audio_token_index=own.convert_tokens_to_ids("<|AUDIO|>"),
+    )
+    torch.manual_seed(0)
+    model = transformers.Qwen2AudioForConditionalGeneration(config)
+    for name, parameter in model.named_parameters():
+        if parameter.ndim > 1 and "embed_positions" not in name:
+            parameter.data.normal_(std=0.3)
+    model.save_pretrained(folder)
+    features = transformers.WhisperFeatureExtractor(feature_size=16, chunk_length=2)
+    transformers.Qwen2AudioProcessor(features, own).save_pretrained(folder)
+    return str(folder)
+
+
+def save_tiny_vlm(folder, name=SMOLVLM):
     """SmolVLM's architecture and processor, shrunk. Its processor files are a download."""
-    config = transformers.AutoConfig.from_pretrained(SMOLVLM)
+    config = transformers.AutoConfig.from_pretrained(name)
     config.text_config.update(SMALL)
     config.vision_config.update(
         {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
@@ -85,9 +108,12 @@ def save_tiny_vlm(folder):
     torch.manual_seed(0)
     model = transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.float32)
     model.save_pretrained(folder)
-    processor = transformers.AutoProcessor.from_pretrained(SMOLVLM)
+    processor = transformers.AutoProcessor.from_pretrained(name)
     processor.image_seq_len = 4
     processor.image_processor.size = {"longest_edge": 128}
     processor.image_processor.max_image_size = {"longest_edge": 64}
+    if name == SMOLVLM2:
+        processor.video_processor.size = {"longest_edge": 128}
+        processor.video_processor.max_image_size = {"longest_edge": 64}
     processor.save_pretrained(folder)
     return str(folder)

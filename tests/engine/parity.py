@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 import torch
+import transformers
 
 from structgen.params import GuidedDecodingParams
 from structgen.processor import LogitsProcessor
@@ -28,6 +29,21 @@ class Run:
     token_ids: list[int]
     text: str
     logprobs: list[dict[int, float]]
+
+
+def multimodal_reference(folder, **options):
+    """The model and `prepare` for prompts with `multi_modal_data`, which holds plain arrays."""
+    model = transformers.AutoModelForMultimodalLM.from_pretrained(folder, dtype="float32")
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    arguments = {"image": "images", "audio": "audio", "video": "videos"}
+
+    def prepare(prompt):
+        media = {arguments[key]: each for key, each in prompt.get("multi_modal_data", {}).items()}
+        return processor(
+            text=prompt["prompt"], return_tensors="pt", **media, **(options if media else {})
+        )
+
+    return model, prepare
 
 
 def same_tokens_and_logprobs(ours, theirs, tolerance=2e-3):

@@ -14,6 +14,7 @@ from structgen.sampling_params import SamplingParams
 
 ROOT = Path(__file__).parents[2]
 FAULT_BACKENDS = ROOT / "tests" / "fault_backends"
+SHARED = list(range(10, 110))
 BACKENDS = ("guidance", "xgrammar", "outlines", "lm-format-enforcer")
 
 
@@ -95,6 +96,17 @@ def assert_valid(text, params):
         assert text in constraint.choice
     else:
         assert re.fullmatch(constraint.regex or r"(\([a-z]{1,2}\))+", text)
+
+
+def tokens_read(llm):
+    """A list that gains the size of each forward pass, for an engine in this process."""
+    sizes = []
+    llm.apply_model(
+        lambda model: model.get_input_embeddings().register_forward_hook(
+            lambda _, args, __: sizes.append(args[0].numel())
+        )
+    )
+    return sizes
 
 
 def wait_until(condition, seconds=30):

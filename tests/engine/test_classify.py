@@ -2,16 +2,16 @@ import pytest
 import torch
 import transformers
 
-from structgen.engine import LLM, labels
+from structgen.engine import LLM
 from tests.engine.models import save_tiny
-from tests.engine.test_prefix_caching import SHARED, tokens_read
+from tests.engine.support import SHARED, tokens_read
 
 LABELS = ["red", "red fox", "green", "Zürich", "<|end|>"]
 PROMPTS = ["Ada is", "The quick brown fox jumps over the lazy dog, and xqzzy then it", SHARED[:33]]
 
 
 @torch.no_grad()
-def expected(folder, prompt, spaces):
+def expected(folder, prompt):
     """Each spelling with its end, in a forward pass of its own."""
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -22,26 +22,23 @@ def expected(folder, prompt, spaces):
         logits = model(torch.tensor([start + own])).logits[0, len(start) - 1 : -1]
         return logits.log_softmax(-1)[range(len(own)), own].sum()
 
-    scores = torch.tensor([[score(space + label) for space in spaces] for label in LABELS])
+    scores = torch.tensor([[score(space + label) for space in ("", " ")] for label in LABELS])
     return dict(zip(LABELS, scores.double().logsumexp(1).softmax(0).tolist(), strict=True))
 
 
-@pytest.mark.parametrize("spaces", [[""], ["", " "]])
-def test_probabilities_are_those_of_whole_labels(llm, tiny_model, monkeypatch, spaces):
-    monkeypatch.setattr(labels, "COUNTS_LEADING_SPACE", len(spaces) == 2)
+def test_probabilities_are_those_of_whole_labels(llm, tiny_model):
     for prompt, result in zip(PROMPTS, llm.classify(PROMPTS, LABELS), strict=True):
-        wanted = expected(tiny_model, prompt, spaces)
+        wanted = expected(tiny_model, prompt)
         assert result.probabilities == pytest.approx(wanted, rel=1e-3, abs=0)
         assert list(result.probabilities) == LABELS
         assert result.label == max(wanted, key=wanted.get)
 
 
-def test_a_model_that_runs_in_cohorts(tmp_path, monkeypatch):
-    monkeypatch.setattr(labels, "COUNTS_LEADING_SPACE", False)
+def test_a_model_that_runs_in_cohorts(tmp_path):
     folder = save_tiny(tmp_path, "lfm2", layer_types=["conv", "full_attention"])
     with LLM(folder, device="cpu", in_process=True) as llm:
         (result,) = llm.classify("Ada is", LABELS, use_tqdm=False)
-    assert result.probabilities == pytest.approx(expected(folder, "Ada is", [""]), rel=1e-3, abs=0)
+    assert result.probabilities == pytest.approx(expected(folder, "Ada is"), rel=1e-3, abs=0)
 
 
 @pytest.mark.parametrize("caching", [True, False])

@@ -185,6 +185,17 @@ def test_chat_takes_one_conversation_or_many(llm):
         llm.chat("Hi", use_tqdm=False)
 
 
+def test_describe_shows_the_model_each_requests_constraint(llm):
+    messages = [{"role": "user", "content": "Hi"}]
+    params = [guided(choice=["maple", "birch"]), guided(json=Person), greedy()]
+    choice, person, free = llm.chat([messages] * 3, params, describe=True, use_tqdm=False)
+    assert "birch" in choice.prompt and '"team"' in person.prompt
+    (plain,) = llm.chat(messages, params[0], use_tqdm=False)
+    assert free.prompt == plain.prompt and messages == [{"role": "user", "content": "Hi"}]
+    (text,) = llm.generate({"prompt": "Hi", "describe": True}, params[0], use_tqdm=False)
+    assert text.prompt.endswith("birch\n\nHi")
+
+
 def test_a_sentencepiece_tokenizer_narrower_than_the_logits(tiny_model):
     tokenizer = sentencepiece()
     sizes = {"vocab_size": len(tokenizer) + 5, "eos_token_id": tokenizer.eos_token_id}
@@ -244,6 +255,13 @@ def test_a_full_cache_preempts_and_changes_nothing(llm, tiny_model):
         {"temperature": float("nan")},
         {"top_p": 0},
         {"top_k": 1.5},
+        {"min_p": 1.5},
+        {"repetition_penalty": 0},
+        {"presence_penalty": 3},
+        {"frequency_penalty": "high"},
+        {"logit_bias": {"cat": 1}},
+        {"logit_bias": {1: float("nan")}},
+        {"bad_words": "one"},
         {"max_tokens": 0},
         {"max_tokens": 4, "min_tokens": 5},
         {"stop": [""]},

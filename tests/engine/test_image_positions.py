@@ -79,3 +79,8 @@ def test_logits_equal_those_of_generate(make, runner_type):
         torch.testing.assert_close(runner.forward([row]), logits, atol=1e-4, rtol=1e-4)
         runner.forward([Row(1, step, [9], blocks=[2])])
         row = Row(0, row.end, [int(logits.argmax())], blocks=[1])
+    if runner_type is PackedRunner:
+        copied = Row(2, len(token_ids) - 1, token_ids[-1:], blocks=[2], source=1)
+        torch.testing.assert_close(
+            runner.forward([copied]), expected.logits[0], atol=1e-4, rtol=1e-4
+        )

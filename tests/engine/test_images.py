@@ -3,7 +3,6 @@ import io
 from typing import Literal
 
 import pytest
-import transformers
 from PIL import Image, ImageDraw
 from pydantic import BaseModel
 
@@ -11,7 +10,7 @@ from structgen.engine import LLM
 from structgen.engine.media.images import load_image
 from structgen.params import GuidedDecodingParams
 from tests.engine.models import SMOLVLM, save_tiny_vlm
-from tests.engine.parity import Case, check_parity
+from tests.engine.parity import Case, check_parity, multimodal_reference
 from tests.engine.support import greedy, guided, output, outputs
 
 WHOLE = {"do_image_splitting": False}
@@ -36,22 +35,6 @@ def data_url(image):
 
 def asking(*parts, text="What is this?"):
     return [{"role": "user", "content": [*parts, {"type": "text", "text": text}]}]
-
-
-def preparer(folder):
-    processor = transformers.AutoProcessor.from_pretrained(folder)
-
-    def prepare(prompt):
-        images = prompt.get("multi_modal_data", {}).get("image")
-        return processor(
-            text=prompt["prompt"], images=images, return_tensors="pt", **(WHOLE if images else {})
-        )
-
-    return prepare
-
-
-def reference(folder):
-    return transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype="float32")
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +64,8 @@ def test_smolvlm_fills_a_model_from_a_picture_as_transformers_does():
             Case({**prompt, "mm_processor_kwargs": WHOLE}, 6),
             Case({"prompt": "One, two,"}, 4),
         ]
-        check_parity(llm, reference(SMOLVLM), cases, preparer(SMOLVLM))
+        model, prepare = multimodal_reference(SMOLVLM, **WHOLE)
+        check_parity(llm, model, cases, prepare)
 
 
 def test_parity_with_several_images_among_text_requests(vlm, tiny_vlm_folder):
@@ -92,7 +76,21 @@ def test_parity_with_several_images_among_text_requests(vlm, tiny_vlm_folder):
     }
     figure = GuidedDecodingParams(json=Figure)
     cases = [Case({"prompt": "Text"}), Case(one, 20), Case(two, 7), Case(two, 30, figure)]
-    check_parity(vlm, reference(tiny_vlm_folder), cases, preparer(tiny_vlm_folder))
+    model, prepare = multimodal_reference(tiny_vlm_folder, **WHOLE)
+    check_parity(vlm, model, cases, prepare)
+
+
+def test_a_cached_prefix_is_shared_only_with_the_same_picture(vlm, tiny_vlm_folder):
+    def about(color, question):
+        text = f"{'Look closely at it. ' * 4}<image>{'Take your time over it. ' * 4}{question}"
+        return {"prompt": text, "multi_modal_data": {"image": picture(color)}}
+
+    prompts = [about("red", "What?"), about("red", "And why so?"), about("blue", "What?")]
+    model, prepare = multimodal_reference(tiny_vlm_folder, **WHOLE)
+    results = check_parity(vlm, model, [Case(each, 4) for each in prompts * 2], prepare)
+    first, same, other, *again = (result.num_cached_tokens for result in results)
+    assert first == other == 0 and same == 48
+    assert again == [len(result.prompt_token_ids) - 1 for result in results[3:]]
 
 
 def test_every_way_to_give_an_image(vlm, tmp_path):

@@ -7,9 +7,8 @@ import pytest
 from structgen.engine import LLM
 from structgen.engine.blocks import BlockPool
 from structgen.sampling_params import SamplingParams
-from tests.engine.support import Person, greedy, guided, output, outputs
+from tests.engine.support import SHARED, Person, greedy, guided, output, outputs, tokens_read
 
-SHARED = list(range(10, 110))
 BYTES_A_TOKEN = 2 * 2 * 2 * 8 * 4
 
 
@@ -23,16 +22,6 @@ def uncached(tiny_model):
 def fresh(tiny_model):
     with LLM(tiny_model, device="cpu", in_process=True) as engine:
         yield engine
-
-
-def tokens_read(llm):
-    sizes = []
-    llm.apply_model(
-        lambda model: model.get_input_embeddings().register_forward_hook(
-            lambda _, args, __: sizes.append(args[0].numel())
-        )
-    )
-    return sizes
 
 
 def cached(llm, prompts):

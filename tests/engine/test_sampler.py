@@ -2,7 +2,12 @@ import random
 
 import pytest
 import torch
-from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+from transformers import (
+    MinPLogitsWarper,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
 
 from structgen.engine.messages import Sampling
 from structgen.engine.sampler import NO_TOKEN, sample
@@ -22,6 +27,15 @@ def test_the_distribution_is_that_of_transformers(temperature, top_k, top_p):
     expected = TopPLogitsWarper(top_p)(None, warped).softmax(-1)[0]
 
     samplings = [Sampling(temperature, top_k, top_p, (i + 0.5) / DRAWS) for i in range(DRAWS)]
+    tokens = torch.tensor(sample(logits.repeat(DRAWS, 1), samplings))
+    assert expected[tokens].min() > 0
+    assert (torch.bincount(tokens, minlength=1000) / DRAWS - expected).abs().max() <= 1.01 / DRAWS
+
+
+def test_min_p_is_that_of_transformers():
+    logits = 3 * torch.randn(1, 1000, generator=torch.Generator().manual_seed(0))
+    expected = MinPLogitsWarper(0.1)(None, logits / 2).softmax(-1)[0]
+    samplings = [Sampling(2.0, uniform=(i + 0.5) / DRAWS, min_p=0.1) for i in range(DRAWS)]
     tokens = torch.tensor(sample(logits.repeat(DRAWS, 1), samplings))
     assert expected[tokens].min() > 0
     assert (torch.bincount(tokens, minlength=1000) / DRAWS - expected).abs().max() <= 1.01 / DRAWS

@@ -39,7 +39,7 @@ def load_video(source: Any, choose: Callable[[Metadata], Sequence[int]]) -> Vide
         source = [frame if hasattr(frame, "ndim") else load_image(frame) for frame in source]
         if len({np.shape(frame) for frame in source}) > 1:
             raise ValueError("the video's frames are not all of one size")
-    frames = np.asarray(source)
+    frames = np.ascontiguousarray(source)
     if frames.ndim != 4 or not frames.size:
         raise ValueError(
             "the video must be a path, a data URL, a file's bytes, a list of pictures, or an array "
