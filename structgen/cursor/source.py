@@ -12,6 +12,7 @@ from structgen.cursor.spacing import whitespace_of
 from structgen.cursor.state import END, State
 from structgen.cursor.tags.context import Context, Tokens
 from structgen.cursor.tags.reader import read_tag
+from structgen.cursor.tags.schemas import Body
 from structgen.errors import ConstraintError
 from structgen.limits import Limits
 from structgen.regex import terms
@@ -32,7 +33,7 @@ class ParsedConstraint:
     fixed_text: str = ""  # in which special tokens may be named
     takes_ids: bool = False  # some token is asked for by its id
     counts_tokens: bool = False  # some text is limited in tokens
-    has_schema: bool = False
+    bodies: tuple[Body, ...] = ()  # its schemas, which other tags share for as long as it lives
 
 
 def parse_constraint(constraint: Constraint, limits: Limits, tokens: Tokens) -> ParsedConstraint:
@@ -78,7 +79,7 @@ def _formats(context: Context) -> ParsedConstraint:
         "\0".join(context.literals),
         context.takes_ids,
         context.counts_tokens,
-        bool(context.bodies),
+        tuple(context.bodies),
     )
 
 

@@ -41,6 +41,6 @@ def on_cursor(constraint: Constraint, limits: Limits, pool: BackendPool | None) 
     if tags_only:
         # No backend enforces all of a schema, so a tag that has one stays with the cursor.
         return (
-            OnCursor(parsed, tokens.named, registry.route("regex")) if parsed.has_schema else None
+            OnCursor(parsed, tokens.named, registry.route("regex")) if parsed.bodies else None
         )
     return OnCursor(parsed, tokens.named, name)
