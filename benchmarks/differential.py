@@ -41,7 +41,7 @@ class NoTwoAlike(StateTable):
 def compare(cached, fresh, budget, token_ids, rng, counts):
     """Follow the tokens, or walk at random for as long as the budget lasts."""
     store, parsed = fresh.compiled.store, fresh.compiled.parsed
-    fresh.compiled.state_cache = lambda: StateCache(store, NoTwoAlike(0, 0, set()), parsed.start())
+    fresh.compiled.state_cache = lambda: StateCache(store, NoTwoAlike(store.index), parsed.start())
     matchers, steps = (cached.matcher(budget), fresh.matcher(budget)), 0
     for token_id in token_ids or [None] * budget:
         first, second = (matcher.mask().words for matcher in matchers)

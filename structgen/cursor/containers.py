@@ -1,6 +1,7 @@
 """Positions between JSON's tokens: before a value, a key, a comma, a colon or a bracket."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import reduce
 from math import inf
 
 from structgen.cursor.guard import Guard, Guarded, Verdict
@@ -13,8 +14,9 @@ from structgen.limits import tick
 from structgen.regex.lexeme import Lex
 from structgen.schema import numbers
 from structgen.schema.array_form import ArrayForm, Hits
-from structgen.schema.forms import Form, Node, NumberForm, Option, ScalarForm, WordsForm, entries_of
+from structgen.schema.forms import Form, Node, NumberForm, Option, ScalarForm, WordsForm
 from structgen.schema.object_form import Extra, ObjectForm
+from structgen.schema.taken import NONE, Taken
 
 # No output is this long, so no way to the end is spelled out through a value that is.
 _MAX_COMPLETION = 1 << 22
@@ -80,32 +82,33 @@ class Value(Place):
             return union([self._inside(form, self.next) for form in forms])
         inner = union([self._inside(form, Verdict(form.checks)) for form in forms])
         taken = self._taken()
-        guard = Guard(self.next, taken)
-        return inner and Guarded(guard, inner, bytes((bracket,)), taken or ()).if_open()
+        guard, opener = Guard(self.next, taken), bytes((bracket,))
+        rivals = NONE if taken is None else taken.after(opener)
+        return inner and Guarded(guard, inner, opener, rivals).if_open()
 
     def _inside(self, form: Form, following: State) -> State | None:
         if isinstance(form, ArrayForm):
             return self._items(form, following).opened()
         assert isinstance(form, ObjectForm)
-        return Members(self.space, form, 0, 0, form.all_owed, (), following, b'"}')
+        return Members(self.space, form, 0, 0, form.all_owed, NONE, following, b'"}')
 
     def _items(self, form: ArrayForm, following: State) -> "Items":
-        return Items(self.space, form, 0, (0,) * len(form.contains), (), following)
+        return Items(self.space, form, 0, (0,) * len(form.contains), NONE, following)
 
-    def _taken(self) -> tuple[bytes, ...] | None:
+    def _taken(self) -> Taken | None:
         return self.next.taken if self.distinct and isinstance(self.next, Recorder) else None
 
     def _word(self, form: WordsForm) -> Word | None:
-        if (taken := self._taken()) is None:
+        if not self.distinct:
             return Word(form, form.entries, self.next)
-        entries = entries_of(set(form.texts).difference(taken))
-        return DistinctWord(form, entries, self.next) if entries else None
+        word = DistinctWord(form, form.entries, self.next)
+        return word if word.is_open() else None
 
     def _scalar(self, form: ScalarForm) -> Scalar:
         if (taken := self._taken()) is None:
             return Scalar(form, form.lexeme.start, 0, self.next)
         if form.quoted:
-            taken = tuple([text[1:] for text in taken if text[0] == QUOTE])
+            taken = taken.after(b'"')
         form = form.distinct
         return Scalar(form, form.lexeme.start, 0, self.next, b"", taken)
 
@@ -156,7 +159,7 @@ class Items(Place, Recorder):
         form: ArrayForm,
         count: int,
         hits: Hits,
-        taken: tuple[bytes, ...],
+        taken: Taken,
         following: State,
     ) -> None:
         self.space = space
@@ -167,7 +170,7 @@ class Items(Place, Recorder):
         self.next = following
 
     def local(self) -> Hashable:
-        return self.form, self.count, self.hits, self.taken
+        return self.form, self.count, self.hits, self.taken.key()
 
     def followed_by(self, following: State) -> State:
         return Items(self.space, self.form, self.count, self.hits, self.taken, following)
@@ -178,7 +181,7 @@ class Items(Place, Recorder):
             texts = [b'"%s"' % text]
         elif isinstance(form, NumberForm) and text.isascii():
             texts = [spelling + b'"' for spelling in numbers.spellings(text, self.form.fractions)]
-        taken = (*self.taken, *texts)
+        taken = reduce(Taken.add, texts, self.taken)
         return Items(self.space, self.form, self.count, self.hits, taken, self.next)
 
     def opened(self) -> State | None:
@@ -199,7 +202,7 @@ class Items(Place, Recorder):
             if not form.contains or form.way_out(count, hits)[0] < inf:
                 after = Items(self.space, form, count, hits, self.taken, self.next)
                 value = Value(self.space, option.node, after, form.unique)
-                if not self.taken or value.is_open():
+                if not self.taken.size or value.is_open():
                     yield option, value
 
     @lazy
@@ -222,22 +225,26 @@ class Items(Place, Recorder):
 
     def signature(self, table: StateTable) -> Signature:
         form, key = self.form, table.key(self.next)
-        count, taken, detail = self.count, frozenset(self.taken), self.next.detail
-        reach = count + table.most_items
+        count, taken, detail = self.count, self.taken.key(), self.next.detail
+        reach = count + table.index.most_items
         if count >= len(form.slots) - 1:
             if count >= form.low and reach + form.owing < form.high:
                 count, detail = -1, detail if form.high == inf else with_count(count, detail)
             elif reach < form.low and not form.contains:
                 count, detail = -2, with_count(count, detail)
-        if taken and form.endless:
-            taken, detail = frozenset(text for text in taken if text[1:-1] in table.quoted), None
+        if self.taken.size and form.endless:
+            strings = self.taken.after(b'"')
+            taken, detail = strings.within(table.index.closed, table.index.closed_trie), None
+        elif taken is self.taken:
+            detail = None
         return (form, count, self.hits, taken, key), detail
 
 
 class Members(Place):
     """In an object, before one of the bytes in `first`: by default, after a member.
 
-    `taken` holds the keys so far that it does not name, each with its closing quote.
+    Once it has a key that it does not name, `taken` holds those and its names, each with its
+    closing quote.
     """
 
     def __init__(
@@ -247,7 +254,7 @@ class Members(Place):
         gone: int,
         count: int,
         owed: int,
-        taken: tuple[bytes, ...],
+        taken: Taken,
         following: State,
         first: bytes = b",}",
     ) -> None:
@@ -259,13 +266,13 @@ class Members(Place):
         self._first = first
 
     def local(self) -> Hashable:
-        return self.form, self.progress, self.taken, self._first
+        return self.form, self.progress, self.taken.key(), self._first
 
     def followed_by(self, following: State) -> State:
         return Members(self.space, self.form, *self.progress, self.taken, following, self._first)
 
     @property
-    def first(self) -> Iterable[int]:
+    def first(self) -> bytes:
         return self._first
 
     def take(self, byte: int) -> State | None:
@@ -275,29 +282,40 @@ class Members(Place):
             return self.next if self.form.can_close(*self.progress) else None
         if byte == QUOTE:
             return self._key()
-        at_key = Members(self.space, self.form, *self.progress, self.taken, self.next, b'"')
-        return at_key if self.form.next_keys(*self.progress)[0] or at_key._key() else None
+        if not self.has_key():
+            return None
+        return Members(self.space, self.form, *self.progress, self.taken, self.next, b'"')
+
+    def has_key(self) -> bool:
+        entries, extras = self.form.next_keys(*self.progress)
+        return bool(entries or (extras and (extras[0].key.endless or self._key())))
 
     def _key(self) -> State | None:
         form = self.form
         entries, extras = form.next_keys(*self.progress)
         name = Name(form, entries, self) if entries else None
-        return union([name, *map(self._free_key, extras)]) if extras else name
+        return union([name, *map(self.free_key, extras)]) if extras else name
 
-    def _free_key(self, extra: Extra) -> Scalar | None:
-        rivals = self.form.texts + self.taken
-        key = Scalar(extra.key, extra.key.lexeme.start, 0, _FreeKey(self, extra), b"", rivals)
-        return key if key.has_ending() else None
+    @property
+    def rivals(self) -> Taken:
+        return self.taken if self.taken.size else self.form.taken
 
-    def after(self, option: Option, gone: int, taken: tuple[bytes, ...]) -> Value:
+    def free_key(self, extra: Extra) -> Scalar | None:
+        form = extra.key
+        key = Scalar(form, form.lexeme.start, 0, FreeKey(self, extra), b"", self.rivals)
+        return key if form.endless or key.has_ending() else None
+
+    def after(self, option: Option, gone: int, taken: Taken) -> Value:
         _, count, owed = self.progress
         progress = (gone, self.form.next_count(count), owed & ~option.meets)
         return Value(
             self.space, option.node, Members(self.space, self.form, *progress, taken, self.next)
         )
 
-    def named(self, index: int, options: Iterable[Option]) -> State | None:
+    def named(self, index: int, options: Sequence[Option]) -> State | None:
         gone = self.form.passing(self.progress[0], index)
+        if len(options) == 1:
+            return Mark(self.space, COLON, self.after(options[0], gone, self.taken))
         value = union([self.after(option, gone, self.taken) for option in options])
         return value and Mark(self.space, COLON, value)
 
@@ -314,13 +332,19 @@ class Members(Place):
         if choice and choice[0] is not None:
             key = self.named(choice[0], (choice[1],))
             return (b'"' + form.texts[choice[0]], key) if key else None
-        key = (choice and self._free_key(choice[1])) or self._key()
+        key = (choice and self.free_key(choice[1])) or self._key()
         return (b'"', key) if key else None
 
     def signature(self, table: StateTable) -> Signature:
-        key, taken, detail = table.key(self.next), self.taken, self.next.detail
-        if taken and all(extra.key.endless for extra in self.form.usable_extras):
-            taken, detail = tuple([text for text in taken if text[:-1] in table.quoted]), None
+        key, index = table.key(self.next), table.index
+        taken: Hashable = None
+        detail = self.next.detail
+        if self.taken.size:
+            endless = all(extra.key.endless for extra in self.form.usable_extras)
+            taken = (
+                self.taken.within(index.closed, index.closed_trie) if endless else self.taken.key()
+            )
+            detail = None
         return (self.form, self.progress, self._first, taken, key), detail
 
 
@@ -341,7 +365,7 @@ class Name(Word):
         return len(form.texts[index]) + form.members[index][0].node.cost
 
 
-class _FreeKey(Recorder):
+class FreeKey(Recorder):
     """What follows a key that the object does not name. The output is never in this state."""
 
     first = ()
@@ -352,7 +376,9 @@ class _FreeKey(Recorder):
 
     def record(self, text: bytes, form: ScalarForm | None) -> State:
         members = self.members
-        value = members.after(self.extra.option, members.progress[0], (*members.taken, text + b'"'))
+        value = members.after(
+            self.extra.option, members.progress[0], members.rivals.add(text + b'"')
+        )
         return Mark(members.space, COLON, value)
 
     def signature(self, table: StateTable) -> Signature:

@@ -15,6 +15,7 @@ from structgen.cursor.state import End, Signature, State, StateTable, Stretch
 from structgen.limits import tick
 from structgen.schema.evaluate import satisfies
 from structgen.schema.shapes import Conjunction
+from structgen.schema.taken import NONE, Taken
 from structgen.schema.values import canonical
 
 _SEARCH_STEPS = 1500  # positions that searches look at before they give up
@@ -51,7 +52,7 @@ class Verdict(End):
 class Guard:
     """`taken` are the items that the value must differ from, if it must."""
 
-    def __init__(self, following: State, taken: tuple[bytes, ...] | None) -> None:
+    def __init__(self, following: State, taken: Taken | None) -> None:
         self.next = following
         self.taken = taken
         self.fresh: list[bytes] = []  # starts of values that differ from all that are taken
@@ -61,7 +62,7 @@ class Guard:
         """The state after the item, which is taken as written and in its canonical spelling."""
         assert isinstance(self.next, Recorder)
         same = text if UNSPELLED in text else _canonical(text)
-        if UNSPELLED not in text and same in (self.taken or ()):
+        if UNSPELLED not in text and self.taken is not None and same in self.taken:
             return None
         recorded = self.next.record(text, None)
         assert isinstance(recorded, Recorder)
@@ -71,8 +72,8 @@ class Guard:
 class Guarded(State):
     """`inner` follows the value alone, up to a `Verdict`.
 
-    `earlier` and `text` are the value so far, without whitespace. `rivals` are the taken items
-    that start the same way.
+    `earlier` and `text` are the value so far, without whitespace. `rivals` are the rest of
+    the taken items that start the same way.
     """
 
     def __init__(
@@ -80,13 +81,13 @@ class Guarded(State):
         guard: Guard,
         inner: State,
         text: bytes,
-        rivals: tuple[bytes, ...] = (),
+        rivals: Taken = NONE,
         earlier: tuple[bytes, ...] = (),
     ) -> None:
         self.guard = guard
         self.inner = inner
-        self.rivals = rivals and tuple(rival for rival in rivals if rival.startswith(text))
-        if len(text) > _CHUNK and not self.rivals:
+        self.rivals = rivals
+        if len(text) > _CHUNK and not rivals.size:
             earlier, text = (*earlier, text), b""
         self.earlier = earlier
         self.text = text
@@ -99,7 +100,8 @@ class Guarded(State):
         return map(self.around, self.inner.parses())
 
     def around(self, inner: State, added: bytes = b"") -> "Guarded":
-        return Guarded(self.guard, inner, self.text + added, self.rivals, self.earlier)
+        rivals = self.rivals.after(added) if self.rivals.size else NONE
+        return Guarded(self.guard, inner, self.text + added, rivals, self.earlier)
 
     def step(self, byte: int) -> State | None:
         state = self._step(byte)
@@ -132,14 +134,14 @@ class Guarded(State):
 
     def if_open(self) -> "Guarded | None":
         """None if all that can follow repeats an earlier item."""
-        if not self.rivals or any(text.startswith(self.text) for text in self.guard.fresh):
+        if not self.rivals.size or any(text.startswith(self.text) for text in self.guard.fresh):
             return self
         pending = [self]
         for state in pending:
             tick()
             for byte in state._choices():
                 following = state._step(byte)
-                if self._is_inside(following) and following.rivals:
+                if self._is_inside(following) and following.rivals.size:
                     pending.append(following)
                 elif following:
                     self.guard.fresh = [*self.guard.fresh[-3:], state.text]
@@ -153,7 +155,7 @@ class Guarded(State):
             choices = inner.first
             if isinstance(inner, Scalar):
                 fresh = (byte for byte in inner.lex.first if inner.step(byte))
-                samples = itertools.islice(fresh, _SAMPLES + len(self.rivals))
+                samples = itertools.islice(fresh, _SAMPLES + len(self.rivals.children))
                 choices = itertools.chain(samples, inner.closers, _owed_blanks(inner.next)[:1])
             elif blanks := _owed_blanks(inner):
                 choices = blanks[:1]

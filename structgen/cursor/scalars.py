@@ -1,7 +1,7 @@
 """Positions inside a string or a number."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from math import inf
 
 from structgen.cursor.state import Signature, State, StateTable, Stretch, with_count
@@ -9,6 +9,7 @@ from structgen.limits import tick
 from structgen.regex.lexeme import Lex
 from structgen.regex.strings import Text
 from structgen.schema.forms import ScalarForm
+from structgen.schema.taken import NONE, Taken
 
 QUOTE = ord('"')
 # Stands for text that a token would add but that is not spelled out. No real text equals it.
@@ -18,7 +19,7 @@ UNSPELLED = b"\xff"
 class Recorder(State):
     """A state that must be told the value before it, so that none comes twice."""
 
-    taken: tuple[bytes, ...]
+    taken: Taken
 
     @abstractmethod
     def record(self, text: bytes, form: ScalarForm | None) -> State | None:
@@ -41,7 +42,7 @@ class Scalar(State):
         count: int,
         following: State,
         text: bytes | None = None,
-        rivals: tuple[bytes, ...] = (),
+        rivals: Taken = NONE,
     ) -> None:
         self.form = form
         self.lex = lex
@@ -85,37 +86,41 @@ class Scalar(State):
 
     def _add(self, lex: Lex, chars: int, data: bytes) -> "Scalar | None":
         state = self.skip(lex, chars, data)
-        return state if state is None or not state.rivals or state.has_ending() else None
+        return state if state is None or not state.rivals.size or state.has_ending() else None
 
-    def skip(
-        self, lex: Lex, chars: int, data: bytes = UNSPELLED, rivals: list[bytes] | None = None
-    ) -> "Scalar | None":
-        """Move on by so many characters that lead to `lex`. `rivals` are those left, if known."""
+    def skip(self, lex: Lex, chars: int, data: bytes = UNSPELLED) -> "Scalar | None":
+        """Move on by so many characters that lead to `lex`."""
         form = self.form
         count = form.count_after(self.count, lex, chars) if form.counted else 0
         if count is None:
             return None
-        if self.text is None:
-            return Scalar(form, lex, count, self.next)
-        if rivals is None:
-            rivals = [rival[len(data) :] for rival in self.rivals if rival.startswith(data)]
-        return Scalar(form, lex, count, self.next, self.text + data, tuple(rivals))
+        if self.text is not None:
+            rivals = self.rivals.after(data) if self.rivals.size else NONE
+            return Scalar(form, lex, count, self.next, self.text + data, rivals)
+        if lex is self.lex and count == self.count:
+            return self
+        return Scalar(form, lex, count, self.next)
 
     def close(self) -> State | None:
         """The state after the lexeme, and after its closing quote."""
-        if not self.lex.accepting or self.count < self.form.low or b'"' in self.rivals:
+        if not self.lex.accepting or self.count < self.form.low:
             return None
         if self.text is None:
             return self.next
         assert isinstance(self.next, Recorder)
-        return self.next.record(self.text, self.form)
+        return None if b'"' in self.rivals else self.next.record(self.text, self.form)
 
     def take_marker(self, name: bytes) -> State | None:
         """A key in markup may end at one."""
         return self.feed(name) if name[:1] == self.form.quote != b'"' else None
 
     def has_ending(self) -> bool:
-        return not self.rivals or self.form.endless or self._ending() is not None
+        rivals = self.rivals
+        return (
+            not rivals.size
+            or self.form.endless
+            or can_differ(self.form, self.lex, self.count, rivals)
+        )
 
     def _ending(self) -> bytes | None:
         queue = [(b"", self)]
@@ -125,21 +130,13 @@ class Scalar(State):
             ending = state.lex.ending(missing) if missing > 0 else state.lex.shortest
             if ending + b'"' not in state.rivals:
                 return path + ending
-            for data, longer in state._longer():
-                if not longer.rivals:
+            for byte in state.lex.first:
+                lex, data = state.lex.step(byte), bytes((byte,))
+                longer = state._add(lex, state.lex.counts, data) if lex else None
+                if longer and not longer.rivals.size:
                     return path + data + longer.lex.ending(longer.form.low - longer.count)
-                queue.append((path + data, longer))
+                queue += [(path + data, longer)] if longer else []
         return None
-
-    def _longer(self) -> Iterator[tuple[bytes, "Scalar"]]:
-        """Each next byte with its state. The rivals are dealt out once, as they may be many."""
-        rivals: dict[bytes, list[bytes]] = {}
-        for rival in self.rivals:
-            rivals.setdefault(rival[:1], []).append(rival[1:])
-        for byte in self.lex.first:
-            lex, data = self.lex.step(byte), bytes((byte,))
-            if lex and (longer := self.skip(lex, self.lex.counts, data, rivals.get(data, []))):
-                yield data, longer
 
     def stretch(self) -> Stretch | None:
         ending = self._ending()
@@ -170,6 +167,29 @@ class Scalar(State):
         if not form.endless:
             return (form, self.lex, bounds, key, self.text), None
         # Only a rival that one token can spell out, quote and all, changes the mask.
-        near = frozenset([rival for rival in self.rivals if rival[:-1] in table.quoted])
-        text = self.text if self.text in table.quoted else None
+        index = table.index
+        near = self.rivals.within(index.closed, index.closed_trie)
+        text = self.text if self.text in index.quoted else None
         return (form, self.lex, bounds, key, text, near), None
+
+
+def can_differ(form: ScalarForm, lex: Lex, count: int, rivals: Taken) -> bool:
+    """Whether a value that has come so far can still end as none of the rivals does."""
+    if rivals.memo is None:
+        rivals.memo = {}
+    pending = [(lex, count, rivals)] if (form, lex, count) not in rivals.memo else []
+    while pending:
+        tick()
+        here, length, node = pending.pop()
+        if here.accepting and length >= form.low and b'"' not in node:
+            rivals.memo[form, lex, count] = True
+            break
+        for byte in here.first:
+            after = here.step(byte)
+            assert after
+            longer = form.count_after(length, after, here.counts) if form.counted else 0
+            if longer is not None:
+                pending.append((after, longer, node.children.get(byte, NONE)))
+                if not pending[-1][2].size:
+                    return bool(rivals.memo.setdefault((form, lex, count), True))
+    return bool(rivals.memo.setdefault((form, lex, count), False))

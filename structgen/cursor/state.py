@@ -3,10 +3,11 @@
 import itertools
 import re
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable, Set
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from structgen.lazy import lazy
+from structgen.vocabulary.index import TokenIndex
 
 MAX_ALTERNATIVES = 4096
 _MAX_RUN = 128  # longer text is fed a byte at a time, since `feed` calls itself
@@ -177,14 +178,18 @@ class Union(State):
         return self.parts
 
     def parses(self) -> Iterable[State]:
-        return [parse for part in self.parts for parse in part.parses()]
+        found: list[State] = []
+        for part in self.parts:
+            found += part.parses()
+        return found
 
     def signature(self, table: "StateTable") -> Signature:
-        keys = [table.key(part) for part in self.parts]
+        keys: list[Hashable] = [Union]
         detail: Detail = ()
         for part in self.parts:
+            keys.append(table.key(part))
             detail = None if detail is None or part.detail is None else detail + part.detail
-        return (Union, *keys), detail
+        return tuple(keys), detail
 
     def stretch(self) -> Stretch | None:
         completions = [
@@ -199,6 +204,8 @@ def union(states: Iterable[State | None]) -> State | None:
     alive = [state for state in states if state is not None]
     if len(alive) < 2:
         return alive[0] if alive else None
+    if len(alive) == 2 and len({type(alive[0]), type(alive[1]), Union}) == 3:
+        return Union((alive[0], alive[1]))
     found: dict[Hashable, Any] = {}
     followers: dict[Hashable, list[State]] = {}
     for state in alive:
@@ -219,16 +226,14 @@ def union(states: Iterable[State | None]) -> State | None:
 class StateTable:
     """One grammar's positions.
 
-    Keys leave out what no single token can reach. For that the cursor is told the longest
-    token's length, the most items that one can begin, and all text that one has before a quote.
+    Keys leave out what no single token can reach, which the index tells.
     """
 
-    def __init__(self, horizon: int, most_items: int, quoted: Set[bytes]) -> None:
-        self.horizon = horizon
-        self.most_items = most_items
-        self.quoted = quoted
+    def __init__(self, index: TokenIndex) -> None:
+        self.index = index
+        self.horizon = index.horizon
         self.sharing = False  # only worth its memory once a second output comes
-        self.size = 0  # keys and shared states
+        self.size = 0.0  # keys and shared states
         self._keys: dict[Hashable, int] = {}
         self._shared: dict[Hashable, State] = {}
         self._siblings: dict[Hashable, dict[Any, State]] = {}
@@ -243,6 +248,10 @@ class StateTable:
                 self.size += 1
             state.key = key
         return key
+
+    def tables(self) -> Iterable[dict[Any, Any]]:
+        """Any of them may be emptied at any time."""
+        return self._keys, self._shared, self._siblings
 
     def siblings(self, form: Hashable, following: State) -> dict[Any, State]:
         """One table for the shared states of one value."""

@@ -42,14 +42,14 @@ class Word(State):
         while start < self.end:
             text = self.entries[start][0]
             found.append(text[self.depth])
-            start = self._past(text[: self.depth + 1], start + 1)
+            start = self.past(text[: self.depth + 1], start + 1, self.end)
         return found
 
-    def _past(self, prefix: bytes, start: int) -> int:
+    def past(self, prefix: bytes, start: int, end: int) -> int:
         """The first entry from `start` on that does not begin so. UTF-8 has no byte 0xFF."""
-        if start >= self.end or self.entries[self.end - 1][0].startswith(prefix):
-            return self.end
-        return bisect_left(self.entries, prefix + b"\xff", start, self.end, key=_text)
+        if start >= end or self.entries[end - 1][0].startswith(prefix):
+            return end
+        return bisect_left(self.entries, prefix + b"\xff", start, end, key=_text)
 
     def only_rest(self) -> tuple[bytes, int] | None:
         """The rest of the word and its index, if one word is left."""
@@ -77,7 +77,7 @@ class Word(State):
             return following and following.feed(text[len(word) :]) if text != word else following
         if not word.startswith(text):
             return None
-        end = self._past(text, start + 1)
+        end = self.end if start + 1 == self.end else self.past(text, start + 1, self.end)
         return type(self)(self.source, entries, self.next, start, end, len(text))
 
     def finish(self, index: int) -> State | None:
@@ -103,9 +103,25 @@ class Word(State):
 
 
 class DistinctWord(Word):
-    """The entries leave out what `next` has taken, and each one's index is its place in them."""
+    """A word that `next` has not taken. Each one's index is its place in the entries."""
 
     next: Recorder
 
+    def is_open(self) -> bool:
+        """Whether a word is left. Only so many can be taken, so few are looked at."""
+        taken, start = self.next.taken, self.entries[self.start][0][: self.depth]
+        if self.end - self.start > taken.after(start).size:
+            return True
+        return any(text not in taken for text, _ in self.entries[self.start : self.end])
+
+    def feed(self, data: bytes) -> State | None:
+        state = super().feed(data)
+        return None if isinstance(state, DistinctWord) and not state.is_open() else state
+
+    def rests(self) -> Iterator[tuple[bytes, int]]:
+        taken = self.next.taken
+        return (rest for rest in super().rests() if self.entries[rest[1]][0] not in taken)
+
     def finish(self, index: int) -> State | None:
-        return self.next.record(self.entries[index][0], None)
+        text = self.entries[index][0]
+        return None if text in self.next.taken else self.next.record(text, None)

@@ -9,7 +9,7 @@ from structgen.grammar.jump import JumpForward
 from structgen.grammar.positions.closing import ClosingRecognizer
 from structgen.grammar.positions.compiled import CursorRecognizer
 from structgen.grammar.positions.splits import TokenGroup
-from structgen.grammar.positions.store import MaskStore
+from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
 from structgen.grammar.recognizer import Recognizer
 from structgen.vocabulary.mask import Mask
 
@@ -28,11 +28,14 @@ class Ends:
 
     def applied(self, mask: Mask, complete: bool) -> Mask:
         store = self.store
-        key = (mask.id, self, complete)
-        result = store.masks.get(key)
+        key = (mask.id, self.token_ids, complete)
+        result = store.with_ends.get(key)
         if result is None:
             words = mask.words | self.alone.words if complete else mask.words & ~self.alone.words
-            result = store.keep(key, store.mask_of(words)) if mask.shared else Mask(words)
+            if not mask.shared:
+                return Mask(words)
+            result = store.with_ends[key] = store.mask_of(words)
+            store.charge(ENTRY_BYTES)
         return result
 
 
@@ -58,31 +61,25 @@ class Matcher:
         )
         self._masks = self._plain.cache.masks if self._plain else {}
         self._end_ids = ends.token_ids
+        self._last_complete = self._last_with_ends = ends.alone
         self._checked: object = _NO_BITMASK
 
     def mask(self) -> Mask:
         """The tokens that may follow. Empty at a dead end."""
-        recognizer = self._plain
-        if (
-            recognizer
-            and not recognizer.state.complete
-            and (mask := self._masks.get(recognizer.state.key))
-        ):
-            return mask
-        return self._ends.alone if self._num_ends else self._with_ends(self._recognizer.mask())
+        return self._ready_mask() or self._with_ends(self._recognizer.mask())
 
     def _ready_mask(self) -> Mask | None:
-        recognizer = self._plain
-        if (
-            recognizer
-            and not recognizer.state.complete
-            and (mask := self._masks.get(recognizer.state.key))
-        ):
-            return mask
         if self._num_ends:
             return self._ends.alone
-        mask = self._recognizer.ready_mask()
-        return mask and self._with_ends(mask)
+        if (recognizer := self._plain) is None:
+            mask = self._recognizer.ready_mask()
+            return mask and self._with_ends(mask)
+        mask = self._masks.get(recognizer.state.key)
+        if mask is None or not recognizer.state.complete:
+            return mask
+        if mask is not self._last_complete:  # Free text keeps its mask for many tokens.
+            self._last_complete, self._last_with_ends = mask, self._ends.applied(mask, True)
+        return self._last_with_ends
 
     def _with_ends(self, mask: Mask) -> Mask:
         complete = self._recognizer.is_complete()

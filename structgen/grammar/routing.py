@@ -40,7 +40,5 @@ def on_cursor(constraint: Constraint, limits: Limits, pool: BackendPool | None) 
         return None
     if tags_only:
         # No backend enforces all of a schema, so a tag that has one stays with the cursor.
-        return (
-            OnCursor(parsed, tokens.named, registry.route("regex")) if parsed.bodies else None
-        )
+        return OnCursor(parsed, tokens.named, registry.route("regex")) if parsed.bodies else None
     return OnCursor(parsed, tokens.named, name)

@@ -90,10 +90,11 @@ class Lexeme:
 
     def __init__(self) -> None:
         self._language: Language | None = None
+        self._used = False
 
     @property
     def start(self) -> Lex:
-        language = self._language
+        language, self._used = self._language, True
         if language is None:
             language = self._language = self._build()
             Lexeme._all.add(self)
@@ -103,7 +104,17 @@ class Lexeme:
     def _build(self) -> Language: ...
 
     @staticmethod
-    def forget_states() -> None:
+    def forget_states(keep: int) -> None:
+        """Drop all states, but for at most `keep` of lexemes that were used since the last time."""
+        kept = []
         with suppress(KeyError):
             while True:
-                Lexeme._all.pop()._language = None
+                lexeme = Lexeme._all.pop()
+                size = len(lexeme._language.states) if lexeme._language else 0
+                if lexeme._used and size <= keep // 8:
+                    keep -= size
+                    kept.append(lexeme)
+                else:
+                    lexeme._language = None
+                lexeme._used = False
+        Lexeme._all.update(kept)

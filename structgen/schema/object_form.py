@@ -36,6 +36,7 @@ from structgen.schema.shapes import (
     Shape,
     StringShape,
 )
+from structgen.schema.taken import Taken
 
 _MAX_NEEDS = 64
 _ANY_STRING = Atom.only("", StringShape())
@@ -172,12 +173,26 @@ class ObjectForm(Form):
         """Each name as it is written after the opening quote."""
         return tuple((self._bans.spell(name) or spell(name)) + b'"' for name in self.names)
 
+    @lazy
+    def taken(self) -> Taken:
+        """What a key that it does not name must differ from, before any such key."""
+        return Taken(self.texts)
+
+    @lazy
+    def has_plain_names(self) -> bool:
+        """Whether each is written as a key that it does not name would be."""
+        return b"\\" not in b"".join(self.texts)
+
+    @lazy
+    def initials(self) -> bytes:
+        return bytes({text[0] for text in self.texts})
+
     def next_keys(self, gone: int, count: int, owed: int) -> tuple[Entries, list[Extra]]:
         """The names that may come next, and other keys. Walks in a row ask for the same few."""
         keys = self._recent_keys.get((gone, count, owed))
         if keys is None:
-            allowed = bits_of(self.next_names(gone, count, owed))
-            entries = tuple(sorted([(self.texts[index], index) for index in allowed]))
+            allowed, texts = bits_of(self.next_names(gone, count, owed)), self.texts
+            entries = tuple(sorted([(texts[index], index) for index in allowed]))
             keys = entries, self.next_extras(gone, count, owed)
             if len(self._recent_keys) > 1:
                 self._recent_keys = {}
@@ -219,6 +234,9 @@ class ObjectForm(Form):
         return allowed
 
     def next_values(self, index: int, gone: int, count: int, owed: int) -> list[Option]:
+        """For a name that is available."""
+        if not (self._needs or self.low or self.high < inf):
+            return self.members[index]
         after = self.passing(gone, index)
         return [
             option
@@ -229,6 +247,8 @@ class ObjectForm(Form):
     def next_extras(self, gone: int, count: int, owed: int) -> list[Extra]:
         if self.required & ~gone and not self.extras_anywhere:
             return []
+        if not owed and self.high == inf:
+            return self.usable_extras
         return [
             extra
             for extra in self.usable_extras

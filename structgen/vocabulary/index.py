@@ -47,19 +47,24 @@ class TokenIndex:
         # The items that one token can begin.
         commas = (text for text, _ in entries if b"," in text)
         self.most_items = 1 + max((len(re.findall(b",+", text)) for text in commas), default=0)
-        # All text that stands before a quote in a token, and the starts of what stands between two.
-        self.quoted: set[bytes] = set()
+        quoted: set[bytes] = set()
         # By a string's text so far and the mark after it, the tokens that repeat the string.
         self.echoes: dict[tuple[bytes, bytes], list[int]] = {}
         for text, token_id in with_quotes:
             quotes = [index for index, byte in enumerate(text) if byte == ord('"')]
-            self.quoted.update(text[:quote] for quote in quotes)
+            quoted.update(text[:quote] for quote in quotes)
             for start, end in combinations(quotes, 2):
                 between = text[start + 1 : end]
-                self.quoted.update(between[:cut] for cut in range(len(between) + 1))
+                quoted.update(between[:cut] for cut in range(len(between) + 1))
                 if text[:start].rstrip().endswith(b","):
                     for quote in quotes[: quotes.index(start)]:
                         self._note_echo(text[:quote], text[quote + 1 :], between, token_id)
+
+        # All text that stands before a quote in a token, and the starts of what stands between two.
+        self.quoted = frozenset(quoted)
+        # The same with the quote: all that one token can spell of a string, to its end.
+        self.closed = frozenset(text + b'"' for text in quoted)
+        self.closed_trie = Trie.of((text, 0) for text in self.closed)
 
     def _note_echo(self, head: bytes, rest: bytes, later: bytes, token_id: int) -> None:
         """The string that ends after `head` may have begun before the token, or inside it."""

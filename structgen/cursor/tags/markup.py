@@ -30,6 +30,7 @@ from structgen.schema.array_form import ArrayForm, Hits
 from structgen.schema.forms import Form, Node, NumberForm, Option, ScalarForm, WordsForm
 from structgen.schema.notes import Notes
 from structgen.schema.object_form import Extra, ObjectForm
+from structgen.schema.taken import Taken
 
 # Keys that the schema does not name: nothing that any style's parser strips, or takes for markup.
 _FREE_KEY = r"""[^\s\x00-\x1f<>"'\\:,{}\[\]&]+"""
@@ -188,17 +189,17 @@ def _by_type(node: Node) -> dict[Type, list[Form]]:
 
 
 def _members(markup: Markup, form: ObjectForm) -> "_Members":
-    return _Members(markup, form, (0, 0, form.all_owed), (), True)
+    return _Members(markup, form, (0, 0, form.all_owed), form.taken, True)
 
 
 @dataclass(unsafe_hash=True)
 class _Members(Format):
-    """The rest of an object. `taken` holds the keys so far that it does not name."""
+    """The rest of an object. `taken` holds its names, and the other keys so far."""
 
     markup: Markup
     form: ObjectForm
     progress: Progress
-    taken: tuple[bytes, ...]
+    taken: Taken
     first: bool
 
     def __post_init__(self) -> None:
@@ -235,7 +236,7 @@ class _Members(Format):
         """`key` is bytes if the object does not name it."""
         _, count, owed = self.progress
         progress = (gone, self.form.next_count(count), owed & ~option.meets)
-        taken, name = (self.taken, key) if isinstance(key, str) else ((*self.taken, key), "")
+        taken, name = (self.taken, key) if isinstance(key, str) else (self.taken.add(key), "")
         rest = _Members(self.markup, self.form, progress, taken, False)
         return self.markup.value(option.node, name).enter(rest.enter(following))
 
@@ -259,7 +260,7 @@ class _Keys(Literals):
         for extra in extras:
             if only in (None, extra) and (key := markup.free_key(extra)):
                 after = _AfterFreeKey(members, extra, following)
-                state = Scalar(key, key.lexeme.start, 0, after, b"", form.texts + members.taken)
+                state = Scalar(key, key.lexeme.start, 0, after, b"", members.taken)
                 yield state if state.has_ending() else None
 
     def starts(self, following: State) -> State:

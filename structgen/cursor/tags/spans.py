@@ -14,6 +14,7 @@ from structgen.regex.lexeme import Lex
 from structgen.regex.strings import Spelling
 from structgen.regex.terms import Term
 from structgen.schema.forms import ScalarForm, text_form
+from structgen.schema.taken import NONE
 
 # With more tokens left than a character has bytes, their number changes no mask.
 _FEW_TOKENS = 5
@@ -65,7 +66,7 @@ class InSpan(Scalar):
     """A `fresh` one has taken nothing, and may not end before it has: see `Format.starts`."""
 
     text = None
-    rivals = ()
+    rivals = NONE
 
     def __init__(
         self,
@@ -93,9 +94,7 @@ class InSpan(Scalar):
     def close(self) -> State | None:
         return self.next if self.may_end else None
 
-    def skip(
-        self, lex: Lex, chars: int, data: bytes = UNSPELLED, rivals: list[bytes] | None = None
-    ) -> Scalar | None:
+    def skip(self, lex: Lex, chars: int, data: bytes = UNSPELLED) -> Scalar | None:
         count = self.form.count_after(self.count, lex, chars) if self.form.counted else 0
         if count is None:
             return None

@@ -55,10 +55,9 @@ class TokensById:
             if isinstance(parse, AtToken):
                 yield self._mask_of(parse.format), parse.next
 
-    def overdrawn(self, state: State) -> frozenset[int]:
-        """Tokens that end inside a character which a limit in tokens leaves no room to finish."""
-        fragments = self._store.index.fragments if self._counts_tokens else ()
-        return frozenset(i for i in fragments if self.take(state, i) is None)
+    def suspects(self) -> Collection[int]:
+        """Tokens that may end inside a character which a limit leaves no token to finish."""
+        return self._store.index.fragments if self._counts_tokens else ()
 
     def _mask_of(self, format: Token) -> Mask:
         if format not in self._masks:

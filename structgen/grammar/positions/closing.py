@@ -11,7 +11,7 @@ from structgen.cursor.state import State
 from structgen.grammar.positions.compiled import CursorGrammar, CursorRecognizer
 from structgen.grammar.positions.prices import Pricer
 from structgen.grammar.positions.splits import TokenGroup
-from structgen.grammar.positions.store import ENTRY_BYTES, TokenSet
+from structgen.grammar.positions.store import TokenSet
 from structgen.grammar.positions.successors import Successors
 from structgen.limits import StepDeadline
 from structgen.vocabulary.mask import Mask, Words
@@ -146,7 +146,7 @@ class ClosingRecognizer(CursorRecognizer):
                     words |= store.words([tokens])
         if completion:
             self.cache.growth[state.key] = longest - completion.length
-            self.cache.charge(ENTRY_BYTES)
+            self.cache.table.size += 0.1
         words &= whole.words
         if np.array_equal(words, whole.words):
             return whole

@@ -1,9 +1,8 @@
 """A constraint on the cursor, compiled for one vocabulary, and an output's way through it."""
 
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 
-from structgen.cursor.guard import Guarded, blind, guards
 from structgen.cursor.scalars import Scalar
 from structgen.cursor.source import ParsedConstraint
 from structgen.cursor.spacing import BLANKS
@@ -12,14 +11,15 @@ from structgen.cursor.tags.spans import next_parses
 from structgen.cursor.tags.tokens import AtToken
 from structgen.grammar.positions.by_id import TokensById
 from structgen.grammar.positions.lexemes import LexemeMasks
+from structgen.grammar.positions.mask_walk import MaskWalk
 from structgen.grammar.positions.prices import Pricer
 from structgen.grammar.positions.state_cache import StateCache
-from structgen.grammar.positions.store import ENTRY_BYTES, STATE_BYTES, MaskStore, TokenSet
-from structgen.grammar.positions.walk import Walk
-from structgen.limits import Deadline, StepDeadline
+from structgen.grammar.positions.store import MaskStore
+from structgen.limits import Deadline, StepDeadline, in_force, tick
 from structgen.vocabulary.mask import Mask
 
 _MAX_FORCED = 1024
+_JUMP_WEIGHT = 0.1  # of a state, in memory
 
 
 class CursorGrammar:
@@ -40,6 +40,7 @@ class CursorGrammar:
         self.warnings = tuple(parsed.notes.warnings)
         self.lexemes = LexemeMasks(store, backend, parsed.texts, deadline)
         self.size_bytes = parsed.size_bytes + self.lexemes.size_bytes
+        self._has_counts = any(text.term.counting for text in parsed.texts)
         self._used = False
         self._cache: Callable[[], StateCache | None] | None = None
 
@@ -55,9 +56,7 @@ class CursorGrammar:
         get = self._cache
         cache = get() if get else None
         if cache is None:
-            index = self.store.index
-            table = StateTable(index.horizon, index.most_items, index.quoted)
-            cache = StateCache(self.store, table, self.parsed.start())
+            cache = StateCache(self.store, StateTable(self.store.index), self.parsed.start())
             self._cache = weakref.ref(cache)
             self.store.recent.append(cache)
             self.store.users.add(self)
@@ -81,53 +80,19 @@ class CursorGrammar:
 
     def mask_at(self, cache: StateCache, state: State) -> Mask:
         """Compute the mask of a position that has none yet, and keep it."""
-        store, size = self.store, cache.table.size
-        with StepDeadline(store.limits.mask_seconds):
-            parses = [each for parse in state.parses() for each in self.lexemes.parses(parse)]
-            parts = [part for s in parses for part in self._parts(cache, s, len(parses) > 1)]
-            banned: frozenset[int] = frozenset()
-            if self.by_id.markers or not self.by_id.by_text:
-                parts += (tokens for tokens, _ in self.by_id.options(state))
-                banned = self.by_id.overdrawn(state)
-        mask = store.combine(parts, banned)
-        return cache.keep(state.key, mask, (cache.table.size - size) * STATE_BYTES)
-
-    def _parts(self, cache: StateCache, parse: State, in_union: bool) -> Sequence[TokenSet]:
-        """One parse's tokens. A scalar's are kept, as it often stays while other parses move."""
-        if type(parse) is Guarded:
-            return self._guarded_parts(cache, parse)
-        key = cache.table.key(parse) if in_union and isinstance(parse, Scalar) else None
-        if key is not None and key in cache.parses:
-            return cache.parses[key][0]
-        walk = Walk(self.store, self.lexemes, parse, cache)
-        parts = self._rechecked(parse, walk.parts, walk.suspects)
-        if key is not None:
-            parts = (self.store.combine(parts),)
-            cache.parses[key] = parts, ()
-            cache.charge(ENTRY_BYTES)
-        return parts
-
-    def _guarded_parts(self, cache: StateCache, parse: Guarded) -> Sequence[TokenSet]:
-        store = self.store
-        if any(guarded.rivals for guarded in guards(parse)):
-            walk = Walk(store, self.lexemes, parse)
-            return self._rechecked(parse, walk.parts, walk.suspects)
-        # The walk is the same whatever was written; only the tokens that close the value differ.
-        blinded = blind(parse)
-        key = cache.table.key(blinded)
-        found = cache.parses.get(key)
-        if found is None:
-            walk = Walk(store, self.lexemes, blinded)
-            found = cache.parses[key] = (store.combine(walk.parts),), walk.suspects
-            cache.charge(3 * ENTRY_BYTES + 60 * len(walk.suspects))
-        return self._rechecked(parse, *found)
-
-    def _rechecked(
-        self, parse: State, parts: Sequence[TokenSet], suspects: Collection[int]
-    ) -> Sequence[TokenSet]:
-        texts = self.store.index.texts
-        banned = [i for i in suspects if parse.feed(texts[i] or b"") is None]
-        return (self.store.combine(parts, frozenset(banned)),) if banned else parts
+        if in_force() is None:
+            with StepDeadline(self.store.limits.mask_seconds):
+                return self.mask_at(cache, state)
+        walk, by_id = MaskWalk(self.store, self.lexemes, cache), self.by_id
+        walk.start(state, self._has_counts)
+        if by_id.markers or not by_id.by_text:
+            walk.parts += (tokens for tokens, _ in by_id.options(state))
+            walk.suspects.update(by_id.suspects())
+        banned = walk.banned
+        if walk.suspects:
+            tick()
+            banned = [*banned, *(i for i in walk.suspects if by_id.take(state, i) is None)]
+        return cache.keep(state.key, self.store.combine(walk.parts, banned))
 
 
 class CursorRecognizer:
@@ -161,7 +126,7 @@ class CursorRecognizer:
         if not (text and by_id.by_text):
             return self._settled(by_id.take(state, token_id))
         if state.jumps is None:
-            return self._after(text)
+            return self._settled(state.feed(text))
         following = self._inside(state, text) if type(state) is Scalar else None
         if following is None:
             following = self._after(text)
@@ -169,7 +134,9 @@ class CursorRecognizer:
             return following  # too many counts and tokens for a pair to come again
         if following and following.jumps is not None:
             state.jumps[token_id] = following
-            self.cache.charge(ENTRY_BYTES // 2)
+            self._table.size += _JUMP_WEIGHT
+            if self._table.size > self.cache.charge_at:
+                self.cache.charge()
         return following
 
     def _inside(self, state: Scalar, text: bytes) -> State | None:
@@ -194,12 +161,12 @@ class CursorRecognizer:
         return self._settled(self.state.feed(data))
 
     def _settled(self, state: State | None) -> State | None:
+        if state is None or state is self.state:
+            return state
         table = self._table
-        if state is not None:
-            size = table.size
-            state = table.settle(state)
-            if table.size > size:
-                self.cache.charge((table.size - size) * STATE_BYTES)
+        state = table.settle(state)
+        if table.size > self.cache.charge_at:
+            self.cache.charge()
         return state
 
     def advance_bytes(self, data: bytes) -> bool:

@@ -1,48 +1,49 @@
 """What has been worked out about one grammar's positions."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable
 
 from structgen.cursor.state import State, StateTable
-from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore, TokenSet
+from structgen.grammar.positions.store import STATE_BYTES, MaskStore, TokenSet
 from structgen.vocabulary.mask import Mask
 from structgen.vocabulary.trie import Trie
 
-# Tokens that may follow, and those among them that must be tried one by one.
-Found = tuple[Sequence[TokenSet], Collection[int]]
+_BATCH = 16  # states that are charged for at once
 
 
 class StateCache:
-    """Its entries go by the keys of states. They count towards the store's bound, and are
-    emptied with it.
+    """Its entries go by the keys of states. They count towards the store's bound, each as part
+    of a state in the table's size, and are dropped when the store is full.
     """
 
     def __init__(self, store: MaskStore, table: StateTable, start: State) -> None:
         self.table = table
         self.start = start
         self.masks: dict[Hashable, Mask] = {}
-        self.parses: dict[int, Found] = {}  # one parse's tokens, apart from the others'
-        self.beyond: dict[tuple[int, Trie, str], Found] = {}  # the tokens past a lexeme's end
+        # The tokens below a node, and those among them that must be tried one by one.
+        self.beyond: dict[tuple[int, Trie, bool], tuple[tuple[TokenSet, ...], tuple[int, ...]]] = {}
         self.growth: dict[int | None, float] = {}  # bytes that one token can add to the completion
+        self.charge_at = 0.0  # the table's size at which `charge` is due
         self._store = store
+        self._charged = 0.0
         self._size_bytes = 0
 
-    def keep(self, key: Hashable, mask: Mask, more_bytes: int = 0) -> Mask:
+    def keep(self, key: Hashable, mask: Mask) -> Mask:
         self.masks[key] = mask
-        self.charge(ENTRY_BYTES + more_bytes)
+        self.table.size += 0.1
         return mask
 
-    def charge(self, size_bytes: int) -> None:
+    def charge(self) -> None:
         if not self._size_bytes:
             self._store.users.add(self)
+        self.charge_at = self.table.size + _BATCH
+        size_bytes = int((self.charge_at - self._charged) * STATE_BYTES)
+        self._charged = self.charge_at
         self._size_bytes += size_bytes
         self._store.charge(size_bytes)
 
     def forget(self) -> None:
         self._size_bytes = 0
-        self.masks.clear()
-        self.parses.clear()
-        self.beyond.clear()
-        self.growth.clear()
+        self._store.retire(self.masks, self.beyond, self.growth, *self.table.tables())
 
     def __del__(self) -> None:
         self._store.refund(self._size_bytes)

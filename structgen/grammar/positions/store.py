@@ -1,7 +1,8 @@
 """One vocabulary's masks and what they are made from, within a bound in bytes."""
 
 from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
+from contextlib import suppress
 from typing import Any, Protocol
 from weakref import WeakSet
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from structgen.backend.pool import BackendPool
 from structgen.grammar.positions.splits import Split, TokenGroup
+from structgen.grammar.positions.tables import Retired, Table
 from structgen.regex.lexeme import Lex, Lexeme
 from structgen.vocabulary.index import TokenIndex
 from structgen.vocabulary.mask import Mask, Words, num_words, unpack
@@ -23,6 +25,7 @@ ENTRY_BYTES = 200
 STATE_BYTES = 1000
 _FEW = 64  # up to so many bits, a plain loop sets them sooner than numpy
 _RECENT = 4
+_FEW_BANNED = 8
 _FEW_TOKENS = 12_000  # that are walked byte by byte in well under a second
 TOKEN_BYTES = 1000  # for a token's nodes in a trie
 
@@ -33,94 +36,113 @@ class Forgetful(Protocol):
 
 
 class MaskStore:
-    """When it is full it is emptied whole, along with its users' positions.
+    """Whenever half of its bytes are new, it drops what was not used since the last such time.
 
-    Entries refer to each other, so evicting one at a time would free little. Keys are never
-    reused, which makes it safe to empty at any time and from any thread.
+    Its users' positions then go too: they would keep old masks alive, and are quickly found
+    again. Keys are never reused, which makes it safe to drop entries at any time and on any thread.
     """
 
     def __init__(self, pool: BackendPool) -> None:
         self.pool = pool
         self.limits = pool.limits
         self.index = TokenIndex(pool.vocabulary)
-        self.masks: dict[Hashable, Mask] = {}
-        self.others: dict[Hashable, Any] = {}
-        self._tables: list[dict[Any, Any]] = []
-        self._splits: dict[tuple[Trie, Lex, bytes | None], Split] = self.table()
+        self._tables: list[Table[Any, Any]] = []
+        self._retired = Retired()
+        self._by_content: dict[bytes, Mask] = self.table()
+        self._by_parts: dict[tuple[TokenSet, ...], Mask] = self.table()
+        self.splits: dict[tuple[Trie, Lex, bytes, bytes | None], Split] = self.table()
         self._merged: dict[frozenset[Trie], Trie] = self.table()
-        self._holding: dict[bytes, Trie | None] = self.table()
-        self._singles: dict[int, TokenGroup] = {}
+        self._holding: dict[bytes, tuple[Trie | None]] = self.table()
         self._leaving: dict[tuple[Lex, Mask], Trie] = self.table()
         # By a simple value's outline, its whitespace and where it begins.
         self.values: dict[tuple[Hashable, Lex, Trie], ValueTokens] = self.table()
+        # By a mask's id, a request's end-of-sequence ids, and whether those are allowed.
+        self.with_ends: dict[tuple[int, frozenset[int], bool], Mask] = self.table()
+        self._singles: dict[int, TokenGroup] = {}
         self.users: WeakSet[Forgetful] = WeakSet()
         self.recent: deque[object] = deque(maxlen=_RECENT)  # only keeps them alive
         self.empty = Mask(np.zeros(num_words(self.index.width), dtype=np.int32), shared=True)
-        self._size_bytes = 0
+        self._young_bytes = self._old_bytes = 0
         self._lexes_before = Lex.created
 
     @property
     def size_bytes(self) -> int:
-        return self._size_bytes + (Lex.created - self._lexes_before) * STATE_BYTES
+        lexes = Lex.created - self._lexes_before
+        return self._old_bytes + self._young_bytes + lexes * STATE_BYTES
 
     def table(self) -> dict[Any, Any]:
-        """A new cache, emptied with the store. Whoever fills it charges for the entries."""
-        self._tables.append({})
+        """A new cache that ages with the store. Whoever fills it charges for the entries."""
+        self._tables.append(Table(self._promoted))
         return self._tables[-1]
 
+    def _promoted(self, entry: object) -> None:
+        size = entry.words.nbytes if isinstance(entry, Mask) else getattr(entry, "size_bytes", 0)
+        self._young_bytes += ENTRY_BYTES + size
+        self._old_bytes = max(self._old_bytes - ENTRY_BYTES - size, 0)
+
     def charge(self, size_bytes: int) -> None:
-        self._size_bytes += size_bytes
-        if self.size_bytes > self.limits.mask_cache_bytes:
-            self.clear()
+        self._young_bytes += size_bytes
+        if self._retired.tables:
+            self._retired.free_some()
+        limit, size = self.limits.mask_cache_bytes, self.size_bytes
+        if size - self._old_bytes > limit // 2 or size > limit:
+            self._age()
 
     def refund(self, size_bytes: int) -> None:
-        self._size_bytes -= size_bytes
+        self._young_bytes -= size_bytes
+
+    def retire(self, *tables: dict[Any, Any]) -> None:
+        """Empty them now, and free their entries by and by."""
+        for table in filter(None, tables):
+            self._retired.tables.append(table.copy())
+            table.clear()
+
+    def _age(self) -> None:
+        limit = self.limits.mask_cache_bytes
+        self._old_bytes = min(self.size_bytes - self._old_bytes, limit // 2)
+        self._young_bytes, self._lexes_before = 0, Lex.created
+        for table in self._tables:
+            self._retired.tables.append(table.old)
+            table.old = table.copy()
+            table.clear()
+        Lexeme.forget_states(keep=limit // 8 // STATE_BYTES)
+        with suppress(KeyError):
+            while True:
+                self.users.pop().forget()
+        self.recent.clear()
 
     def clear(self) -> None:
-        self.masks.clear()
-        self.others.clear()
-        for table in self._tables:
-            table.clear()
-        Lexeme.forget_states()
-        while self.users:
-            try:
-                self.users.pop().forget()
-            except KeyError:
-                break
-        self.recent.clear()
-        self._size_bytes, self._lexes_before = 0, Lex.created
-
-    def keep(self, key: Hashable, mask: Mask) -> Mask:
-        self.masks[key] = mask
-        self.charge(ENTRY_BYTES)
-        return mask
+        self._age()
+        self._age()
+        self._retired.tables.clear()
 
     def mask_of(self, words: Words) -> Mask:
         """Equal rows become one mask, which takes one slot on the device."""
         content = words.tobytes()
-        mask = self.masks.get(content)
+        mask = self._by_content.get(content)
         if mask is None:
-            mask = self.masks[content] = Mask(np.frombuffer(content, np.int32), shared=True)
+            mask = self._by_content[content] = Mask(np.frombuffer(content, np.int32), shared=True)
             self.charge(len(content) + 2 * ENTRY_BYTES)
         return mask
 
     def split(self, trie: Trie, lex: Lex, quote: bytes = b"", before: bytes | None = None) -> Split:
-        split = self._splits.get((trie, lex, before))
+        split = self.splits.get((trie, lex, quote, before))
         if split is None:
             split = Split(trie, lex, self.index.width, self.merge, quote, before)
-            self._splits[trie, lex, before] = split
+            self.splits[trie, lex, quote, before] = split
             self.charge(split.size_bytes)
         return split
 
     def holding(self, wanted: bytes) -> Trie | None:
         """The tokens with one of these bytes, unless they are a good part of the vocabulary."""
-        if wanted not in self._holding:
+        found = self._holding.get(wanted)
+        if found is None:
             flags = self.index.holding(wanted)
             count = int(np.count_nonzero(flags))
             few = count <= _FEW_TOKENS
-            self._holding[wanted] = self.index.trie_of(flags) if few else None
+            found = self._holding[wanted] = (self.index.trie_of(flags) if few else None,)
             self.charge(ENTRY_BYTES + TOKEN_BYTES * count * few)
-        return self._holding[wanted]
+        return found[0]
 
     def leaving(self, lex: Lex, inside: Mask) -> Trie:
         """The tokens that begin inside a lexeme, and do not stay there."""
@@ -145,13 +167,15 @@ class MaskStore:
             self.charge(STATE_BYTES * len(tries))  # it grows as it is walked
         return merged
 
-    def combine(self, parts: Iterable[TokenSet], banned: frozenset[int] = frozenset()) -> Mask:
-        key = (frozenset(parts), banned)
-        mask = self.masks.get(key)
+    def combine(self, parts: Iterable[TokenSet], banned: Collection[int] = ()) -> Mask:
+        key = tuple(parts)
+        mask = self._by_parts.get(key)
         if mask is None:
-            mask = self.masks[key] = self.mask_of(self.words(*key))
-            self.charge(ENTRY_BYTES + 64 * len(key[0]))
-        return mask
+            mask = self._by_parts[key] = self.mask_of(self.words(key))
+            self.charge(ENTRY_BYTES + 8 * len(key))
+        if len(banned) > _FEW_BANNED:
+            return Mask(self.words([mask], banned))  # one output's own
+        return self.mask_of(self.words([mask], banned)) if banned else mask
 
     def words(self, parts: Iterable[TokenSet], banned: Iterable[int] = ()) -> Words:
         words = self.empty.words.copy()

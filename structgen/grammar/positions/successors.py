@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from structgen.cursor.containers import Value
 from structgen.cursor.guard import rewrap
 from structgen.cursor.scalars import UNSPELLED, Scalar
 from structgen.cursor.spacing import Place, Spaced
 from structgen.cursor.state import State
-from structgen.cursor.words import Word
 from structgen.grammar.positions.lexemes import LexemeMasks
 from structgen.grammar.positions.scan import TokenScan
 from structgen.grammar.positions.splits import Split, TokenGroup
@@ -22,20 +20,16 @@ class Successors(Walk):
         self.states: list[State] = []  # one for each part
         self.scan: TokenScan | None = None
         self.scanned_states: list[State | None] = []  # one for each of the outcomes' groups
-        super().__init__(store, lexemes, parse)
+        self.parse = parse
+        super().__init__(store, lexemes)
+        self.visit(parse, store.index.trie)
 
     def _found(self, node: Trie, state: State) -> None:
         self.parts.append(node)
         self.states.append(state)
 
-    def _word(self, word: Word, rest: bytes, index: int, start: Trie) -> None:
-        self._bytes(word, start)
-
-    def _value(self, value: Value, node: Trie) -> None:
-        self._bytes(value, node)
-
-    def _suspect_all(self, state: State, node: Trie) -> None:
-        super()._suspect_all(state, node)
+    def _suspect_all(self, node: Trie) -> None:
+        super()._suspect_all(node)
         self.parts.pop()
 
     def _add(self, groups: Iterable[tuple[State | None, Sequence[int]]]) -> None:

@@ -1,0 +1,242 @@
+"""The walk for a mask, which need not know where tokens lead, and so makes few states."""
+
+from collections.abc import Callable, Collection
+
+from structgen.cursor.containers import CLOSE_OBJECT, COLON, COMMA, Members, Name, Value
+from structgen.cursor.guard import Guarded, blind, guards
+from structgen.cursor.scalars import QUOTE, UNSPELLED, Scalar
+from structgen.cursor.spacing import Mark, Place
+from structgen.cursor.state import END, State, Union
+from structgen.cursor.tags.formats import InLiteral
+from structgen.cursor.words import Word
+from structgen.grammar.positions.lexemes import LexemeMasks
+from structgen.grammar.positions.state_cache import StateCache
+from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
+from structgen.grammar.positions.walk import Walk
+from structgen.limits import tick
+from structgen.regex.lexeme import Lex
+from structgen.schema.forms import Entries
+from structgen.schema.object_form import Extra
+from structgen.vocabulary.trie import Trie
+
+_WORDS = (Name, Word, InLiteral)
+
+
+class MaskWalk(Walk):
+    """Given a cache, it reuses what earlier walks found past a lexeme's end.
+
+    The mask is `parts`, less `banned` and less the suspects that the state does not take.
+    """
+
+    banned: Collection[int] = ()
+    _alone: State | None = None
+
+    def __init__(self, store: MaskStore, lexemes: LexemeMasks, cache: StateCache | None) -> None:
+        self.store = store
+        self.lexemes = lexemes
+        self.parts = []
+        self.suspects = set()
+        self._cache = cache
+
+    def start(self, state: State, has_counts: bool) -> None:
+        root, lexemes = self.store.index.trie, self.lexemes
+        if type(state) is Union and (key := self._free_key_alone(state)):
+            state = key
+        parses = list(state.parses())
+        if has_counts:
+            parses = [each for parse in parses for each in lexemes.parses(parse)]
+        self._alone = parses[0] if len(parses) == 1 else None
+        for parse in parses:
+            if type(parse) is Guarded:
+                self._guarded(parse, root)
+            else:
+                self.visit(parse, root)
+
+    def _free_key_alone(self, state: Union) -> State | None:
+        """A key that may be any text allows all that a name does, unless a token ends the name."""
+        name, key, *more = state.parts
+        if more or type(name) is not Name or type(key) is not Scalar or not key.form.endless:
+            return None
+        index, members = self.store.index, name.next
+        same = getattr(key.next, "members", None) is members and members.form.has_plain_names
+        return key if same and not key.rivals.within(index.closed, index.closed_trie) else None
+
+    def _guarded(self, parse: Guarded, root: Trie) -> None:
+        cache, self._cache = self._cache, None
+        if cache is None or any(guarded.rivals.size for guarded in guards(parse)):
+            self.visit(parse, root)
+        else:
+            # The walk is the same whatever was written: only tokens that close the value differ.
+            self._cached(cache, blind(parse), root, None)
+        self._cache = cache
+
+    def _found_trapped(self, parse: State, token_ids: Collection[int]) -> None:
+        if parse is self._alone and not self.banned:
+            self.banned = token_ids
+        else:
+            self.suspects.update(token_ids)
+
+    def visit(self, state: State, node: Trie) -> None:
+        if isinstance(state, Place) and state.spaced:
+            self._blanks(state, state, state.space, node)
+        else:
+            super().visit(state, node)
+
+    def _arrive(self, state: State, node: Trie) -> None:
+        if node.values:
+            self.parts.append(node)
+        if node.children:
+            self.visit(state, node)
+
+    def _leave(self, state: State, node: Trie) -> None:
+        if self._cache is None:
+            self.visit(state, node)
+        elif node.children:
+            self._cached(self._cache, state, node, None)
+
+    def _leave_free(self, recorder: State, rests: Trie, after: Callable[[], State]) -> None:
+        if self._cache is None:
+            self._arrive(after(), rests)
+        else:
+            self.parts.append(rests)
+            self._cached(self._cache, recorder, rests, after)
+
+    def _cached(
+        self, cache: StateCache, state: State, node: Trie, after: Callable[[], State] | None
+    ) -> None:
+        key = (cache.table.key(state) if state.key is None else state.key, node, after is None)
+        found = cache.beyond.get(key)
+        if found is None:
+            before, suspects, self.suspects = len(self.parts), self.suspects, set()
+            self.visit(after() if after else state, node)
+            cache.beyond[key] = tuple(self.parts[before:]), tuple(self.suspects)
+            cache.table.size += (3 + len(self.parts) - before + len(self.suspects)) / 100 + 0.3
+            self.suspects |= suspects
+        else:
+            self.parts += found[0]
+            self.suspects.update(found[1])
+
+    def _blanks(self, parse: State, place: Place, lex: Lex, node: Trie) -> None:
+        if type(parse) is Guarded or not place.space.accepting:
+            super()._blanks(parse, place, lex, node)
+        elif (rests := self._past_blanks(lex, node)) is None:
+            return
+        elif type(place) is Members:
+            self._members(place, rests)
+        elif type(place) is Mark:
+            if child := rests.children.get(place.byte):
+                self._arrive(place.next, child)
+        elif type(place) is Value and not place.distinct and place.node.outline:
+            self._value(place, rests)
+        else:
+            super()._bytes(place, rests)
+
+    def _past_blanks(self, lex: Lex, node: Trie) -> Trie | None:
+        split = self.store.splits.get((node, lex, b"", None)) or self.store.split(node, lex)
+        if split.groups:
+            self.parts.append(split.whole)
+        return split.all_rests if split.exits else None
+
+    def _bytes(self, parse: State, node: Trie) -> None:
+        if isinstance(parse, Word) and type(parse) in _WORDS:
+            self._words(parse, parse.start, parse.end, parse.depth, node)
+        else:
+            super()._bytes(parse, node)
+
+    def _words(self, word: Word, start: int, end: int, depth: int, node: Trie) -> None:
+        entries, children = word.entries, node.children
+        if end - start > 16:
+            tick()
+        while start < end:
+            (text, index), stop = entries[start], start + 1
+            if stop < end and entries[stop][0][depth] == text[depth]:
+                stop = word.past(text[: depth + 1], stop, end)
+                if child := children.get(text[depth]):
+                    if child.values:
+                        self.parts.append(child)
+                    self._words(word, start, stop, depth + 1, child)
+            elif text[depth] in children:
+                self._word(word, text[depth:], index, node)
+            start = stop
+
+    def _word(self, word: Word, rest: bytes, index: int, node: Trie) -> None:
+        for byte in rest[:-1]:
+            if (child := node.children.get(byte)) is None:
+                return
+            if (node := child).values:
+                self.parts.append(node)
+        if (last := node.children.get(rest[-1])) and (state := word.finish(index)):
+            self._arrive(state, last)
+
+    def _members(self, members: Members, rests: Trie) -> None:
+        form, first, children = members.form, members.first, rests.children
+        closer = children.get(CLOSE_OBJECT) if CLOSE_OBJECT in first else None
+        if closer and form.can_close(*members.progress):
+            self.parts.append(closer)
+            self._leave(members.next, closer)
+        node = children.get(COMMA if COMMA in first else QUOTE)
+        if node is None or not members.has_key():
+            return
+        if COMMA in first:
+            self.parts.append(node)
+            past = self._past_blanks(members.space, node)
+            if (node := past and past.children.get(QUOTE)) is None:
+                return
+        self.parts.append(node)
+        if node.children:
+            self._keys(members, *form.next_keys(*members.progress), node)
+
+    def _keys(self, members: Members, entries: Entries, extras: list[Extra], node: Trie) -> None:
+        form, index = members.form, self.store.index
+        simple = len(extras) == 1 and extras[0].key.endless and not extras[0].key.counted
+        simple = simple and not members.rivals.within(index.closed, index.closed_trie)
+        named = entries and not (simple and form.has_plain_names)
+        if named and not node.children.keys().isdisjoint(form.initials):
+            self._words(Name(form, entries, members), 0, len(entries), 0, node)
+        if simple:
+            self._any_key(members, extras[0], node)
+            return
+        for key in filter(None, map(members.free_key, extras)):
+            self.visit(key, node)
+
+    def _any_key(self, members: Members, extra: Extra, node: Trie) -> None:
+        """Where no token can spell a whole key that is taken."""
+        split = self.store.split(node, extra.key.lexeme.start, b'"')
+        self.parts.append(split.whole)
+        if split.exits:
+            self.suspects.update(self.store.index.echoes.get((b"", b":"), ()))
+            self.parts.append(split.all_rests)
+            past = self._past_blanks(members.space, split.all_rests)
+            if colon := past and past.children.get(COLON):
+                taken = members.rivals.add(UNSPELLED) if colon.children else members.taken
+                self._arrive(members.after(extra.option, members.progress[0], taken), colon)
+
+    def _value(self, value: Value, node: Trie) -> None:
+        """A simple value is walked once for all schemas, as far as its end."""
+        store, key = self.store, (value.node.outline, value.space, node)
+        found = store.values.get(key)
+        if found is None:
+            walk = _ValueWalk(store, self.lexemes, value, node)
+            rests = store.merge(walk.ends) if walk.ends else None
+            found = store.values[key] = tuple(walk.parts), tuple(walk.suspects), rests
+            store.charge(3 * ENTRY_BYTES + 8 * (len(walk.parts) + len(walk.suspects)))
+        self.parts += found[0]
+        self.suspects.update(found[1])
+        if found[2]:
+            self.visit(value.next, found[2])
+
+
+class _ValueWalk(MaskWalk):
+    """`ends` are the nodes at which the value can end. Nothing below them is walked."""
+
+    def __init__(self, store: MaskStore, lexemes: LexemeMasks, value: Value, node: Trie) -> None:
+        super().__init__(store, lexemes, None)
+        self.ends: list[Trie] = []
+        self.visit(Value(value.space, value.node, END, root=True), node)
+
+    def visit(self, state: State, node: Trie) -> None:
+        for parse in state.parses():
+            if parse is not END:
+                super().visit(parse, node)
+            elif node.children:
+                self.ends.append(node)
