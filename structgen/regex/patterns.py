@@ -48,6 +48,7 @@ _PIECE = re.compile(
     re.DOTALL,
 )
 _SET = re.compile(rf"\\[dDwWsSpP]|\[:(?:{_POSIX}):\]")
+_PROPERTY = re.compile(r"[A-Z]|\{\^?[A-Za-z][\w =:.&-]*\}", re.ASCII).fullmatch
 _RANGE = re.compile(r"(?:\\[xuUN0-9][\w{}]*|\\.|[^\\\]])-[^\]]", re.DOTALL)
 
 
@@ -158,6 +159,8 @@ def _is_plain_hyphen(previous: str, source: str, after: int) -> bool:
 def _escape(piece: str, inside: bool) -> str:
     letter, rest = piece[1], piece[2:]
     if letter in "pP" and rest:
+        if not _PROPERTY(rest):
+            raise ValueError(f"{piece[:40]} names no property")
         body = _class_body(charsets.matching(piece))
         return body if inside else f"[{body}]"
     if letter in "ux" and rest.startswith("{"):
