@@ -164,13 +164,15 @@ class Scalar(State):
                 detail = with_count(self.count, detail)
         if self.text is None:
             return (form, self.lex, bounds, key), detail
+        # Outputs meet in the text that they have in common with a rival, such as a key's name.
+        detail = (self.text, *detail) if detail is not None and self.rivals.size else None
         if not form.endless:
-            return (form, self.lex, bounds, key, self.text), None
+            return (form, self.lex, bounds, key, self.text), detail
         # Only a rival that one token can spell out, quote and all, changes the mask.
         index = table.index
         near = self.rivals.within(index.closed, index.closed_trie)
         text = self.text if self.text in index.quoted else None
-        return (form, self.lex, bounds, key, text, near), None
+        return (form, self.lex, bounds, key, text, near), detail
 
 
 def can_differ(form: ScalarForm, lex: Lex, count: int, rivals: Taken) -> bool:

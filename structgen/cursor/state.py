@@ -14,7 +14,7 @@ _MAX_RUN = 128  # longer text is fed a byte at a time, since `feed` calls itself
 _MAX_SHARED_COUNT = 512
 
 # What a key leaves out of a state. None where that is one output's own, such as its text.
-Detail = tuple[int, ...] | None
+Detail = tuple[int | bytes, ...] | None
 Signature = tuple[tuple[Hashable, ...], Detail]
 Stretch = tuple[bytes, "State"]
 

@@ -55,6 +55,9 @@ class ArrayForm(Form):
     def children(self) -> Iterable[Node]:
         return (option.node for slot in self.slots for option in slot)
 
+    def containers(self) -> Iterable[object]:
+        return self, self.contains, self.slots, *self.slots, *itertools.chain(*self.slots)
+
     def measure(self) -> float:
         self._ways.clear()
         if self.unique and len(self.slots) == 1 and self.low > 1:

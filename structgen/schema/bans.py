@@ -1,11 +1,16 @@
 """Text that no string may hold, since whoever reads the output takes it for markup."""
 
-from structgen.lazy import interned
+import string
+
+from structgen.lazy import interned, lazy
+from structgen.regex import charsets, terms
 from structgen.regex.automaton import automaton_of
 from structgen.regex.strings import Spelling, Text, containing, may_contain, spell, text_of
 from structgen.regex.terms import NOTHING, Term
 from structgen.schema.forms import ScalarForm, string_form
 from structgen.schema.shapes import StringShape
+
+_NAME = terms.chars(charsets.of(string.ascii_letters + string.digits + "_"))
 
 
 class Bans:
@@ -20,10 +25,23 @@ class Bans:
         form = string_form(shape)
         return form if self.banned is NOTHING else _narrowed(form, self)
 
+    @lazy
+    def _in_names(self) -> bool:
+        return may_contain(_NAME, self.banned)
+
+    def _holds(self, word: str) -> bool:
+        if not self._in_names and word.isascii() and word.isidentifier():
+            return False
+        return automaton_of(self.avoided).matches(word)
+
+    @lazy
+    def any_key(self) -> ScalarForm:
+        return self.form(StringShape()).distinct
+
     def spell(self, word: str) -> bytes | None:
         """As in JSON, without quotes. None if it cannot be written."""
-        if self.banned is NOTHING or not automaton_of(self.avoided).matches(word):
-            return spell(word)
+        if self.banned is NOTHING or not self._holds(word):
+            return word.encode() if word.isascii() and word.isidentifier() else spell(word)
         if not self.escapable:
             return None
         return spell(word).replace(b"<", b"\\u003c").replace(b"[", b"\\u005b")

@@ -34,6 +34,10 @@ class Form:
     def children(self) -> Iterable["Node"]:
         return ()
 
+    def containers(self) -> Iterable[object]:
+        """Those that this form alone holds."""
+        return ()
+
     @property
     @abstractmethod
     def first(self) -> Iterable[int]:
@@ -113,6 +117,9 @@ class WordsForm(Form):
 
     def measure(self) -> float:
         return min(map(len, self.texts))
+
+    def containers(self) -> Iterable[object]:
+        return self, self.texts
 
     def few_texts(self, limit: int) -> Collection[bytes] | None:
         return self.texts

@@ -4,6 +4,7 @@ Named keys are bits. `gone` holds those that were written, or passed over in the
 order. `owed` holds the shape's needs that no member has met yet.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import inf
 from typing import NamedTuple
@@ -91,10 +92,15 @@ class ObjectForm(Form):
                 names.update(dict.fromkeys(sorted((found.words or frozenset()) | found.excluded)))
         self._order(list(names), shape.listings if constraint.key_order == "declared" else ())
         self.required = sum(1 << i for i, name in enumerate(self.names) if name in shape.required)
-        self.members = [self._options(shape, name, node_of) for name in self.names]
+        if shape.names or self._needs or not bans.escapable:
+            self.members = [self._options(shape, name, node_of) for name in self.names]
+        else:
+            self.members = [[Option(node_of(shape.properties[name]))] for name in self.names]
         by_pattern = any(rule.pattern for rule in shape.rules)
-        extras = self._extras(shape, keys, node_of, closed) if by_pattern or not closed else ()
-        self.extras = list(extras)
+        if by_pattern or (not closed and (shape.rules or shape.names or self._needs)):
+            self.extras = list(self._extras(shape, keys, node_of, closed))
+        else:
+            self.extras = [] if closed else [Extra(bans.any_key, Option(node_of(())))]
         self._usable = 0
         self._recent_keys: dict[tuple[int, int, int], tuple[Entries, list[Extra]]] = {}
 
@@ -110,6 +116,11 @@ class ObjectForm(Form):
 
     def _order(self, names: list[str], listings: tuple[tuple[str, ...], ...]) -> None:
         """Keys keep their order within the longest `properties` that lists them, and no other."""
+        if len(listings) == 1 and len(listings[0]) == len(names):
+            self.names, self._loose = listings[0], 0
+            self._chains: tuple[int, ...] = ((1 << len(names)) - 1,)
+            self._chain_starts = (0,) * len(names)
+            return
         chain_of = {name: listing for listing in sorted(listings, key=len) for name in listing}
         ordered: list[str] = []
         chains: list[int] = []
@@ -168,10 +179,15 @@ class ObjectForm(Form):
         yield from (option.node for options in self.members for option in options)
         yield from (extra.option.node for extra in self.extras)
 
+    def containers(self) -> Iterable[object]:
+        lists = (self.members, self.extras, self.usable_extras, *self.members)
+        return self, *lists, *self.extras, *itertools.chain.from_iterable(self.members)
+
     @lazy
     def texts(self) -> tuple[bytes, ...]:
         """Each name as it is written after the opening quote."""
-        return tuple((self._bans.spell(name) or spell(name)) + b'"' for name in self.names)
+        bans = self._bans
+        return tuple([(bans.spell(name) or spell(name)) + b'"' for name in self.names])
 
     @lazy
     def taken(self) -> Taken:
@@ -211,7 +227,11 @@ class ObjectForm(Form):
             others = {text + b'"' for texts in few for text in texts or ()}.difference(self.texts)
             if None not in few and self._usable.bit_count() + len(others) < self.low:
                 return inf
-        return 2 + self.way_out(0, 0, self.all_owed)[0]
+        if self._needs or self.low or self.high < inf:
+            return 2 + self.way_out(0, 0, self.all_owed)[0]
+        if self.required & ~self._usable:
+            return inf
+        return 2 + sum([self._cost((i, self.members[i][0])) for i in bits_of(self.required)])
 
     def passing(self, gone: int, index: int) -> int:
         return gone | (2 << index) - (1 << self._chain_starts[index])

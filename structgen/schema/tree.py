@@ -27,6 +27,7 @@ from structgen.schema.shapes import (
     Shape,
     StringShape,
 )
+from structgen.untracked import untrack
 
 # Measured with tracemalloc over real schemas, and rounded up.
 _BYTES_A_NODE = 1500
@@ -88,9 +89,11 @@ class _Builder:
             self._check_size()
         self._measure(parents)
         for node in self._order:
-            node.forms = sorted((f for f in node.forms if f.cost < inf), key=lambda f: f.cost)
+            if len(node.forms) > 1 or node.cost == inf:
+                node.forms = sorted((f for f in node.forms if f.cost < inf), key=lambda f: f.cost)
             for form in node.forms:
                 self._collect_texts(form)
+        _untrack_tree(root, parents)
         return root
 
     def _node(self, conjunction: Conjunction) -> Node:
@@ -200,6 +203,20 @@ class _Builder:
             pointer=conjunction[0].pointer,
             hint="make the recursive member optional or nullable",
         )
+
+
+def _untrack_tree(root: Node, parents: dict[Node, dict[Node, None]]) -> None:
+    """The nodes that no cycle leads to. `parents` is used up."""
+    ready = [] if root in parents else [root]
+    for node in ready:
+        untrack(node)
+        untrack(node.forms)
+        for form in node.forms:
+            for container in form.containers():
+                untrack(container)
+            for child in form.children():
+                if parents[child].pop(node, True) is None and not parents[child]:
+                    ready.append(child)
 
 
 def _has_members(shape: Shape) -> bool:

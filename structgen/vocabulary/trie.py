@@ -4,6 +4,8 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 
+from structgen.untracked import untrack
+
 _Run = tuple[Sequence[tuple[bytes, int]], int, int, int]  # sorted entries, start, end, depth
 _text = itemgetter(0)
 _NO_CHILDREN: dict[int, "Trie"] = {}
@@ -12,13 +14,14 @@ _NO_CHILDREN: dict[int, "Trie"] = {}
 class Trie:
     """`values` are the ids of the tokens that end here.
 
-    Nodes are many and live long, so they hold as little as they can for the garbage collector.
+    Nodes are many and live long, so the garbage collector is kept from them.
     """
 
     __slots__ = ("_runs", "children", "values")
     children: dict[int, "Trie"]
 
     def __init__(self, runs: tuple[_Run, ...]) -> None:
+        untrack(self)
         self._runs = runs
         values, leaf = [], True
         for entries, start, end, depth in runs:
@@ -56,6 +59,7 @@ class Trie:
                     runs.setdefault(byte, []).append((entries, start, stop, depth + 1))
                 start = stop
         self.children = {byte: Trie(tuple(child)) for byte, child in runs.items()}
+        untrack(self.children)
         return self.children
 
     def token_ids(self) -> Iterator[int]:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from structgen.constraint import Constraint
 from structgen.cursor.tags.formats import EndMarker, Format, literal, sequence
-from structgen.cursor.tags.schemas import Body
+from structgen.cursor.tags.schemas import Body, Setting, body_of, options_of
 from structgen.cursor.tags.spans import Span
 from structgen.cursor.tags.tokens import Token
 from structgen.limits import Limits
@@ -42,6 +42,7 @@ class Context:
         self.bodies: dict[Body, None] = {}
         self.takes_ids = False
         self.counts_tokens = False
+        self._options = options_of(constraint)
         self._end_names = tuple(filter(None, tokens.ends.values()))
 
     @property
@@ -68,23 +69,13 @@ class Context:
             self.texts[format.form.lexeme] = None
         return format
 
-    def schema_constraint(self, schema: Any) -> Constraint:
-        """The schema with those of the request's options that bear on its tree."""
-        own = self.constraint
-        return Constraint(
-            "json",
-            json.dumps(schema),
-            extra_keys=own.extra_keys,
-            key_order=own.key_order,
-            whitespace_pattern=own.whitespace_pattern,
-            disable_any_whitespace=own.disable_any_whitespace,
-            strict=own.strict,
-        )
+    def body(self, schema: Any, setting: Setting) -> Body:
+        return body_of(json.dumps(schema), self._options, setting, self.limits)
 
     def add_body(self, body: Body, place: str) -> Format:
         """`place` goes before the pointer in each of its notes."""
         self.bodies[body] = None
-        self.texts.update(dict.fromkeys(body.texts))
+        self.texts.update(body.texts)
         own, theirs = self.notes, body.notes
         if theirs.rewrites or theirs.guards or theirs.warnings:
             for kept, lines in (

@@ -23,6 +23,8 @@ class Fields:
 
     def get(self, key: str, types: Any, default: Any = _REQUIRED) -> Any:
         value = self._source.get(key)
+        if type(value) is types:
+            return value
         if value is None and default is not _REQUIRED:
             return default
         if key not in self._source:

@@ -3,16 +3,15 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple
 
-from structgen.constraint import Constraint
 from structgen.cursor.tags import free_text
 from structgen.cursor.tags.context import Context
 from structgen.cursor.tags.fields import Fields
 from structgen.cursor.tags.formats import EMPTY, Format, choice, optional, repeat, sequence
-from structgen.cursor.tags.schemas import Setting, body_of, lenient_body_of
+from structgen.cursor.tags.schemas import Setting
 from structgen.cursor.tags.spans import span
 from structgen.cursor.tags.styles import QWEN_ON_LINES, STYLES
 from structgen.cursor.tags.tokens import Token
@@ -22,6 +21,8 @@ from structgen.regex.patterns import PatternError, pattern_of
 
 # What a parser looks for, such as `</tool_call>` and `<|tool_call_end|>`, and not a bare bracket.
 _MARKER = re.compile(r"<[^<>\n]{2,}>|\[/?[A-Z_]{3,}\]")
+
+Strings = tuple[str, ...]
 
 
 class _Around(NamedTuple):
@@ -53,6 +54,7 @@ class _Reader:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._regexes = 0
+        self._endings: dict[Strings, Format] = {}
 
     def format(self, fields: Fields, around: _Around) -> Format:
         tick()
@@ -132,19 +134,25 @@ class _Reader:
         if (kind := fields.get("type", str, "tag")) != "tag":
             raise fields.error("type", f"{kind!r} is not one of: tag")
         literal, begin = self._context.literal, ""
-        if isinstance(fields.get("begin", str | dict), str):
+        if isinstance(fields.get("begin", (str, dict)), str):
             begin = fields.text("begin")
             head = literal(begin[skipped:])
         else:
             head = self.token(fields.child("begin"), around)
-        if isinstance(fields.get("end", str | list | dict), dict):
+        if isinstance(fields.get("end", (str, list, dict)), dict):
             token = self.token(fields.child("end"), around)
             tail: Format = token
             inner = _Around(begin, (), tuple(token.ids), around.closers, around.depth)
         else:
             ends = fields.texts("end")
-            tail, inner = choice(map(literal, ends)), _inside(around, begin, ends)
+            tail, inner = self._ending(*ends), _inside(around, begin, ends)
         return sequence(head, self.format(fields.child("content"), inner), tail)
+
+    def _ending(self, *ends: str) -> Format:
+        """The tools of a tag have few ends among them."""
+        if ends not in self._endings:
+            self._endings[ends] = choice(map(self._context.literal, ends))
+        return self._endings[ends]
 
     def structure(self, fields: Fields, around: _Around, skipped: int = 0) -> Format:
         """A tag of the old form."""
@@ -260,7 +268,7 @@ class _Reader:
         style = fields.get("style", str, style)
         if style != "json" and style not in STYLES:
             raise fields.error("style", f"{style!r} is not one of: json, {', '.join(STYLES)}")
-        schema = fields.get("json_schema", dict | bool)
+        schema = fields.get("json_schema", (dict, bool))
         return self._schema(fields, "json_schema", schema, style, around)
 
     def qwen_xml_parameter(self, fields: Fields, around: _Around) -> Format:
@@ -269,18 +277,23 @@ class _Reader:
     def _schema(self, fields: Fields, key: str, schema: Any, name: str, around: _Around) -> Format:
         context, style = self._context, STYLES.get(name)
         if style:
-            context.literals.append(style.markers())
+            context.literals.append(style.markers)
         if name == "qwen_xml" and (around.begin.endswith("\n") or not around.begin):
             style = QWEN_ON_LINES
         tool = fields.child("tool") if fields.get("tool", dict, None) else None
-        excludes = tuple(fields.markers("excludes", []))
-        setting = Setting(style, around.closers, excludes, tool is not None)
-        build = body_of if tool is None or tool.flag("strict", True) else lenient_body_of
+        setting = Setting(
+            style,
+            around.closers,
+            tuple(fields.markers("excludes", [])),
+            fields.flag("any_order"),
+            fields.count("max_whitespace_cnt", inf),
+            tool is not None,
+            tool is not None and not tool.flag("strict", True),
+        )
         place = f"{fields.pointer}/{key}"
         owner = f"tool {tool.get('name', str)!r}" if tool else ""
-        constraint = _with_options(context.schema_constraint(schema), fields)
         try:
-            body = build(constraint, setting, context.limits)
+            body = context.body(schema, setting)
         except ConstraintError as error:
             if tool:
                 reason = f"in the parameters of {owner}: {error.reason}"
@@ -290,18 +303,14 @@ class _Reader:
         return context.add_body(body, f"{owner} " if tool else place)
 
 
-def _with_options(constraint: Constraint, fields: Fields) -> Constraint:
-    if fields.flag("any_order"):
-        constraint = replace(constraint, key_order="any")
-    most = fields.count("max_whitespace_cnt", inf)
-    if most < inf and not constraint.disable_any_whitespace and not constraint.whitespace_pattern:
-        constraint = replace(constraint, whitespace_pattern=rf"[ \t\n\r]{{0,{most}}}")
-    return constraint
-
-
 def _inside(around: _Around, begin: str, ends: list[str]) -> _Around:
-    closers = dict.fromkeys((*around.closers, *_MARKER.findall("\n".join(ends))))
-    return _Around(begin, tuple(filter(None, ends)), (), tuple(closers), around.depth)
+    return _Around(begin, *_enclosed(around.closers, *ends), around.depth)
+
+
+@lru_cache(maxsize=64)
+def _enclosed(closers: Strings, *ends: str) -> tuple[Strings, tuple[()], Strings]:
+    found = dict.fromkeys((*closers, *_MARKER.findall("\n".join(ends))))
+    return tuple(filter(None, ends)), (), tuple(found)
 
 
 def _counted(fields: Fields, calls: Format, text_with_calls: Format) -> Format:

@@ -1,10 +1,13 @@
 """A schema inside a tag. Each is built once, so that a new set of old tools costs little."""
 
 import json
+import threading
+from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from math import inf
+from typing import Any, NamedTuple
 
 from structgen.constraint import Constraint
 from structgen.cursor.spacing import whitespace_of
@@ -28,51 +31,104 @@ _MAX_OMISSIONS = 64  # from one tool's schema; past that, its arguments are any 
 _ONE_LINE_END = Constraint("json", "", whitespace_pattern=r"\n?")
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(NamedTuple):
     """Where a schema stands. `closers` are markers at which a parser would cut the value short."""
 
     style: Style | None
     closers: tuple[str, ...]
     excludes: tuple[str, ...]
+    any_order: bool
+    max_whitespace: float
     is_tool: bool
+    lenient: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Body:
     format: Format
-    texts: tuple[Text, ...]
+    texts: dict[Text, None]
     notes: Notes
     size_bytes: int
 
 
-@interned
-def body_of(constraint: Constraint, setting: Setting, limits: Limits) -> Body:
+class _Recent:
+    """The bodies that were used last, beyond those that some grammar keeps alive."""
+
+    def __init__(self) -> None:
+        self._bodies: OrderedDict[Body, None] = OrderedDict()
+        self._size_bytes = 0
+        self._lock = threading.Lock()
+
+    def keep(self, body: Body, limit: int) -> None:
+        with self._lock:
+            self._size_bytes += 0 if body in self._bodies else body.size_bytes
+            self._bodies[body] = None
+            self._bodies.move_to_end(body)
+            while self._size_bytes > limit:
+                self._size_bytes -= self._bodies.popitem(last=False)[0].size_bytes
+
+
+_recent = _Recent()
+
+
+def options_of(constraint: Constraint) -> Constraint:
+    """Those of a request's options that bear on a schema's tree."""
+    return replace(
+        constraint,
+        kind="json",
+        text="",
+        backend="auto",
+        close_on_limit=False,
+        close_if_possible=False,
+    )
+
+
+def body_of(schema: str, options: Constraint, setting: Setting, limits: Limits) -> Body:
     """Raises `ConstraintError`, with a pointer into the schema."""
+    body = _body_of(schema, options, setting, limits)
+    _recent.keep(body, limits.grammar_cache_bytes // 4)
+    return body
+
+
+@interned
+def _body_of(schema: str, options: Constraint, setting: Setting, limits: Limits) -> Body:
+    constraint = replace(options, text=schema)
+    if setting.any_order:
+        constraint = replace(constraint, key_order="any")
+    most = setting.max_whitespace
+    if most < inf and not (constraint.disable_any_whitespace or constraint.whitespace_pattern):
+        constraint = replace(constraint, whitespace_pattern=rf"[ \t\n\r]{{0,{most}}}")
+    return (_lenient if setting.lenient else _build)(constraint, setting, limits)
+
+
+def _build(constraint: Constraint, setting: Setting, limits: Limits) -> Body:
     space = whitespace_of(constraint)
     tree = build_tree(constraint, limits, _bans(setting))
     if setting.style is None:
         objects: list[Form] = [form for form in tree.root.forms if isinstance(form, ObjectForm)]
         forms = objects if setting.is_tool and objects else tree.root.forms
-        return Body(json_value(forms, space), tree.texts, tree.notes, tree.size_bytes)
+        return Body(
+            json_value(forms, space), dict.fromkeys(tree.texts), tree.notes, tree.size_bytes
+        )
     # JSON's whitespace options would ban the line ends that the model's template writes.
     fixed = constraint.disable_any_whitespace or not (
         space.start.accepting and space.start.step(10)
     )
     gap = whitespace_of(_ONE_LINE_END) if fixed else space
     markup = Markup(setting.style, tree.root, gap, space, tree.notes)
-    return Body(markup.root, (*tree.texts, *markup.texts), tree.notes, 2 * tree.size_bytes)
+    return Body(
+        markup.root, dict.fromkeys(tree.texts) | markup.texts, tree.notes, 2 * tree.size_bytes
+    )
 
 
-@interned
-def lenient_body_of(constraint: Constraint, setting: Setting, limits: Limits) -> Body:
+def _lenient(constraint: Constraint, setting: Setting, limits: Limits) -> Body:
     """Never refuses: each part that is refused is left out, with a warning."""
     constraint, notes = replace(constraint, strict=False), Notes()
     schema = json.loads(constraint.text)
     while True:
         tick()
         try:
-            body = body_of(replace(constraint, text=json.dumps(schema)), setting, limits)
+            body = _build(replace(constraint, text=json.dumps(schema)), setting, limits)
         except (ConstraintError, RecursionError) as error:
             refusal = (
                 error if isinstance(error, ConstraintError) else ConstraintError("it is too deep")

@@ -65,14 +65,15 @@ class ClosingRecognizer(CursorRecognizer):
         before, (left, promise, steered) = self.state, self._steps[-1]
         if not super().advance(token_id):
             return False
-        if any(
-            self._pricer.cost(part.completion(), left - 1) < left
-            for part in self.state.alternatives()
-        ):
-            promise = None
-        else:
-            plan = self._plan(before, promise)
-            promise = plan[1:] if plan[:1] == (token_id,) else None
+        try:
+            costs = (
+                self._pricer.cost(part.completion(), left - 1) for part in self.state.alternatives()
+            )
+            plan = () if any(cost < left for cost in costs) else self._plan(before, promise)
+        except BaseException:  # An interrupted step must leave the position as it was.
+            super().rollback(1)
+            raise
+        promise = plan[1:] if plan[:1] == (token_id,) else None
         self._push(_Step(left - 1, promise, steered or narrowed))
         return True
 

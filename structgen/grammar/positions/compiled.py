@@ -127,7 +127,9 @@ class CursorRecognizer:
             return self._settled(by_id.take(state, token_id))
         if state.jumps is None:
             return self._settled(state.feed(text))
-        following = self._inside(state, text) if type(state) is Scalar else None
+        following = None
+        if type(state) is Scalar and state.text is None:
+            following = self._inside(state, text)
         if following is None:
             following = self._after(text)
         elif type(state) is Scalar and state.form.counted:

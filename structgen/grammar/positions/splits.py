@@ -12,6 +12,7 @@ from structgen.lazy import lazy
 from structgen.limits import tick
 from structgen.regex.lexeme import Lex
 from structgen.regex.strings import TextLanguage
+from structgen.untracked import untrack
 from structgen.vocabulary.mask import Mask, words_of
 from structgen.vocabulary.trie import Trie
 
@@ -84,6 +85,8 @@ class Split:
                 too_long = not quoted and lex.counts and BLANKS.issuperset(children)
                 if not too_long and (rest := children.get(quote[0]) if quoted else node):
                     self.exits.append(Exit(chars, node is not trie, lex, rest))
+        for each in (self.exits, *self.exits):
+            untrack(each)
         self.groups = {after: tuple(token_ids) for after, token_ids in groups.items()}
         self._longest = max((exit_.chars for exit_ in self.exits), default=0)
         self._free = isinstance(start.language, TextLanguage) and start.language.text.free

@@ -12,6 +12,7 @@ from structgen.backend.pool import BackendPool
 from structgen.grammar.positions.splits import Split, TokenGroup
 from structgen.grammar.positions.tables import Retired, Table
 from structgen.regex.lexeme import Lex, Lexeme
+from structgen.untracked import untrack
 from structgen.vocabulary.index import TokenIndex
 from structgen.vocabulary.mask import Mask, Words, num_words, unpack
 from structgen.vocabulary.trie import Trie
@@ -122,6 +123,7 @@ class MaskStore:
         mask = self._by_content.get(content)
         if mask is None:
             mask = self._by_content[content] = Mask(np.frombuffer(content, np.int32), shared=True)
+            untrack(mask)
             self.charge(len(content) + 2 * ENTRY_BYTES)
         return mask
 
@@ -172,6 +174,7 @@ class MaskStore:
         mask = self._by_parts.get(key)
         if mask is None:
             mask = self._by_parts[key] = self.mask_of(self.words(key))
+            untrack(key)
             self.charge(ENTRY_BYTES + 8 * len(key))
         if len(banned) > _FEW_BANNED:
             return Mask(self.words([mask], banned))  # one output's own
