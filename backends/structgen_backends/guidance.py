@@ -1,6 +1,5 @@
 """llguidance: compiles in a millisecond, and builds its automaton as masks are asked for."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +8,7 @@ from typing import Any
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
-from structgen.backend.protocol import Backend, try_out
-from structgen.cfg import gbnf, lark
-from structgen.cfg.tag_lark import tag_as_lark
-from structgen.errors import ConstraintError
-from structgen.vocabulary import Vocabulary
-from structgen.vocabulary.mask import Words, num_words
+from structgen.backend import Backend, ConstraintError, Vocabulary, Words, num_words, try_out
 
 # With forcing on, the mask holds only the canonical tokenisation of text that is forced.
 _OPTIONS = '\n%llguidance {"no_forcing": true}\n'
@@ -41,11 +35,10 @@ class _Tokens:
 
 
 class GuidanceBackend(Backend):
-    kinds = frozenset({"regex", "gbnf", "lark", "structural_tag"})
+    kinds = frozenset({"regex", "lark"})
     self_limiting = True
     releases_gil = True
     bounded = True
-    lark_intersections = True
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__(vocabulary)
@@ -61,10 +54,6 @@ class GuidanceBackend(Backend):
     def compile(self, kind: str, text: str) -> "_Grammar":
         if kind == "regex":
             return self._build(f"start: /{text}/" if text else 'start: ""')
-        if kind == "gbnf":
-            text = lark.write(gbnf.parse(text))
-        elif kind == "structural_tag":
-            text = tag_as_lark(json.loads(text)["format"])
         return self._build(text)
 
     def dump(self, grammar: Any) -> bytes:

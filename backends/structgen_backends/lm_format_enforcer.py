@@ -11,11 +11,15 @@ from typing import Any
 import numpy as np
 from lmformatenforcer import CharacterLevelParser, TokenEnforcer, TokenEnforcerTokenizerData
 
-from structgen.backend.automaton import DEAD, Automaton, AutomatonMatcher
-from structgen.backend.protocol import Backend
-from structgen.cfg.rules import parse_regex
-from structgen.vocabulary import Vocabulary
-from structgen.vocabulary.mask import Words, words_of
+from structgen.backend import (
+    DEAD,
+    Automaton,
+    AutomatonMatcher,
+    Backend,
+    Vocabulary,
+    Words,
+    words_of,
+)
 
 
 class FormatEnforcerBackend(Backend):
@@ -33,7 +37,7 @@ class FormatEnforcerBackend(Backend):
         )
 
     def compile(self, kind: str, text: str) -> "_Grammar":
-        return _Grammar(Automaton.of(parse_regex(text)), self)
+        return _Grammar(Automaton.from_regex(text), self)
 
     def dump(self, grammar: Any) -> bytes:
         return pickle.dumps(grammar.automaton)

@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 import outlines_core
 
-from structgen.backend.automaton import DEAD, Automaton, AutomatonMatcher
-from structgen.backend.protocol import Backend
-from structgen.cfg import rules
-from structgen.errors import ConstraintError
-from structgen.vocabulary import Vocabulary
-from structgen.vocabulary.mask import Words, pack
+from structgen.backend import (
+    DEAD,
+    Automaton,
+    AutomatonMatcher,
+    Backend,
+    ConstraintError,
+    Vocabulary,
+    Words,
+    pack,
+)
 
 # outlines-core builds an automaton that also searches, which can grow exponentially, and it
 # refuses an anchor near the start. Both go away if each pattern opens with bytes that no text
@@ -27,11 +31,7 @@ def _recode(token: bytes) -> bytes:
 
 
 def _recode_class(match: re.Match[str]) -> str:
-    members = rules.parse_regex(match[0])
-    if not isinstance(members, rules.Chars) or members.ranges[0][0] > 0:
-        return match[0]
-    others = rules.chars((max(low, 1), high) for low, high in members.ranges if high)
-    return f"(?:{rules.regex_text(rules.either([rules.literal(chr(0) + chr(1)), others]))})"
+    return rf"(?:\x00\x01|[{match[0]}&&[^\x00]])" if r"\x00" in match[0] else match[0]
 
 
 class OutlinesBackend(Backend):

@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 import xgrammar
 
-from structgen.backend.protocol import Backend, try_out
-from structgen.cfg import gbnf, rules
-from structgen.errors import ConstraintError
-from structgen.vocabulary import Vocabulary
-from structgen.vocabulary.mask import Words, num_words
+from structgen.backend import (
+    Backend,
+    ConstraintError,
+    Vocabulary,
+    Words,
+    num_words,
+    regex_as_gbnf,
+    try_out,
+)
 
 # A mask lacks the tokens that run past the end of the first rule, even where that rule was
 # called from inside the grammar. So each grammar goes under a first rule that nothing calls.
@@ -19,6 +23,16 @@ _TOP = "structgen_top"
 _LOG_PREFIX = re.compile(r"\[[\d:]+\] \S+:\d+: (Check failed: .*? is false: )?")
 # Masks are cached as they are first needed, so a grammar grows after it has been measured.
 _GROWTH_IN_MASKS = 32
+# Literals, classes and comments are matched only so that nothing inside them is touched.
+_TOKENS = re.compile(r'<\[(\^?)([0-9,-]+)\]>|"(?:[^"\\]|\\.)*+"?|\[(?:[^\]\\]|\\.)*+\]?|#.*')
+
+
+def _as_macro(match: re.Match[str]) -> str:
+    if not match[2]:
+        return match[0]
+    spans = ([int(bound) for bound in span.split("-")] for span in match[2].split(","))
+    ids = ", ".join(str(i) for span in spans for i in range(span[0], span[-1] + 1))
+    return f"{'Exclude' if match[1] else ''}Token({ids})"
 
 
 class XGrammarBackend(Backend):
@@ -40,19 +54,10 @@ class XGrammarBackend(Backend):
 
     def compile(self, kind: str, text: str) -> "_Grammar":
         if kind == "regex":
-            return self._build(kind, gbnf.write({"root": rules.parse_regex(text)}))
-        grammar = self._build_gbnf(text) if kind == "gbnf" else self._build(kind, text)
+            return self._build(kind, regex_as_gbnf(text))
+        grammar = self._build(kind, _TOKENS.sub(_as_macro, text) if kind == "gbnf" else text)
         try_out(grammar, self.vocabulary)
         return grammar
-
-    def _build_gbnf(self, text: str) -> "_Grammar":
-        try:
-            return self._build("gbnf", gbnf.write(gbnf.parse(text)))
-        except gbnf.GbnfSyntaxError as error:
-            try:
-                return self._build("gbnf", text)  # It may use XGrammar's extensions.
-            except ConstraintError:
-                raise error from None
 
     def dump(self, grammar: Any) -> bytes:
         return str(grammar.source).encode()

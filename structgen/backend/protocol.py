@@ -64,7 +64,7 @@ class Backend(ABC):
     matchers run in the host's process. A subclass must say so again."""
 
     lark_intersections: ClassVar[bool] = False
-    """Whether its Lark terminals take `&` and `~`, so that tags can enforce more of a schema."""
+    """Accepted and not read: no grammar that structgen writes has `&` or `~`."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary

@@ -1,20 +1,17 @@
-"""Grammars as trees, so that every backend is handed the same language in its own syntax."""
+"""A grammar as rules. Whatever is regular in a rule is one term of `structgen.regex`."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
+from itertools import groupby
+from math import inf
 
-from structgen.errors import ConstraintError
 from structgen.limits import tick
-from structgen.regex import charsets
+from structgen.regex import charsets, terms
+from structgen.regex.terms import EMPTY, NOTHING, Op, Term
 
-
-@dataclass(frozen=True, slots=True)
-class Chars:
-    """One character out of sorted, inclusive ranges of code points, none a surrogate."""
-
-    ranges: tuple[tuple[int, int], ...]
+ROOT = "root"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +27,8 @@ class Either:
 @dataclass(frozen=True, slots=True)
 class Repeat:
     part: "Expr"
-    least: int
-    most: int | None
+    low: int
+    high: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,74 +36,148 @@ class Ref:
     name: str
 
 
-Expr = Chars | Concat | Either | Repeat | Ref
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """One token out of these names and ids, or if `negated` any other."""
+
+    members: tuple[str | range, ...]
+    negated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Json:
+    """A JSON value. `schema` is text, and `place` says where it stands in the grammar."""
+
+    schema: str
+    place: str
+
+
+Leaf = Term | Ref | Tokens | Json
+Expr = Leaf | Concat | Either | Repeat
 Rules = dict[str, Expr]
 
-EMPTY = Concat(())
-NOTHING = Either(())
 
-_CHARACTER = r"\\x[0-9A-Fa-f]{2}|\\u[0-9A-Fa-f]{4}|\\U[0-9A-Fa-f]{8}|[0-9A-Za-z]"
-_RANGE = re.compile(rf"({_CHARACTER})(?:-({_CHARACTER}))?")
-_REGEX_TOKEN = re.compile(rf"{_CHARACTER}|\[[^\]]+\]|\(\?:|\{{\d+(?:,\d*)?\}}|.", re.DOTALL)
-
-
-def chars(ranges: Iterable[tuple[int, int]], *, negated: bool = False) -> Expr:
-    kept = charsets.union(ranges)
-    kept = charsets.complement(kept) if negated else kept
-    return Chars(kept) if kept else NOTHING
-
-
-def literal(text: str) -> Expr:
-    return concat(map(_single, text))
-
-
-@lru_cache(maxsize=4096)
-def _single(character: str) -> Expr:
-    return chars([(ord(character), ord(character))])
+def literal(text: str) -> Term:
+    """A surrogate is in no output, so text that holds one matches nothing."""
+    if len(text) == 1:
+        return terms.chars(charsets.of(text))
+    return terms.words([text]) if text.encode(errors="ignore").decode() == text else NOTHING
 
 
 def concat(parts: Iterable[Expr]) -> Expr:
-    flat = [one for part in parts for one in (part.parts if isinstance(part, Concat) else [part])]
-    if NOTHING in flat:
+    joined: list[Expr] = []
+    flat = (one for part in parts for one in (part.parts if isinstance(part, Concat) else [part]))
+    for regular, group in groupby(flat, lambda part: isinstance(part, Term)):
+        tick()
+        run = list(group)
+        joined += [terms.cat(*(part for part in run if isinstance(part, Term)))] if regular else run
+    if any(part is NOTHING for part in joined):
         return NOTHING
-    return flat[0] if len(flat) == 1 else Concat(tuple(flat))
+    kept = [part for part in joined if part is not EMPTY] or [EMPTY]
+    return kept[0] if len(kept) == 1 else Concat(tuple(kept))
 
 
 def either(parts: Iterable[Expr]) -> Expr:
-    """No alternative of the result is empty: it becomes optional instead."""
-    flat = [one for part in parts for one in (part.parts if isinstance(part, Either) else [part])]
-    kept = [part for part in flat if part != EMPTY]
-    result = kept[0] if len(kept) == 1 else Either(tuple(kept))
-    return result if len(kept) == len(flat) else repeat(result, 0, 1)
+    """Alternatives that open or end with the same rule come to share it."""
+    regular: list[Term] = []
+    others: list[Expr] = []
+    pending = list(parts)[::-1]
+    while pending:
+        match part := pending.pop():
+            case Term():
+                regular.append(part)
+            case Either():
+                pending += part.parts[::-1]
+            case Repeat(inner, 0, 1):
+                pending += [EMPTY, inner]
+            case _:
+                others.append(part)
+    term = union(regular)
+    others = _shared(_shared(list(dict.fromkeys(others)), 0), -1)
+    if not others:
+        return term
+    others += [] if term is EMPTY or term is NOTHING else [term]
+    result = others[0] if len(others) == 1 else Either(tuple(others))
+    return repeat(result, 0, 1) if term is EMPTY else result
 
 
-def repeat(part: Expr, least: int, most: int | None) -> Expr:
-    if most == 0 or part == EMPTY:
-        return EMPTY
-    if part == NOTHING:
-        return NOTHING if least else EMPTY
-    return part if least == most == 1 else Repeat(part, least, most)
+def union(options: list[Term]) -> Term:
+    """Single characters become one class, and literals one sorted list."""
+    flat = [one for term in options for one in (term.parts if term.op is Op.ALT else [term])]
+    ranges = charsets.union(span for term in flat if term.op is Op.CHARS for span in term.ranges)
+    words = [word for term in flat if term.op is Op.WORDS for word in term.words]
+    rest = [term for term in flat if term.op not in (Op.CHARS, Op.WORDS)]
+    return terms.alt([terms.chars(ranges), terms.words(words), *rest])
 
 
-def bounds_of(quantifier: str) -> tuple[int, int | None]:
-    if quantifier in "*+?":
-        return int(quantifier == "+"), 1 if quantifier == "?" else None
-    least, comma, most = "".join(quantifier[1:-1].split()).partition(",")
-    return int(least or 0), int(most) if most else None if comma else int(least)
+def _shared(options: list[Expr], end: int) -> list[Expr]:
+    groups: dict[Ref | int, list[tuple[Expr, ...]]] = {}
+    for index, option in enumerate(options):
+        parts = option.parts if isinstance(option, Concat) else (option,)
+        edge = parts[end]
+        groups.setdefault(edge if isinstance(edge, Ref) else index, []).append(parts)
+    shared: list[Expr] = []
+    for group in groups.values():
+        if len(group) == 1:
+            shared.append(concat(group[0]))
+        elif end == 0:
+            shared.append(concat([group[0][0], either(concat(parts[1:]) for parts in group)]))
+        else:
+            shared.append(concat([either(concat(parts[:-1]) for parts in group), group[0][-1]]))
+    return shared
 
 
-def walk(expr: Expr) -> Iterator[Expr]:
+def repeat(part: Expr, low: int, high: float) -> Expr:
+    if high == inf:
+        part = _one_turn(part)
+    if isinstance(part, Term):
+        return terms.repeat(part, low, high)
+    if isinstance(part, Repeat) and part.low <= 1 and (high == inf or (low, high) == (0, 1)):
+        return Repeat(part.part, low * part.low, high * part.high)
+    return EMPTY if not high else part if low == high == 1 else Repeat(part, low, high)
+
+
+def _one_turn(part: Expr) -> Expr:
+    """Less the loops that an endless loop around it stands in for, as in `(a+ | b)+`.
+
+    With them, a text could be cut into turns in ever more ways.
+    """
+    match part:
+        case Repeat(inner, low) if low <= 1:
+            return repeat(_one_turn(inner), low, 1)
+        case Either(parts):
+            return either(map(_one_turn, parts))
+        case Term(op=Op.REPEAT, plain=True) if part.low <= 1:
+            return repeat(_one_turn(part.parts[0]), part.low, 1)
+        case Term(op=Op.ALT, plain=True):
+            return either(map(_one_turn, part.parts))
+        case Concat(parts) if all(each.plain for each in leaves(part) if isinstance(each, Term)):
+            solid = [each for each in parts if not is_nullable(each, frozenset())]
+            if not solid:
+                return either(map(_one_turn, parts))
+            if len(solid) == 1:
+                return concat(_one_turn(each) if each is solid[0] else each for each in parts)
+    return part
+
+
+def leaves(expr: Expr) -> Iterator[Leaf]:
     pending = [expr]
     while pending:
-        yield (expr := pending.pop())
-        if isinstance(expr, Concat | Either):
-            pending += expr.parts
-        elif isinstance(expr, Repeat):
-            pending.append(expr.part)
+        match expr := pending.pop():
+            case Concat(parts) | Either(parts):
+                pending += parts[::-1]
+            case Repeat(part):
+                pending.append(part)
+            case _:
+                yield expr
 
 
-def references(expr: Expr) -> set[str]:
-    return {part.name for part in walk(expr) if isinstance(part, Ref)}
+def all_leaves(rules: Rules) -> Iterator[Leaf]:
+    return (leaf for body in rules.values() for leaf in leaves(body))
+
+
+def references(expr: Expr) -> list[str]:
+    return [leaf.name for leaf in leaves(expr) if isinstance(leaf, Ref)]
 
 
 def substitute(expr: Expr, replace: Callable[[Ref], Expr]) -> Expr:
@@ -117,108 +188,82 @@ def substitute(expr: Expr, replace: Callable[[Ref], Expr]) -> Expr:
             return concat([substitute(part, replace) for part in parts])
         case Either(parts):
             return either([substitute(part, replace) for part in parts])
-        case Repeat(part, least, most):
-            return repeat(substitute(part, replace), least, most)
+        case Repeat(part, low, high):
+            return repeat(substitute(part, replace), low, high)
     return expr
+
+
+def clear_of_cycles(edges: Mapping[str, Iterable[str]]) -> list[str]:
+    """The names from which no cycle can be reached, each after those that it leads to."""
+    order = TopologicalSorter(edges)
+    with suppress(CycleError):  # It still gives all that does not depend on a cycle.
+        order.prepare()
+    found: list[str] = []
+    while ready := order.get_ready():
+        found += ready
+        order.done(*ready)
+    return found
+
+
+def regular_rules(rules: Rules) -> list[str]:
+    """The rules from which no recursion can be reached, each after those that it uses."""
+    return clear_of_cycles({name: references(body) for name, body in rules.items()})
+
+
+def users_of(rules: Rules) -> dict[str, dict[str, None]]:
+    users: dict[str, dict[str, None]] = {name: {} for name in rules}
+    for name, body in rules.items():
+        for used in references(body):
+            users[used][name] = None
+    return users
+
+
+def _can_match(expr: Expr, known: Set[str], leaf: Callable[[Leaf], bool]) -> bool:
+    match expr:
+        case Ref(name):
+            return name in known
+        case Concat(parts):
+            return all(_can_match(part, known, leaf) for part in parts)
+        case Either(parts):
+            return any(_can_match(part, known, leaf) for part in parts)
+        case Repeat(part, low):
+            return not low or _can_match(part, known, leaf)
+    return leaf(expr)
+
+
+def _matching(rules: Rules, leaf: Callable[[Leaf], bool]) -> set[str]:
+    """The rules that can be finished with only such leaves."""
+    users = users_of(rules)
+    known: set[str] = set()
+    wave = set(rules)
+    while wave:
+        tick()
+        found = {name for name in wave - known if _can_match(rules[name], known, leaf)}
+        known |= found
+        wave = {user for name in found for user in users[name]}
+    return known
+
+
+def _is_nullable_leaf(leaf: Leaf) -> bool:
+    return isinstance(leaf, Term) and not leaf.least
+
+
+def nullable_rules(rules: Rules) -> set[str]:
+    return _matching(rules, _is_nullable_leaf)
+
+
+def is_nullable(expr: Expr, nullable: Set[str]) -> bool:
+    """Whether it may match the empty text, given the rules that may."""
+    return _can_match(expr, nullable, _is_nullable_leaf)
 
 
 def trim(rules: Rules) -> Rules:
     """The root first, then the rules it reaches that can finish. The others would be dead ends."""
-    users: dict[str, list[str]] = {name: [] for name in rules}
-    for name, body in rules.items():
-        for used in references(body):
-            users[used].append(name)
-    finishing: set[str] = set()
-
-    def pruned(name: str) -> Expr:
-        tick()
-        return substitute(rules[name], lambda ref: ref if ref.name in finishing else NOTHING)
-
-    wave = set(rules)
-    while wave:
-        found = {name for name in wave - finishing if pruned(name) != NOTHING}
-        finishing |= found
-        wave = {user for name in found for user in users[name]}
+    finishing = _matching(rules, lambda leaf: leaf is not NOTHING)
     kept: Rules = {}
-    pending = ["root"]
+    pending = [ROOT]
     while pending:
         if (name := pending.pop()) not in kept:
-            kept[name] = pruned(name)
-            pending += sorted(references(kept[name]))
+            kept[name] = substitute(rules[name], lambda r: r if r.name in finishing else NOTHING)
+            pending += references(kept[name])
     return kept
-
-
-def parse_regex(text: str) -> Expr:
-    """Read the plain dialect that backends are handed, which docs/backends.md defines."""
-    groups: list[list[list[Expr]]] = [[[]]]
-    for token in _REGEX_TOKEN.findall(text):
-        parts = groups[-1][-1]
-        if token == "(?:":
-            groups.append([[]])
-        elif token == "|":
-            groups[-1].append([])
-        elif token == ")" and len(groups) > 1:
-            group = either(map(concat, groups.pop()))
-            groups[-1][-1].append(group)
-        elif parts and token != "{" and token[0] in "*+?{":
-            parts[-1] = repeat(parts[-1], *bounds_of(token))
-        elif ranges := _RANGE.findall(token):
-            parts.append(chars((_code(low), _code(high or low)) for low, high in ranges))
-        else:
-            raise ConstraintError(f"{token!r} is not part of the backends' regex dialect")
-    if len(groups) > 1:
-        raise ConstraintError("a group of the regex is not closed")
-    return either(map(concat, groups[0]))
-
-
-def _code(character: str) -> int:
-    return int(character[2:], 16) if character[0] == "\\" else ord(character)
-
-
-def _escape(code: int) -> str:
-    if code < 0x80:
-        return chr(code) if chr(code).isalnum() else f"\\x{code:02X}"
-    return f"\\u{code:04X}" if code < 0x10000 else f"\\U{code:08X}"
-
-
-def class_text(expr: Chars) -> str:
-    """Both GBNF and regexes read this. Nothing is left bare that could join a `\\x` escape."""
-    spans = ([low] if low == high else [low, high] for low, high in expr.ranges)
-    return "[" + "".join("-".join(f"\\U{code:08X}" for code in span) for span in spans) + "]"
-
-
-def quantifier_text(expr: Repeat) -> str:
-    short = {(0, None): "*", (1, None): "+", (0, 1): "?"}.get((expr.least, expr.most))
-    return short or f"{{{expr.least},{'' if expr.most is None else expr.most}}}"
-
-
-def grammar_text(expr: Expr, leaf: Callable[[Expr], str | None]) -> str:
-    """The body of a rule. GBNF and Lark differ only in the leaves, which `leaf` writes."""
-    if (text := leaf(expr)) is not None:
-        return text
-    match expr:
-        case Concat(parts):
-            return " ".join([grammar_text(part, leaf) for part in parts]) or '""'
-        case Either(parts):
-            return "(" + " | ".join([grammar_text(part, leaf) for part in parts]) + ")"
-        case Repeat(part):
-            return f"({grammar_text(part, leaf)}){quantifier_text(expr)}"
-    raise AssertionError(f"{expr} is a leaf")
-
-
-def regex_text(expr: Expr) -> str:
-    """An expression without references, in the dialect that `parse_regex` reads."""
-    match expr:
-        case Chars(((low, high),)) if low == high:
-            return _escape(low)
-        case Chars():
-            return class_text(expr)
-        case Concat(parts):
-            return "".join([regex_text(part) for part in parts])
-        case Either(parts):
-            return "(?:" + "|".join([regex_text(part) for part in parts]) + ")"
-        case Repeat(Chars() | Either() as part):
-            return regex_text(part) + quantifier_text(expr)
-        case Repeat(part):
-            return f"(?:{regex_text(part)}){quantifier_text(expr)}"
-    raise AssertionError(f"{expr} is not regular")

@@ -7,6 +7,7 @@ from math import inf
 
 from structgen.constraint import Constraint
 from structgen.cursor.containers import Value
+from structgen.cursor.grammars import grammar_format
 from structgen.cursor.scalars import Scalar
 from structgen.cursor.spacing import whitespace_of
 from structgen.cursor.state import END, State
@@ -66,7 +67,7 @@ def _json(constraint: Constraint, limits: Limits) -> ParsedConstraint:
 def _formats(context: Context) -> ParsedConstraint:
     constraint = context.constraint
     if constraint.kind == "grammar":
-        root = context.grammar(constraint.text, lark=None)
+        root = grammar_format(context, constraint.text)
     else:
         root = read_tag(context)
     if root.cost == inf:

@@ -8,6 +8,7 @@ from structgen.backend.pool import BackendPool
 from structgen.constraint import Constraint
 from structgen.cursor.source import ParsedConstraint, parse_constraint
 from structgen.cursor.tags.context import NeedsBackendError
+from structgen.grammar.recursive.compiler import runs_on_backend
 from structgen.grammar.recursive.named_tokens import TokenNames
 from structgen.limits import Limits
 
@@ -28,7 +29,7 @@ def on_cursor(constraint: Constraint, limits: Limits, pool: BackendPool | None) 
     """None if a backend must run it. Without a pool, every token's name is taken on trust."""
     name = constraint.backend
     kinds = () if name == "auto" else registry.load(name).kinds
-    if constraint.kind == "grammar" and name != "auto":
+    if constraint.kind == "grammar" and runs_on_backend(constraint):
         return None
     tags_only = "structural_tag" in kinds and "regex" not in kinds
     if not (tags_only and constraint.kind == "structural_tag"):

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from structgen.backend import registry
-from tests.backends.support import FAULT_BACKENDS
+from tests.backends.support import FAULT_BACKENDS, ROUTES
 
 
 @pytest.fixture
@@ -13,3 +13,8 @@ def outside_backends(monkeypatch):
     registry._entry_points.cache_clear()
     yield
     registry._entry_points.cache_clear()
+
+
+@pytest.fixture(params=ROUTES.values(), ids=ROUTES)
+def route(request):
+    return request.param

@@ -7,7 +7,8 @@ import regex
 
 from structgen import GuidedDecodingParams, compile_grammar
 from structgen.backend.pool import BackendPool
-from structgen.limits import Deadline, Limits
+from structgen.grammar.positions.compiled import CursorGrammar
+from structgen.limits import Limits
 from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.mask import token_ids_of
 
@@ -68,7 +69,11 @@ def pool_of(vocabulary: Vocabulary) -> BackendPool:
 
 
 def compile_on(pool, backend, kind, text):
-    return pool.compile(backend, kind, text, Deadline(60))
+    """The backend's own grammar, in this process."""
+    chosen = pool.backend(backend)
+    grammar = chosen.compile(kind, text)
+    data = chosen.dump(grammar)
+    return grammar if data is None else chosen.load(kind, text, data)
 
 
 def allowed(pool, matcher) -> set[int]:
@@ -117,6 +122,23 @@ class Judge:
 
 def grammar_of(vocabulary=None, **params):
     return compile_grammar(GuidedDecodingParams(**params), vocabulary or small_vocabulary())
+
+
+# The ways to run a grammar. A request for closing puts any grammar on the cursor.
+ROUTES = {
+    "auto": {},
+    "cursor": {"close_on_limit": True},
+    "guidance": {"backend": "guidance"},
+    "xgrammar": {"backend": "xgrammar"},
+}
+
+
+def on_cursor(grammar) -> bool:
+    return isinstance(grammar.compiled, CursorGrammar)
+
+
+def accepted(grammar, texts):
+    return [t for t in texts if grammar.accepts(t if isinstance(t, bytes) else t.encode())]
 
 
 def mask_ids(matcher) -> set[int]:

@@ -1,84 +1,44 @@
-"""A GBNF grammar means the same on each backend, whatever its lexer would prefer."""
+"""A GBNF grammar means the same on the cursor and on each backend, whatever its lexer prefers."""
 
-import itertools
 import random
 
 import pytest
 
-from structgen.cfg import gbnf, lark
-from structgen.errors import ConstraintError
-from tests.backends.support import allowed, compile_on, pool_of, small_vocabulary
+from structgen import ConstraintError
+from tests.backends.support import (
+    ROUTES,
+    accepted,
+    grammar_of,
+    mask_ids,
+    on_cursor,
+    small_vocabulary,
+)
+from tests.cfg.support import random_gbnf, texts_over
 
-BACKENDS = ["guidance", "xgrammar"]
-LONGEST = 5
-TEXTS = ["".join(t) for size in range(LONGEST + 1) for t in itertools.product("abc", repeat=size)]
-
-
-def accepts(grammar, text):
-    matcher, tokens = grammar.matcher(), pool_of(small_vocabulary()).byte_tokens
-    data = text if isinstance(text, bytes) else text.encode()
-    return all(matcher.accept_token(tokens[byte]) for byte in data) and matcher.is_complete()
-
-
-def joined(first, second):
-    return {a + b for a in first for b in second if len(a) + len(b) <= LONGEST}
-
-
-def random_rule(rng, depth):
-    """A rule's text, and the function from the rules' short texts to its own."""
-    if depth == 0 or rng.random() < 0.15:
-        if rng.random() < 0.3:
-            name = rng.choice(["root", "x", "y"])
-            return name, lambda known: known[name]
-        text, members = rng.choice(
-            [('"a"', ["a"]), ('"b"', ["b"]), ('"c"', ["c"]), ('"ab"', ["ab"]), ("[bc]", ["b", "c"])]
-        )
-        return text, lambda known: set(members)
-    (left, first), (right, second) = random_rule(rng, depth - 1), random_rule(rng, depth - 1)
-    choice = rng.random()
-    if choice < 0.4:
-        return f"{left} {right}", lambda known: joined(first(known), second(known))
-    if choice < 0.65:
-        return f"({left} | {right})", lambda known: first(known) | second(known)
-    count, least, most = rng.choice([("*", 0, 6), ("+", 1, 6), ("?", 0, 1), ("{2,3}", 2, 3)])
-
-    def repeated(known):
-        powers = itertools.accumulate([first(known)] * most, joined, initial={""})
-        return set().union(*list(powers)[least:])
-
-    return f"({left}){count}", repeated
-
-
-def random_grammar(rng):
-    rules = {name: random_rule(rng, 3) for name in ("root", "x", "y")}
-    known = {name: set() for name in rules}
-    while known != (known := {name: texts(known) for name, (_, texts) in rules.items()}):
-        pass
-    return "\n".join(f"{name} ::= {text}" for name, (text, _) in rules.items()), known["root"]
+END, CALL, STOP, TOOL = range(4)
+A, AB = (small_vocabulary().tokens.index(token) for token in (b"a", b"ab"))
 
 
 def test_random_grammars_keep_their_language_and_agree_on_masks():
-    rng, pool = random.Random(0), pool_of(small_vocabulary())
-    with_loops = 0
-    for _ in range(150):
-        text, language = random_grammar(rng)
-        if not language:
-            continue
-        with_loops += "LOOP" in lark.write(gbnf.parse(text))
-        grammars = [compile_on(pool, backend, "gbnf", text) for backend in BACKENDS]
+    rng, texts = random.Random(0), [text for text in texts_over("abc") if len(text) < 5]
+    recursive = 0
+    for _ in range(40):
+        text, language = random_gbnf(rng)
+        grammars = [grammar_of(grammar=text, **route) for route in ROUTES.values()]
+        recursive += not on_cursor(grammars[0])
         for grammar in grammars:
-            assert {each for each in TEXTS if accepts(grammar, each)} == language, text
+            assert set(accepted(grammar, texts)) == language.intersection(texts), text
         matchers = [grammar.matcher() for grammar in grammars]
         for _ in range(6):
-            first, second = (allowed(pool, matcher) for matcher in matchers)
-            assert first == second, text
-            if first:
-                token_id = rng.choice(sorted(first))
-                assert all(matcher.accept_token(token_id) for matcher in matchers)
-    assert with_loops > 5
+            first, *others = map(mask_ids, matchers)
+            assert all(other == first for other in others), text
+            token_id = rng.choice(sorted(first - {END, STOP}) or [END])
+            if token_id == END:
+                break
+            assert all(matcher.accept_token(token_id) for matcher in matchers)
+    assert 5 < recursive < 35
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize(
     ("text", "good", "bad"),
     [
@@ -87,28 +47,73 @@ def test_random_grammars_keep_their_language_and_agree_on_masks():
         ('root ::= "a" "bd" | "abc" | "(" root ")"', ["abd", "abc"], ["ab"]),
         ('root ::= "#" # a comment\n  "\\x00\\u00e9" .', ["#\0é\n", "#\0é🦉"], ["#é\n", "#\0é"]),
         ('root ::= | "a"\r\n  | my-rule\r\nmy-rule ::= [-\\]^/]{2}', ["", "a", "]/"], ["-", "b"]),
-        ("root ::= [^a]", ["b", "\ud7ff"], ["a", b"\xed\xa0\x80", b"\xff"]),
+        ("\ufeffroot ::= [^a]", ["b", "\ud7ff"], ["a", b"\xed\xa0\x80", b"\xff"]),
         ('root ::= start Start\nstart ::= "a"\nStart ::= "b"', ["ab"], ["aa"]),
+        ('root ::= [^\\-<]+ "-" [a\\-c]', ["xy-c", "xy--"], ["xy-b"]),
+        ('root ::= sum\nsum ::= [0-9]+ | two\ntwo ::= sum "*" sum', ["2*30*4"], ["2*"]),
+        ('root ::= .* "]" | "[" root "]]"', ["a]b]", "[]]]"], ["]a"]),
+        ('root ::= "a"{2, -1} x\nx ::= "b" (=([ ]* [,]))', ["aaab"], ["ab", "aab,"]),
+        ('root ::= Regex("^(\\?=.*1)[a-z1]{2}$") "."', ["a1."], ["ab."]),
+        ('root ::= Regex("a.", json_string=true)', ["ab", 'a\\"'], ['a"', "a\\"]),
     ],
 )
-def test_language(backend, text, good, bad):
-    grammar = compile_on(pool_of(small_vocabulary()), backend, "gbnf", text)
-    assert [each for each in good + bad if accepts(grammar, each)] == good
+def test_language(route, text, good, bad):
+    assert accepted(grammar_of(grammar=text, **route), good + bad) == good
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_a_rule_that_cannot_finish_is_never_entered(backend):
-    pool = pool_of(small_vocabulary())
-    grammar = compile_on(pool, backend, "gbnf", 'root ::= "x" | "y" loop\nloop ::= "y" loop')
-    assert allowed(pool, grammar.matcher()) == {pool.byte_tokens[ord("x")]}
+def test_a_rule_that_cannot_finish_is_never_entered(route):
+    grammar = grammar_of(grammar='root ::= "a" | "y" loop\nloop ::= "y" loop', **route)
+    assert mask_ids(grammar.matcher()) == {A}
 
 
-def test_the_inside_of_a_json_string_is_one_lexeme():
-    text = r"""
-    root ::= string | "[" root ("," root)* "]" | "{" string ":" root "}"
-    string ::= "\"" ([^"\\] | "\\" ["\\n])* "\""
-    """
-    assert "LOOP" in lark.write(gbnf.parse(text))
+@pytest.mark.parametrize("nested", ["", ' | "(" root ")"'])
+@pytest.mark.parametrize("token", ["<[1]>", "<|call|>", "Token(1)", '"<|call|>"'])
+def test_a_special_token_is_allowed_where_it_is_named(route, token, nested):
+    grammar = grammar_of(grammar=f'root ::= "a" {token} [a-z]+{nested}', **route)
+    assert grammar.special_tokens == {CALL: b"<|call|>"}
+    matcher = grammar.matcher()
+    for taken, special in [(A, set()), (CALL, {CALL}), (A, set()), (END, {END, STOP})]:
+        assert mask_ids(matcher) & set(range(5)) == special
+        assert matcher.accept_token(taken)
+
+
+@pytest.mark.parametrize("nested", ["", ' | "(" root ")"'])
+@pytest.mark.parametrize("token", ["<|stop|>", '"<|stop|>"', '("x" | "<|stop|>")'])
+def test_an_end_token_that_is_named_last_ends_the_output(route, token, nested):
+    matcher = grammar_of(grammar=f"root ::= [a-z]+ {token}{nested}", **route).matcher()
+    assert STOP not in mask_ids(matcher)
+    assert matcher.accept_token(A)
+    assert STOP in mask_ids(matcher)
+    assert matcher.accept_token(STOP)
+    assert matcher.is_terminated()
+
+
+def test_any_token_but_one(route):
+    matcher = grammar_of(grammar='root ::= !<|call|>* <|call|> "a"', **route).matcher()
+    text = {i for i, token in enumerate(small_vocabulary().tokens) if token}
+    for token_id in (AB, max(text), CALL):
+        assert mask_ids(matcher) == text | {CALL}
+        assert matcher.accept_token(token_id)
+    assert mask_ids(matcher) == {A}
+
+
+def test_a_text_token_by_id_is_that_token_and_not_its_text(route):
+    matcher = grammar_of(grammar=f'root ::= <[{AB}]> "a" | "(" root ")"', **route).matcher()
+    assert not matcher.accept_token(A)
+    assert matcher.accept_token(AB)
+    assert mask_ids(matcher) == {A}
+
+
+def test_a_rule_with_options_goes_to_xgrammar():
+    grammar = grammar_of(grammar="root[max_tokens=2] ::= [a-z]*")
+    matcher = grammar.matcher()
+    assert grammar.backend == "xgrammar"
+    for _ in range(2):
+        assert AB in mask_ids(matcher)
+        assert matcher.accept_token(AB)
+    assert mask_ids(matcher) == {END, STOP}
+    with pytest.raises(ConstraintError, match=r"line 1, column 1: a rule has options.*'xgrammar'"):
+        grammar_of(grammar="root[max_tokens=2] ::= [a-z]*", backend="guidance")
 
 
 @pytest.mark.parametrize(
@@ -117,15 +122,18 @@ def test_the_inside_of_a_json_string_is_one_lexeme():
         ('root ::= "a"\nother ::= missing', "line 2, column 11: rule 'missing' is not defined"),
         ('root ::= "a', "line 1, column 10: '\"' is not closed"),
         ('root ::= ("a"', "not closed"),
+        ('root ::= "a")', "line 1, column 13"),
         ("root ::= [z-a]", "runs backwards"),
         ('root ::= "a"{3,2}', "wrong way round"),
         ('root ::= "\\q"', "not an escape"),
         ('root ::= "a"\nroot ::= "b"', "defined twice"),
         ('main ::= "a"', "no rule named 'root'"),
         ('root ::= "a" root', "can never finish"),
+        ("root ::= <|nothing|>", r"no token '<\|nothing\|>'"),
+        ("root ::= " + "(" * 5000, "nests too deeply"),
     ],
+    ids=lambda value: value[:30],
 )
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_errors_name_the_cause(backend, text, message):
+def test_errors_name_the_cause(route, text, message):
     with pytest.raises(ConstraintError, match=message):
-        compile_on(pool_of(small_vocabulary()), backend, "gbnf", text)
+        grammar_of(grammar=text, **route)

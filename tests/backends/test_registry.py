@@ -13,13 +13,21 @@ def test_the_built_in_backends_come_first(outside_backends):
     assert "fifth" in registry.names()
 
 
-@pytest.mark.parametrize("kind", ["regex", "gbnf", "lark", "structural_tag"])
-def test_a_named_backend_is_kept_or_refused_with_one_that_would_do(kind):
+@pytest.mark.parametrize(
+    ("kind", "best"),
+    [
+        ("regex", "guidance"),
+        ("gbnf", "xgrammar"),
+        ("lark", "guidance"),
+        ("structural_tag", "xgrammar"),
+    ],
+)
+def test_a_named_backend_is_kept_or_refused_with_one_that_would_do(kind, best):
     for name in BUILT_IN:
         if kind in registry.load(name).kinds:
             assert registry.route(kind, name) == name
         else:
-            with pytest.raises(ConstraintError, match=f"'{name}' does not take .*'guidance'"):
+            with pytest.raises(ConstraintError, match=f"'{name}' does not take .*'{best}'"):
                 registry.route(kind, name)
 
 

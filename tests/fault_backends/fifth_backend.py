@@ -4,11 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from structgen.backend.automaton import DEAD, Automaton, AutomatonMatcher
-from structgen.backend.protocol import Backend
-from structgen.cfg import gbnf, greedy, rules
-from structgen.errors import ConstraintError
-from structgen.vocabulary.mask import words_of
+from structgen.backend import DEAD, Automaton, AutomatonMatcher, Backend, words_of
 
 
 class Fifth(Backend):
@@ -21,16 +17,8 @@ class Fifth(Backend):
         self.text = np.frombuffer(vocabulary.decode(range(len(self.lengths))), np.uint8)
 
     def compile(self, kind, text):
-        if kind == "regex":
-            return Grammar(self, Automaton.of(rules.parse_regex(text)))
-        parsed = gbnf.parse(text)
-        if "root" not in greedy.regular_rules(parsed):
-            raise ConstraintError("the fifth backend takes no recursion", hint="use 'auto'")
-
-        def inline(ref):
-            return rules.substitute(parsed[ref.name], inline)
-
-        return Grammar(self, Automaton.of(inline(rules.Ref("root"))))
+        read = Automaton.from_regex if kind == "regex" else Automaton.from_gbnf
+        return Grammar(self, read(text))
 
 
 @dataclass

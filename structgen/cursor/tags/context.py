@@ -86,10 +86,6 @@ class Context:
                 kept.update({_placed(line, place): None for line in lines})
         return body.format
 
-    def grammar(self, text: str, *, lark: bool | None) -> Format:
-        """With None, the text tells its own syntax."""
-        raise NeedsBackendError
-
 
 def _placed(line: str, place: str) -> str:
     return place.rstrip() + line[1:] if line.startswith("/:") else place + line

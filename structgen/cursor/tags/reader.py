@@ -7,6 +7,7 @@ from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple
 
+from structgen.cursor.grammars import grammar_format
 from structgen.cursor.tags import free_text
 from structgen.cursor.tags.context import Context
 from structgen.cursor.tags.fields import Fields
@@ -87,7 +88,7 @@ class _Reader:
             raise fields.error("syntax", f"{syntax!r} is not one of: ebnf, lark")
         text = fields.text("grammar")
         try:
-            return self._context.grammar(text, lark=syntax == "lark")
+            return grammar_format(self._context, text, "lark" if syntax == "lark" else "gbnf")
         except ConstraintError as error:
             raise fields.error("grammar", error.reason, error.hint) from None
 

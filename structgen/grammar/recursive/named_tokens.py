@@ -1,6 +1,7 @@
 """Tokens that a grammar names on purpose: the one way for a special token to be generated."""
 
 from structgen.backend.pool import BackendPool
+from structgen.cfg.rules import Tokens
 from structgen.errors import ConstraintError
 from structgen.vocabulary import Vocabulary
 
@@ -42,6 +43,17 @@ class TokenNames:
         if wanted:
             self.named.add(found)
         return found
+
+    def ids(self, tokens: Tokens) -> str:
+        """What stands between `<[` and `]>` for a backend."""
+        wanted = not tokens.negated
+        spans = []
+        for member in tokens.members:
+            ends = [member] if isinstance(member, str) else [member[0], member[-1]]
+            ids = sorted({self.token(end, wanted=wanted) for end in ends})
+            self.named.update(range(ids[0], ids[-1]) if wanted else ())
+            spans.append("-".join(map(str, ids)))
+        return "^" * tokens.negated + ",".join(spans) if spans else "*"
 
     def ranges(self, text: str) -> str:
         """Take the inside of Lark's `<[1,5-9]>`. A negation or a `*` names no token."""

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from structgen.cfg import gbnf, lark
+from structgen.cfg import lark
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.grammar.recursive.named_tokens import TokenNames
@@ -51,8 +51,8 @@ def prepare(constraint: Constraint, names: TokenNames) -> Source:
             result[key] = token(result[key], key != "exclude_tokens")
         for each in filter(None, map(result.get, _LITERALS)):
             source.literals += map(str, each if isinstance(each, list) else [each])
-        if isinstance(text := result.get("grammar"), str):
-            result["grammar"] = _grammar(text, result.get("syntax") == "lark", names, pointer)
+        if isinstance(text := result.get("grammar"), str) and result.get("syntax") == "lark":
+            result["grammar"] = _lark(text, names, pointer)
         return result
 
     root = convert(json.loads(constraint.text).get("format"), "/format")
@@ -61,12 +61,8 @@ def prepare(constraint: Constraint, names: TokenNames) -> Source:
     return source
 
 
-def _grammar(text: str, is_lark: bool, names: TokenNames, pointer: str) -> str:
+def _lark(text: str, names: TokenNames, pointer: str) -> str:
     try:
-        if is_lark:
-            return lark.prepare(text, names.token, names.ranges)
-        return gbnf.write(gbnf.parse(text))
-    except gbnf.GbnfSyntaxError:
-        return text  # It may use XGrammar's extensions. If not, XGrammar refuses it.
+        return lark.prepare(text, names.token, names.ranges)
     except ConstraintError as error:
         raise ConstraintError(error.reason, pointer=f"{pointer}/grammar", hint=error.hint) from None

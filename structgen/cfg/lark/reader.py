@@ -1,0 +1,164 @@
+"""Lark's definitions as rules: names looked up, templates filled in, ignored text let in."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from math import inf
+
+from structgen.cfg import regular, rules, states
+from structgen.cfg.lark import greed, terminals
+from structgen.cfg.lark.parser import Choice, Definition, Loop, Module, Name, Node, Sequence, parse
+from structgen.cfg.rules import ROOT, Expr, Json, Ref, Rules, Tokens
+from structgen.cfg.syntax import Cfg
+from structgen.errors import ConstraintError
+from structgen.limits import tick
+from structgen.regex.patterns import PatternError
+from structgen.regex.terms import Term
+
+_MAX_TEMPLATE_USES = 300
+_GAP = "%ignore"
+
+
+def read(text: str) -> Cfg:
+    module = parse(text)
+    return Cfg(_Reader(module).rules(), module.literals)
+
+
+class _Reader:
+    """Each place where a terminal stands becomes a rule, since its neighbours there matter."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._rules: Rules = {}
+        self._places: list[str] = []
+        self._lazy: set[str] = set()
+        self._refs: dict[Name, Ref] = {}
+        self._unread: list[tuple[Ref, Definition, tuple[Node, ...]]] = []
+        self._template_uses = 0
+        self._folded: dict[Name, Node | None] = {}
+        self._terms: dict[Node, Term] = {}
+
+    def rules(self) -> Rules:
+        found = self._rules
+        found[ROOT] = self._ref(self._start())
+        for ref, definition, arguments in self._unread:
+            with _blaming(definition):
+                found[ref.name] = self._body(definition, arguments)
+        ignored = []
+        for definition in self._module.ignored:
+            with _blaming(definition):
+                ignored.append(self._term(_body_of(definition)))
+        greed.yield_to_lazy(found, self._lazy)
+        swallowed = greed.swallowed_after(found, self._places, ignored)
+        if ignored:
+            for place in self._places:
+                found[f"{place} itself"], found[place] = (
+                    found[place],
+                    rules.concat([Ref(_GAP), Ref(f"{place} itself")]),
+                )
+            swallowed = {f"{place} itself": ranges for place, ranges in swallowed.items()}
+            gaps = {f"{_GAP} {index}": term for index, term in enumerate(ignored)}
+            swallowed |= greed.swallowed_after_ignored(gaps, found)
+            found |= gaps | {_GAP: rules.repeat(rules.either(map(Ref, gaps)), 0, inf)}
+            found[ROOT] = rules.concat([found[ROOT], Ref(_GAP)])
+        return greed.keep_apart(found, swallowed)
+
+    def _start(self) -> Name:
+        """As in vLLM, the first rule will do if none is named `start`."""
+        own = (each.name for each in self._module.definitions.values())
+        names = [name for name in own if name.module is self._module and not name.is_terminal]
+        if not names:
+            raise ConstraintError("the Lark grammar has no rule", hint="begin with start: ...")
+        return next((name for name in names if name.text == "start"), names[0])
+
+    def _ref(self, name: Name) -> Ref:
+        if name not in self._refs:
+            definition = _definition_of(name)
+            self._template_uses += bool(name.arguments)
+            if self._template_uses > _MAX_TEMPLATE_USES:
+                raise name.error(f"templates are filled in over {_MAX_TEMPLATE_USES} ways")
+            self._refs[name] = Ref(f"{name.text} {len(self._refs)}")
+            self._unread.append((self._refs[name], definition, name.arguments))
+        return self._refs[name]
+
+    def _body(self, definition: Definition, arguments: tuple[Node, ...]) -> Expr:
+        if not definition.lazy:
+            bound = dict(zip(definition.parameters, arguments, strict=True))
+            return self._expr(_body_of(definition), bound)
+        place = self._place(
+            states.plain(regular.shortest_matches(self._term(_body_of(definition))))
+        )
+        self._lazy.add(place.name)
+        return place
+
+    def _expr(self, node: Node, bound: dict[str, Node]) -> Expr:
+        tick()
+        match _filled_in(node, bound):
+            case Sequence(parts):
+                return rules.concat([self._expr(part, bound) for part in parts])
+            case Choice(parts):
+                return rules.either([self._expr(part, bound) for part in parts])
+            case Loop(part, low, high):
+                return rules.repeat(self._expr(part, bound), low, high)
+            case Name() as name if not name.is_terminal:
+                return self._ref(name)
+            case Tokens() | Json() as leaf:
+                return self._place(leaf)
+            case terminal:
+                return self._place(self._term(terminal))
+
+    def _place(self, leaf: Term | Tokens | Json) -> Ref:
+        self._places.append(name := str(len(self._places)))
+        self._rules[name] = leaf
+        return Ref(name)
+
+    def _term(self, node: Node) -> Term:
+        if node not in self._terms:
+            self._terms[node] = terminals.term_of(terminals.folded(node, self._look_up))
+        return self._terms[node]
+
+    def _look_up(self, name: Name) -> Node:
+        if name not in self._folded:
+            definition = _definition_of(name)
+            if not name.is_terminal:
+                raise name.error(f"rule {name.text!r} cannot stand inside a terminal")
+            self._folded[name] = None
+            with _blaming(definition):
+                self._folded[name] = terminals.folded(_body_of(definition), self._look_up)
+        if (node := self._folded[name]) is None:
+            raise name.error(f"terminal {name.text!r} holds itself, which only a rule can")
+        return node
+
+
+def _filled_in(node: Node, bound: dict[str, Node]) -> Node:
+    if not isinstance(node, Name) or not bound:
+        return node
+    arguments = tuple(_filled_in(argument, bound) for argument in node.arguments)
+    node = bound.get(node.text, node)
+    return replace(node, arguments=arguments) if arguments and isinstance(node, Name) else node
+
+
+def _definition_of(name: Name) -> Definition:
+    definition = name.module.definitions.get(name.text)
+    if definition is None:
+        raise name.error(f"{name.text!r} is not defined")
+    if len(definition.parameters) != len(name.arguments):
+        count = len(definition.parameters)
+        raise name.error(f"{name.text!r} takes {count} arguments, not {len(name.arguments)}")
+    return definition
+
+
+def _body_of(definition: Definition) -> Node:
+    if definition.body is None:
+        raise definition.name.error(f"{definition.name.text!r} is declared, and has no text")
+    return definition.body
+
+
+@contextmanager
+def _blaming(definition: Definition) -> Iterator[None]:
+    """A backend may yet take the regex: it may be Rust's, or large only when made plain."""
+    try:
+        yield
+    except PatternError as error:
+        name = definition.name
+        raise name.module.scanner.error(name.piece, f"in {name.text}, {error}") from None

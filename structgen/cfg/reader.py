@@ -1,0 +1,56 @@
+"""A grammar's text to the rules that the cursor and the backends are given."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Literal
+
+from structgen.cfg import gbnf, lark, loops, regular, rules, seams
+from structgen.cfg.rules import ROOT
+from structgen.cfg.syntax import Cfg, GrammarSyntaxError
+from structgen.errors import ConstraintError
+from structgen.regex.patterns import PatternError
+from structgen.regex.terms import NOTHING, Term
+
+Syntax = Literal["gbnf", "lark"]
+
+
+def syntax_of(text: str) -> Syntax:
+    return "gbnf" if gbnf.is_gbnf(text) else "lark"
+
+
+@lru_cache(maxsize=8)  # The route is chosen by it, and then the compile needs it.
+def read_grammar(text: str, syntax: Syntax | None = None) -> Cfg:
+    """All that is regular is one term, and the rules that are left nest or are large.
+
+    Raises `GrammarSyntaxError` for what only a backend might read.
+    """
+    with within_depth():
+        try:
+            cfg = gbnf.read(text) if (syntax or syntax_of(text)) == "gbnf" else lark.read(text)
+        except PatternError as error:
+            raise GrammarSyntaxError(f"a terminal is refused: {error}") from None
+        cfg.rules = seams.nest_at_brackets(loops.simplify(cfg.rules))
+        if cfg.rules[ROOT] is NOTHING:
+            raise ConstraintError("no text matches the grammar: its first rule can never finish")
+        if not isinstance(cfg.rules[ROOT], Term):
+            _refuse_look_around(cfg)
+    return cfg
+
+
+def _refuse_look_around(cfg: Cfg) -> None:
+    for leaf in rules.all_leaves(cfg.rules):
+        if isinstance(leaf, Term) and regular.looks_outside(leaf):
+            raise ConstraintError(
+                "a terminal's look-around or anchor can see past its own text, which cannot be "
+                "enforced beside recursion, tokens or %json",
+                hint="match the neighbouring text in the rule",
+            )
+
+
+@contextmanager
+def within_depth() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise ConstraintError("the grammar nests too deeply") from None

@@ -1,0 +1,180 @@
+"""What grammars need to know of a term."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from math import inf
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from structgen.cfg import rules
+from structgen.cfg.rules import Concat, Either, Expr, Repeat
+from structgen.regex import charsets, terms
+from structgen.regex.automaton import Automaton, Char, automaton_of
+from structgen.regex.charsets import Ranges
+from structgen.regex.terms import ANY, ANYTHING, EMPTY, Op, Term
+
+
+class Extent(NamedTuple):
+    """Of an expression written out, with no part shared."""
+
+    size: int
+    depth: int
+
+
+_extents: WeakKeyDictionary[Term, Extent] = WeakKeyDictionary()
+
+
+def extent(expr: Expr) -> Extent:
+    match expr:
+        case Term():
+            return _extents.get(expr) or _measure(expr)
+        case Concat(parts) | Either(parts):
+            return _around(list(map(extent, parts)))
+        case Repeat(part):
+            return _around([extent(part)])
+    return Extent(1, 0)
+
+
+def _around(parts: list[Extent]) -> Extent:
+    depth = max((part.depth for part in parts), default=0)
+    return Extent(1 + sum(part.size for part in parts), 1 + depth)
+
+
+def _measure(term: Term) -> Extent:
+    chain = []
+    while term.op is Op.CAT and term not in _extents:
+        chain.append(term)
+        term = term.parts[1]
+    if term in _extents:
+        found = _extents[term]
+    elif term.op is Op.CHARS:
+        found = Extent(1 + len(term.ranges) // 4, 0)
+    elif term.op is Op.WORDS:
+        found = Extent(sum(map(len, term.words)), 0)
+    else:
+        found = _around(list(map(extent, term.parts)))
+    _extents[term] = found
+    for link in reversed(chain):
+        head = extent(link.parts[0])
+        found = _extents[link] = Extent(found.size + head.size, max(found.depth, head.depth + 1))
+    return found
+
+
+@lru_cache(maxsize=4096)
+def first_characters(term: Term) -> Ranges:
+    sets: set[Ranges] = set()
+    terms.first_sets(term, sets)
+    return charsets.union(span for ranges in sets for span in ranges)
+
+
+def parts_of(term: Term) -> Concat | Either | Repeat:
+    """A plain term that is not a single character, taken apart by one level."""
+    match term.op:
+        case Op.CAT:
+            return Concat(tuple(terms.sequence(term)))
+        case Op.REPEAT:
+            return Repeat(term.parts[0], term.low, term.high)
+        case Op.WORDS if len(term.words) == 1:
+            return Concat(tuple(map(rules.literal, term.words[0])))
+        case Op.WORDS:
+            return Either(tuple(map(rules.literal, term.words)))
+    return Either(term.parts)
+
+
+def matches(term: Term, text: str) -> bool:
+    return automaton_of(term).matches(text)
+
+
+def starting_with(term: Term, allowed: Ranges) -> Term:
+    """The texts of a plain term that open with one of the characters, so never the empty one."""
+    firsts = first_characters(term)
+    if term.least and charsets.intersection(firsts, allowed) == firsts:
+        return term
+    match term.op:
+        case Op.CHARS:
+            return terms.chars(charsets.intersection(term.ranges, allowed))
+        case Op.WORDS:
+            return terms.words(w for w in term.words if charsets.contains(allowed, ord(w[0])))
+        case Op.CAT:
+            options = []
+            while term is not EMPTY:
+                head, term = term.parts if term.op is Op.CAT else (term, EMPTY)
+                options.append(terms.cat(starting_with(head, allowed), term))
+                if head.least:
+                    break
+            return terms.alt(options)
+        case Op.REPEAT:
+            rest = terms.repeat(term.parts[0], max(term.low - 1, 0), term.high - 1)
+            return terms.cat(starting_with(term.parts[0], allowed), rest)
+    return terms.alt([starting_with(part, allowed) for part in term.parts])
+
+
+def moves(state: Char) -> Iterator[tuple[Ranges, Char]]:
+    """Each state that one character leads to, with all the characters that do."""
+    starts, classes, _ = state.partition
+    found: dict[Char, list[tuple[int, int]]] = {}
+    for start, end, index in zip(starts, starts[1:], classes, strict=False):
+        if target := state.target(index):
+            found.setdefault(target, []).append((start, end - 1))
+    return ((charsets.union(spans), target) for target, spans in found.items())
+
+
+def table_of(term: Term, max_states: int) -> dict[Char, list[tuple[Ranges, Char]]] | None:
+    """The moves of each state, the start first. None if there are too many."""
+    states = [Automaton(term).start]
+    table: dict[Char, list[tuple[Ranges, Char]]] = {}
+    for state in states:
+        if state not in table:
+            if len(table) == max_states:
+                return None
+            table[state] = list(moves(state))
+            states += [target for _, target in table[state]]
+    return table
+
+
+def shortest_matches(term: Term) -> Term:
+    """Those that hold no shorter match at their start."""
+    return terms.both((term, terms.negate(terms.cat(term, ANY, ANYTHING))))
+
+
+def looks_outside(term: Term, before: float = 0, after: float = 0) -> bool:
+    """Whether its look-around may see past a match that has so many characters on each side."""
+    if term.plain:
+        return False
+    if term.op is Op.AHEAD or term.op is Op.BEHIND:
+        seen = term.parts[0]
+        return _reach(seen, term.op) > (after if term.op is Op.AHEAD else before)
+    if term.op is not Op.CAT:
+        return any(looks_outside(part, before, after) for part in term.parts)
+    after += term.least
+    for part in terms.sequence(term):
+        after -= part.least
+        if looks_outside(part, before, after):
+            return True
+        before += part.least
+    return False
+
+
+def _reach(seen: Term, side: Op) -> float:
+    """How many characters decide a look-around."""
+    if seen.op in (Op.NOT, Op.AND, Op.ALT):
+        return max((_reach(part, side) for part in seen.parts), default=0)
+    parts = terms.sequence(seen)
+    if parts[-1 if side is Op.AHEAD else 0] is not ANYTHING:
+        return _longest(seen) + 1  # It must also see that the text ends there.
+    return sum(map(_longest, parts[:-1] if side is Op.AHEAD else parts[1:]))
+
+
+def _longest(term: Term) -> float:
+    match term.op:
+        case Op.EMPTY | Op.CHARS:
+            return term.least
+        case Op.WORDS:
+            return max(map(len, term.words))
+        case Op.CAT:
+            return sum(map(_longest, terms.sequence(term)))
+        case Op.ALT:
+            return max(map(_longest, term.parts), default=0)
+        case Op.REPEAT:
+            return _longest(term.parts[0]) * term.high
+    return inf
