@@ -20,20 +20,54 @@ _SCHEMA_KEYWORDS = {"$schema", "$ref", "properties", "items", "enum", "const"}
 _SCHEMA_KEYWORDS |= {"allOf", "anyOf", "oneOf"}
 _WRAPPER_LABELS = {"name", "description", "strict"}
 _WRAPPER_TYPES = ("json_schema", "function", "custom", None)
-_WRAPPER_KEYS = ["response_format", "text", "format", "json_schema", "guided_json", "schema"]
+_ANSWER_KEYS = ["response_format", "text", "format", "json_schema", "guided_json"]
+_WRAPPER_KEYS = [*_ANSWER_KEYS, "schema"]
 _WRAPPER_KEYS += ["tools", "functions", "function", "parameters", "input_schema", "inputSchema"]
 
 
 def load_schema(source: str) -> Any:
     """From a file, `module:Class`, `file.py:Class` or JSON text."""
-    if source != "-" and not os.path.exists(source):
-        if source.lstrip().startswith("{"):
-            return unwrap(_from_json(source, "the schema"), "the schema")
-        if match := _CLASS_PATH.fullmatch(source):
-            return _import(match["module"], match["name"])
+    if match := _class_path(source):
+        return _import(match["module"], match["name"])
+    return unwrap(*_document(source))
+
+
+def load_schemas(source: str) -> list[tuple[str | None, Any]]:
+    """The same, or all that a list of tools or a request holds, each with its tool's name."""
+    if _class_path(source):
+        return [(None, load_schema(source))]
+    document, place = _document(source)
+    tools = document
+    found: list[tuple[str | None, Any]] = []
+    if _inner(document) is not None:
+        tools = document.get("tools") or document.get("functions")
+        answer = {key: document[key] for key in _ANSWER_KEYS if key in document}
+        if tools and _inner(answer) is not None and answer != {"response_format": {"type": "text"}}:
+            found.append((None, unwrap(answer, place)))
+    if not isinstance(tools, list) or len(tools) + len(found) < 2:
+        return [(None, unwrap(document, place))]
+    return [*found, *(_tool(tool, place, index) for index, tool in enumerate(tools))]
+
+
+def _tool(tool: Any, place: str, index: int) -> tuple[str, Any]:
+    function = tool.get("function", tool) if isinstance(tool, dict) else None
+    if not isinstance(function, dict) or not isinstance(name := function.get("name"), str):
+        raise InputError(f"{place} holds a list, and item {index + 1} is no tool with a name")
+    schema = _inner(function)
+    return name, {"type": "object"} if schema is None else unwrap(schema, f"{place}, tool {name}")
+
+
+def _class_path(source: str) -> re.Match[str] | None:
+    return None if os.path.exists(source) else _CLASS_PATH.fullmatch(source)
+
+
+def _document(source: str) -> tuple[Any, str]:
+    """With the name by which a message points to it."""
+    if source.lstrip().startswith("{") and not os.path.exists(source):
+        return _from_json(source, "the schema"), "the schema"
     if source.endswith(".py"):
         raise InputError(f"name the class too, as in {source}:Person")
-    return unwrap(load_document(source), name_of(source))
+    return load_document(source), name_of(source)
 
 
 def load_document(path: str) -> Any:

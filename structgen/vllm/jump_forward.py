@@ -65,9 +65,11 @@ class ForcedTextSpeculator(BaseSpeculator):  # type: ignore[misc]
 def wrap_trim(original: Any) -> Any:
     def trim_spec_tokens(self: Any, request: Any, spec_tokens: list[int]) -> Any:
         host = self._structgen
-        if host is None or host.masks.encode is None:
+        if host is None or not host.jumps_forward:
             return original(self, request, spec_tokens)
-        return host.masks.forced(request)[: len(spec_tokens)]
+        record = request._structgen
+        forced = record and record.forced(request.num_output_tokens)
+        return (forced or [])[: len(spec_tokens)]
 
     return trim_spec_tokens
 

@@ -150,7 +150,7 @@ SERVING = (
         "tool_parsers.structural_tag_registry:get_model_structural_tag",
         "model tools tool_choice reasoning token_suffix strict_level",
         wrapper="front_end.tools:wrap_model_tag",
-        reason="some families' builders raise on a sloppy schema",
+        reason="some builders raise on a sloppy schema, and Llama's allows what its parser drops",
     ),
     *(
         Seam(
@@ -160,6 +160,12 @@ SERVING = (
             reason="tools are dropped beside a format that XGrammar cannot take",
         )
         for module in ("abstract_parser", "beam")
+    ),
+    Seam(
+        "parser.engine.parser_engine:find_tool_properties",
+        "tools tool_name",
+        wrapper="front_end.argument_types:wrap_find_properties",
+        reason="parsers follow no $ref, and return such an argument as a string",
     ),
     Seam(
         "engine.arg_utils:EngineArgs",

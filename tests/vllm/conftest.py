@@ -3,6 +3,7 @@ import importlib.util
 import pytest
 
 from tests.vllm.engines import write_tiny_model
+from tests.vllm.processes import Remote, environment, in_fork
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +22,17 @@ def tiny_model(needs_vllm, tmp_path_factory):
 @pytest.fixture(scope="module")
 def log_path(needs_vllm, tmp_path_factory):
     return tmp_path_factory.mktemp("vllm") / "log"
+
+
+@pytest.fixture(scope="package")
+def fresh(needs_vllm, tmp_path_factory):
+    """Calls a function in a fresh fork of a process that has imported vLLM, and no plugin."""
+
+    def import_vllm():
+        import vllm.entrypoints.llm
+        import vllm.entrypoints.openai.responses.serving
+        import vllm.v1.worker.gpu.model_runner  # noqa: F401
+
+    with Remote(tmp_path_factory.mktemp("fresh") / "log", environment()) as remote:
+        remote.call(import_vllm)
+        yield lambda function: remote.call(in_fork, function)

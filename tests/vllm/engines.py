@@ -51,9 +51,9 @@ def write_tiny_model(folder):
         vocab_size=400, special_tokens=["<s>", "</s>"], initial_alphabet=alphabet
     )
     inner.train_from_iterator(corpus, trainer)
-    inner.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>"])
+    inner.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>", "\n<function="])
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=inner, bos_token="<s>", eos_token="</s>")
-    tokenizer.chat_template = "{% for m in messages %}{{ m.content }}\n{% endfor %}"
+    tokenizer.chat_template = "{% for m in messages %}{{ m.content }}\n{% endfor %}{{ opening }}"
     tokenizer.save_pretrained(folder)
     config = LlamaConfig(
         vocab_size=len(tokenizer) // 32 * 32 + 45,
@@ -69,6 +69,25 @@ def write_tiny_model(folder):
     with torch.random.fork_rng():
         torch.manual_seed(0)
         LlamaForCausalLM(config).save_pretrained(folder)
+
+
+def write_lora(folder):
+    """An adapter for the tiny model that is strong enough to change what it writes."""
+    import torch
+    from safetensors.torch import save_file
+
+    folder.mkdir()
+    config = {"r": 8, "lora_alpha": 16, "target_modules": ["o_proj"]}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    generator = torch.Generator().manual_seed(0)
+    weights = {
+        f"base_model.model.model.layers.{layer}.self_attn.o_proj.lora_{side}.weight": torch.randn(
+            shape, generator=generator
+        )
+        for layer in range(2)
+        for side, shape in (("A", (8, 64)), ("B", (64, 8)))
+    }
+    save_file(weights, folder / "adapter_model.safetensors")
 
 
 @dataclass
@@ -95,6 +114,19 @@ def sampling_params(constraint, settings):
 
     structured = StructuredOutputsParams(**constraint) if constraint else None
     return SamplingParams(structured_outputs=structured, **settings)
+
+
+def input_processor(model, **settings):
+    from vllm import EngineArgs
+    from vllm.v1.engine.input_processor import InputProcessor
+
+    arguments = EngineArgs(model, dtype="float32", enforce_eager=True, **settings)
+    return InputProcessor(arguments.create_engine_config())
+
+
+def processed(processor, params):
+    prompt = {"type": "token", "prompt_token_ids": [5]}
+    return processor.process_inputs("0", prompt, params, ("generate",)).sampling_params
 
 
 def generate(llm, requests):

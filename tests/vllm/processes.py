@@ -138,6 +138,15 @@ def serve(model, arguments, log_path, env):
         yield server
 
 
+def client_of(server):
+    import openai
+
+    transport = openai.DefaultHttpxClient(trust_env=False)
+    return openai.OpenAI(
+        base_url=f"{server.url}/v1", api_key="none", max_retries=0, http_client=transport
+    )
+
+
 def is_healthy(server):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:

@@ -9,18 +9,7 @@ import sys
 
 import pytest
 
-from tests.vllm.processes import Remote, environment, in_fork
-
-
-@pytest.fixture(scope="module")
-def fresh(log_path):
-    def import_vllm():
-        import vllm.entrypoints.llm
-        import vllm.v1.worker.gpu.model_runner  # noqa: F401
-
-    with Remote(log_path, environment()) as remote:
-        remote.call(import_vllm)
-        yield lambda function: remote.call(in_fork, function)
+from tests.vllm.engines import input_processor, processed
 
 
 def patched():
@@ -51,19 +40,6 @@ def run_doctor():
 
     with contextlib.redirect_stdout(io.StringIO()) as report:
         return doctor.main(), report.getvalue()
-
-
-def input_processor(model, **settings):
-    from vllm import EngineArgs
-    from vllm.v1.engine.input_processor import InputProcessor
-
-    arguments = EngineArgs(model, dtype="float32", enforce_eager=True, **settings)
-    return InputProcessor(arguments.create_engine_config())
-
-
-def processed(processor, params):
-    prompt = {"type": "token", "prompt_token_ids": [5]}
-    return processor.process_inputs("0", prompt, params, ("generate",)).sampling_params
 
 
 def test_importing_the_plugin_loads_nothing_heavy():
@@ -141,6 +117,44 @@ def test_an_older_release_stops_start_up_if_structgen_was_named(fresh):
         assert not patched()
 
     fresh(case)
+
+
+def newer():
+    import vllm
+
+    vllm.__version__ = "0.99.0"
+
+
+def test_a_newer_release_is_left_alone_until_structgen_is_named(fresh, tiny_model):
+    def case():
+        from vllm import EngineArgs
+        from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+        newer()
+        assert "serves only if it is named" in load_plugins() and not patched()
+        assert not hasattr(input_processor(tiny_model), "_structgen")
+        logging.getLogger("vllm.structgen").addHandler(logging.StreamHandler(log := io.StringIO()))
+        flag = "--structured-outputs-config.backend=structgen"
+        config = EngineArgs.add_cli_args(FlexibleArgumentParser()).parse_args([flag])
+        config = config.structured_outputs_config
+        assert input_processor(tiny_model, structured_outputs_config=config)._structgen
+        assert "vLLM is 0.99.0" in log.getvalue()
+        assert os.environ["STRUCTGEN_VLLM"] == "1"  # for the processes that vLLM starts
+
+    fresh(case)
+
+
+def test_a_newer_release_serves_if_named_and_only_if_its_seams_match(fresh):
+    def case(drifts):
+        newer()
+        os.environ["VLLM_PLUGINS"] = "cpu_harness,structgen"
+        if drifts:
+            drift()
+        with pytest.raises(RuntimeError, match="takes") if drifts else contextlib.nullcontext():
+            load_plugins()
+        return bool(patched())
+
+    assert fresh(lambda: case(False)) and not fresh(lambda: case(True))
 
 
 def test_one_variable_turns_it_off(fresh):

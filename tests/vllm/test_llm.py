@@ -18,6 +18,7 @@ from tests.vllm.engines import (
 from tests.vllm.processes import environment
 
 LETTERS = "root ::= [a-z]+"
+BACKEND_ONLY = "root[max_tokens=5] ::= [a-z]*"
 NOTE = {
     "type": "object",
     "properties": {
@@ -163,7 +164,7 @@ def test_the_callers_params_are_unchanged_and_can_be_used_again(engine):
         (request(regex="a", options={"backend": "nobody"}), "", "nobody"),
         (request(regex="a", options={"colour": 1}), "", "colour"),
         (request(regex="a", options={"strict": "perhaps"}), "", "perhaps"),
-        (request(grammar=LETTERS, options={"close_on_limit": True}), "", "close_on_limit"),
+        (request(grammar=BACKEND_ONLY, options={"close_on_limit": True}), "", "close_on_limit"),
     ],
 )
 def test_a_refusal_is_raised_up_front(engine, bad, pointer, words):
@@ -234,17 +235,17 @@ def test_a_stop_string_is_text_inside_a_tag_that_a_special_token_opens(engine):
 
 
 def test_what_is_not_enforced_is_warned_of(engine):
-    schema = {"type": "array", "uniqueItems": True}
+    schema = {"type": "array", "items": {"$ref": "other.json"}}
     tag = json.dumps({"type": "structural_tag", "format": tagged("x", schema)})
 
     def warned(llm):
         import structgen
 
-        with pytest.warns(structgen.ConstraintWarning, match="uniqueItems"):
+        with pytest.warns(structgen.ConstraintWarning, match="other.json"):
             generate(llm, [request(structural_tag=tag, max_tokens=2, options={"strict": False})])
 
     engine.run(warned)
-    assert "uniqueItems" in engine.log()
+    assert "other.json" in engine.log()
 
 
 def test_a_request_on_a_backend_of_vllms_shares_the_batch(engine):

@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from tests.vllm.engines import PERMUTATION
-from tests.vllm.processes import environment, is_healthy, serve
+from tests.vllm.processes import client_of, environment, is_healthy, serve
 
 openai = pytest.importorskip("openai")
 
@@ -42,10 +42,7 @@ def server(log_path):
 
 @pytest.fixture(scope="module")
 def client(server):
-    transport = openai.DefaultHttpxClient(trust_env=False)
-    with openai.OpenAI(
-        base_url=f"{server.url}/v1", api_key="none", max_retries=0, http_client=transport
-    ) as connected:
+    with client_of(server) as connected:
         yield connected
 
 
@@ -203,6 +200,20 @@ def test_a_refusal_in_a_stream(client):
     with pytest.raises(openai.APIError, match=re.escape("/properties/a/$ref")) as refused:
         streamed(chat(client, stream=True, guided_json=OUTSIDE))
     assert refused.value.body["code"] == 400
+
+
+@pytest.mark.parametrize(
+    ("constraint", "code", "words"),
+    [
+        ({"json": OUTSIDE}, "400", "/properties/a/$ref"),
+        ({"grammar": LETTERS}, "500", "matcher"),
+    ],
+)
+def test_an_error_is_the_last_event_of_a_streamed_response(client, constraint, code, words):
+    body = {"structured_outputs": constraint, "logit_bias": {"2": -100}}
+    body["vllm_xargs"] = {"structgen_backend": "raises"}
+    *_, last = client.responses.create(model=MODEL, input=MESSAGES, stream=True, extra_body=body)
+    assert (last.type, last.code) == ("error", code) and words in last.message
 
 
 def test_a_matcher_fault_is_a_500_with_its_message(client, server):

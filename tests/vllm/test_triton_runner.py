@@ -63,6 +63,23 @@ class TestAsyncSchedulingWithDraftsAndReasoning:
         assert re.fullmatch(r"\([a-z]+\)", closed.text.partition(ANSWER)[2])
         assert closed.stop_reason == "close_on_limit"
 
+    def test_a_model_that_wants_to_end_while_reasoning_is_moved_on(self, engine):
+        (output,) = engine.generate(request("<think>", regex="[0-9]{2}", logit_bias={1: 100}))
+        assert re.fullmatch(f"{ANSWER}[0-9]{{2}}", output.text) and output.finish_reason == "stop"
+
+    def test_a_dead_end_behind_a_draft_counts_only_if_the_model_takes_it(self, engine):
+        x, y, c = map(engine.token_id, "xyc")
+        # The prompt has "x" drafted after "a", and no token is left to follow that.
+        settings = {"regex": "a(xy|c)", "stop_token_ids": [y]}
+        before = engine.run(metric, "vllm:spec_decode_num_draft_tokens")
+        sound, stuck = engine.generate(
+            request(f"ax{ANSWER}", logit_bias={c: 100, y: -100}, **settings),
+            request(f"ax{ANSWER}", logit_bias={x: 100}, **settings),
+        )
+        assert engine.run(metric, "vllm:spec_decode_num_draft_tokens") > before
+        assert (sound.text, sound.finish_reason) == ("ac", "stop")
+        assert stuck.finish_reason == "error" and "no token leads" in stuck.stop_reason
+
     def test_a_fault_ends_its_own_request_alone(self, engine):
         failed, neighbour = engine.generate(
             request(

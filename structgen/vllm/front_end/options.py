@@ -69,6 +69,8 @@ class ServerOptions:
                 own[name] = value
         if structured.disable_additional_properties:
             own["extra_keys"] = False
+        if structured.whitespace_pattern:
+            own.pop("disable_any_whitespace", None)  # vLLM takes both, and this says more.
         kinds = {name: getattr(source, name) for name in (*KINDS, "json_object")}
         options = self._defaults_for(own, kinds) | own if self.defaults else own
         # The first half of a disaggregated request has one token, and the second writes the text.

@@ -6,6 +6,7 @@ client's own strict mark, and `"any_order": true`.
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from vllm.sampling_params import StructuredOutputsParams
@@ -20,6 +21,8 @@ Format = dict[str, Any]
 
 _WHITESPACE = ("whitespace_pattern", "disable_any_whitespace", "disable_additional_properties")
 _BUILDER_FAULTS = (AttributeError, KeyError, TypeError)
+# Families whose tag allows any text after a required call, while their parser then returns none.
+_SEPARATORS = {"llama": "; "}
 
 
 class _Tool(NamedTuple):
@@ -144,28 +147,41 @@ def wrap_model_tag(original: Any) -> Any:
     def get_model_structural_tag(
         model: str, tools: Any, tool_choice: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        try:
+        def build(tools: Any, tool_choice: Any) -> Any:
             return original(model, tools, tool_choice, *args, **kwargs)
+
+        if options.serving is None:
+            return build(tools, tool_choice)
+        try:
+            tag = build(tools, tool_choice)
         except _BUILDER_FAULTS:
-            if options.serving is None:
-                raise
-        readable = []
-        for tool in get_function_tools(tools):
-            try:
-                original(model, [tool], "required", *args, **kwargs)
-            except _BUILDER_FAULTS as error:
-                tool = _with_names_alone(tool, f"vLLM cannot write them as {model}: {error}")
-            readable.append(tool)
-        return original(model, readable, tool_choice, *args, **kwargs)
+            readable = []
+            for tool in get_function_tools(tools):
+                try:
+                    build([tool], "required")
+                except _BUILDER_FAULTS as error:
+                    tool = _with_names_alone(tool, f"vLLM cannot write them as {model}: {error}")
+                readable.append(tool)
+            tag = build(readable, tool_choice)
+        if model in _SEPARATORS and tag and getattr(tag.format, "at_least_one", False):
+            calls = tag.format.model_dump(include={"tags", "at_least_one", "stop_after_first"})
+            calls |= {"type": "tags_with_separator", "separator": _SEPARATORS[model]}
+            tag = tag.model_validate({"format": calls})
+        return tag
 
     return get_model_structural_tag
+
+
+@lru_cache(1024)
+def _warn_once(message: str) -> None:
+    logger.warning("%s", message)
 
 
 def _with_names_alone(tool: Any, cause: str) -> Any:
     name, parameters, strict = _read(tool)
     if strict:
         raise RefusalError(f"the parameters of tool {name!r} are no valid schema, and {cause}")
-    logger.warning("Of the parameters of tool %r only the names are enforced: %s", name, cause)
+    _warn_once(f"Of the parameters of tool {name!r} only the names are enforced: {cause}")
     names, required = parameters.get("properties"), parameters.get("required")
     properties: dict[str, Any] = {key: {} for key in names} if isinstance(names, dict) else {}
     required = [key for key in properties if isinstance(required, list) and key in required]

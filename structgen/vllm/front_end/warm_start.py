@@ -46,13 +46,13 @@ def requests(config: Any) -> list[tuple[str, Any]]:
         source = f"warm_start's {entry}" if isinstance(entry, str) else f"warm_start[{index}]"
         try:
             document = json.loads(Path(entry).read_bytes()) if isinstance(entry, str) else entry
-            found += [(source, request) for request in _requests(document, config)]
+            found += [(source, request) for request in _requests(document)]
         except Exception as error:
             raise ValueError(f"{source} cannot be used: {error}") from None
     return found
 
 
-def _requests(document: Any, config: Any) -> Iterator[Any]:
+def _requests(document: Any) -> Iterator[Any]:
     from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
     bodies: list[dict[str, Any]]
@@ -67,10 +67,6 @@ def _requests(document: Any, config: Any) -> Iterator[Any]:
     else:
         bodies = [{"structured_outputs": {"json": document}}]
     for body in bodies:
-        if body.get("tools") and not config.additional_config.get(_PARSER, {}).get(
-            "tool_call_parser"
-        ):
-            raise ValueError("it holds tools, and the server has no --tool-call-parser")
         yield ChatCompletionRequest(**{"messages": []} | body)
 
 
@@ -93,6 +89,8 @@ def constraints(config: Any, tokenizer: Any) -> Iterator[tuple[str, Constraint]]
         tokenizer=tokenizer,
     )
     for source, request in requests(config):
+        if request.tools and not given.get("tool_call_parser"):
+            raise ValueError(f"{source} holds tools, and the server has no --tool-call-parser")
         if parser is not None:
             request = parser(tokenizer, request.tools, model_config=model).adjust_request(request)
         if (structured := request.extract_structured_outputs()) is not None:

@@ -15,7 +15,7 @@ from structgen.vllm.scheduler.pacing import Pacer
 from structgen.vllm.scheduler.request_grammar import RequestGrammar, Shared
 from structgen.vllm.scheduler.step_masks import StepMasks
 from structgen.vllm.scheduler.tallies import Tallies
-from structgen.vocabulary import Vocabulary
+from structgen.vocabulary import Vocabulary, encoder_of
 
 
 class Host:
@@ -29,10 +29,18 @@ class Host:
         if vllm_manager.reasoner_cls is not None and not vllm_manager.enable_in_reasoning:
             reasoning = config.reasoning_config
             reasoning_end = tuple((reasoning and reasoning.reasoning_end_token_ids) or ())
-        in_unison = not vllm_manager._use_async_grammar_compilation
-        shared = Shared(self.manager, vocabulary, config.model_config, reasoning_end, in_unison)
+        self.jumps_forward = settings.wants_jump_forward(config)
+        shared = Shared(
+            self.manager,
+            vocabulary,
+            config.model_config,
+            reasoning_end,
+            in_unison=not vllm_manager._use_async_grammar_compilation,
+            stride=1 + config.num_speculative_tokens,
+            encode=encoder_of(vllm_manager.tokenizer) if self.jumps_forward else None,
+        )
         self._vllm_manager = vllm_manager
-        self._pacer = Pacer(self.manager)
+        self._pacer = Pacer()
         self.admission = Admission(shared, vllm_manager.executor)
         self.masks = StepMasks(vllm_manager, shared, self._pacer)
         self.tallies = Tallies(

@@ -11,7 +11,6 @@ from typing import Any
 
 from vllm.v1.request import RequestStatus
 
-from structgen.grammar import GrammarManager
 from structgen.vllm.scheduler.request_grammar import RequestGrammar
 
 # One late mask is mostly a cold cache. After each further one, caution lasts this much longer.
@@ -35,8 +34,7 @@ def is_dropped(request: Any) -> bool:
 
 
 class Pacer:
-    def __init__(self, manager: GrammarManager) -> None:
-        self._manager = manager
+    def __init__(self) -> None:
         self._paces: dict[str, _Pace] = {}
         self.active: dict[str, _Pace] = {}
         self.steps_sat_out = 0
@@ -79,7 +77,7 @@ class Pacer:
         if request.num_in_flight_tokens and pace.cautious_steps:
             return False  # Its last token is not known yet.
         if pace.cautious_steps:
-            if record.answering and self._manager.step_masks([record.matcher])[0] is None:
+            if not record.is_ready(request.num_output_tokens):
                 pace.cautious_steps = pace.patience
                 return False
             pace.cautious_steps -= 1

@@ -33,6 +33,10 @@ class Shared:
     model_config: Any
     reasoning_end: tuple[int, ...] | None
     in_unison: bool
+    # The most tokens that a step can sample for one request.
+    stride: int
+    # Set where jump-forward is on.
+    encode: Callable[[str], list[int]] | None
 
 
 class RequestGrammar:
@@ -122,9 +126,9 @@ class RequestGrammar:
     def leave_reasoning(self, position: int) -> bool:
         """Have the end of reasoning written from there on. False if that cannot be done."""
         at = self.leaves_reasoning_at
-        if not self._shared.reasoning_end or (at is not None and at < position):
+        if not self._shared.reasoning_end or (at is not None and at <= position):
             return False
-        self.leaves_reasoning_at, self._hurried = position, self._hurried and at == position
+        self.leaves_reasoning_at, self._hurried = position, False
         return True
 
     def commit(self, request: Any, token_ids: list[int], first: int) -> bool:
@@ -171,21 +175,35 @@ class RequestGrammar:
         elif self._budget is not None and (self._hurried or self.matcher.steered):
             self.verdict = Steered()
 
-    def forced(self, encode: Callable[[str], list[int]], limit: int, position: int) -> list[int]:
-        """Found once for each `position` in the output."""
-        if not self.answering or self.matcher.error:
+    def forced(self, position: int) -> list[int] | None:
+        """For jump-forward: the tokens that must follow, as many as one step can sample.
+
+        They are found once for each `position` in the output. None says that they are late.
+        """
+        encode, limit = self._shared.encode, self._shared.stride
+        if encode is None or not self.answering or self.matcher.error:
             return []
         if self._forced[0] != position:
+            token_ids: list[int] | None
             try:
                 if self._shared.in_unison:
                     token_ids = self.matcher.forced_tokens(encode, limit)
                 else:
-                    token_ids = self._manager.forced_tokens(self.matcher, encode, limit)
+                    token_ids = self._manager.step_forced(self.matcher, encode, limit)
             except BaseException as error:
                 self._manager.fail(self.matcher, error)
                 return []
+            if token_ids is None:
+                return None
             self._forced = position, token_ids
         return self._forced[1]
+
+    def is_ready(self, position: int) -> bool:
+        """Whether a step could have all that it needs of this request at once."""
+        return not self.answering or (
+            self.forced(position) is not None
+            and self._manager.step_masks([self.matcher])[0] is not None
+        )
 
     def release(self) -> None:
         """The request has ended: stop the work that is being done for it."""

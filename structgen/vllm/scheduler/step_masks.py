@@ -12,7 +12,6 @@ from structgen.masks import MaskLedger, MaskUpdate
 from structgen.vllm import settings
 from structgen.vllm.scheduler.pacing import Pacer, is_dropped
 from structgen.vllm.scheduler.request_grammar import RequestGrammar, Shared
-from structgen.vocabulary import encoder_of
 from structgen.vocabulary.mask import Mask, Words, num_words, pack, words_of
 
 Drafts = dict[str, list[int]]
@@ -25,9 +24,6 @@ class StepMasks:
     def __init__(self, vllm_manager: Any, shared: Shared, pacer: Pacer) -> None:
         config, width = vllm_manager.vllm_config, shared.vocabulary.logits_width
         self.watched: dict[str, Any] = {}
-        self.encode = None
-        if settings.wants_jump_forward(config):
-            self.encode = encoder_of(vllm_manager.tokenizer)
         self._vllm_manager = vllm_manager
         self._shared = shared
         self._manager = manager = shared.manager
@@ -35,7 +31,7 @@ class StepMasks:
         self._masks: Callable[[Sequence[Matcher]], Sequence[Mask | None]] = (
             manager.masks if shared.in_unison else manager.step_masks
         )
-        self._stride: int = 1 + config.num_speculative_tokens
+        self._stride = shared.stride
         self._ledger = None if settings.needs_plain_rows(config) else MaskLedger(width)
         self._only = lru_cache(1024)(partial(_only, width))
         self._all_but = lru_cache(64)(partial(_all_but, width))
@@ -78,11 +74,12 @@ class StepMasks:
                 masks[row : row + len(block)] = block
         firsts = self._masks([request._structgen.matcher for request in answering.values()])
         for (row, request), mask in zip(answering.items(), firsts, strict=True):
-            masks[row] = mask
-            if mask is None:
+            held = self._held_to(request) if mask is not None and self._shared.encode else []
+            if mask is None or held is None:
                 self._pacer.take_back(request, late=True)
-            elif stride > 1:
-                held = [self._only(token_id) for token_id in self._held_to(request)]
+            elif stride == 1:
+                masks[row] = mask
+            else:
                 block = self._along(request, held[:1] or [mask], _drafts_of(request, drafts), held)
                 masks[row : row + len(block)] = block
         if foreign:
@@ -162,19 +159,13 @@ class StepMasks:
             self.watched[request.request_id] = request
         return mask
 
-    def _held_to(self, request: Any) -> list[int]:
+    def _held_to(self, request: Any) -> list[Mask] | None:
         """Left free, the model may spell forced text in other tokens, and lose the jump."""
         params = request.sampling_params
         if params.num_logprobs is not None or params.allowed_token_ids or params.bad_words:
             return []
-        return self.forced(request)
-
-    def forced(self, request: Any) -> list[int]:
-        """For jump-forward: the tokens that must follow, as many as one step can sample."""
-        record: RequestGrammar | None = request._structgen
-        if record is None or self.encode is None:
-            return []
-        return record.forced(self.encode, self._stride, request.num_output_tokens)
+        forced = request._structgen.forced(request.num_output_tokens)
+        return None if forced is None else list(map(self._only, forced))
 
     def _plain_rows(self, masks: Sequence[Mask | None]) -> Words:
         width = self._shared.vocabulary.logits_width

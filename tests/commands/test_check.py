@@ -1,0 +1,52 @@
+"""`structgen check` over many files and lists of tools, as a project's CI would run it."""
+
+import json
+
+import pytest
+
+SOUND = {"type": "object", "properties": {"a": {"type": "integer"}}}
+OUTSIDE = {"type": "object", "properties": {"a": {"$ref": "other.json"}}}
+TOOLS = [
+    {"type": "function", "function": {"name": "sound", "parameters": SOUND}},
+    {"name": "outside", "input_schema": OUTSIDE},
+    {"type": "function", "name": "bare"},
+]
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path):
+    answer = {"type": "json_schema", "json_schema": {"name": "answer", "schema": SOUND}}
+    documents = {"sound": SOUND, "outside": OUTSIDE, "tools": TOOLS, "numbers": [1, 2]}
+    documents["request"] = {"messages": [], "tools": TOOLS[:1], "response_format": answer}
+    for name, document in documents.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(document))
+
+
+def test_every_file_and_every_tool_is_reported(structgen):
+    names = ["tools.json", "missing.json", "numbers.json", "request.json", "sound.json"]
+    status, out, _ = structgen("check", "--json", *names)
+    findings = json.loads(out)
+    assert [(each["source"], each["tool"], each["status"]) for each in findings] == [
+        ("tools.json", "sound", "ok"),
+        ("tools.json", "outside", "refused"),
+        ("tools.json", "bare", "ok"),
+        ("missing.json", None, "unreadable"),
+        ("numbers.json", None, "unreadable"),
+        ("request.json", None, "ok"),
+        ("request.json", "sound", "ok"),
+        ("sound.json", None, "ok"),
+    ]
+    assert findings[1]["pointer"] == "/properties/a/$ref" and status == 2
+
+
+def test_the_text_names_the_file_and_the_tool(structgen):
+    status, out, _ = structgen("check", "sound.json", "tools.json")
+    assert status == 1 and "tools.json, tool outside\n  refused: at /properties/a/$ref" in out
+
+
+def test_warnings_fail_only_on_request(structgen):
+    lenient = ("check", "sound.json", "outside.json", "--no-strict")
+    assert structgen(*lenient)[0] == 0
+    status, out, _ = structgen(*lenient, "--fail-on-warnings", "--json")
+    assert status == 1 and [each["status"] for each in json.loads(out)] == ["ok", "warned"]
+    assert structgen("check", "sound.json", "--fail-on-warnings")[0] == 0

@@ -1,0 +1,345 @@
+"""What the front end makes of a request. No engine runs."""
+
+import json
+import re
+
+import pytest
+
+from tests.vllm.engines import PERMUTATION, input_processor, processed
+from tests.vllm.processes import ROOT
+
+NUMBER = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+SLOPPY = {"type": "object", "properties": {"a": "string", "b": None}, "required": True}
+
+
+def tool(name, parameters=NUMBER, **more):
+    return {"type": "function", "function": {"name": name, "parameters": parameters, **more}}
+
+
+def schema_format(schema):
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+
+
+class FrontEnd:
+    """Takes a chat request the way that a server does, as far as its constraint."""
+
+    def __init__(self, model, **server):
+        self.processor = input_processor(model, additional_config={"structgen": server})
+
+    def parser(self, name, request, level="parameter"):
+        from vllm.parser.parser_manager import ParserManager
+
+        parser = ParserManager.get_parser(name, enable_auto_tools=True, tool_strict_level=level)
+        return parser(self.processor.tokenizer, request.tools)
+
+    def constraint(self, parser=None, **body):
+        from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+
+        from structgen.vllm import attachment
+
+        request = ChatCompletionRequest(messages=[], **body)
+        if parser:
+            request = self.parser(parser, request).adjust_request(request)
+        self.params = processed(self.processor, request.to_sampling_params(100, {}))
+        return attachment.attached(self.params)
+
+    def accepts(self, constraint, text):
+        import structgen
+
+        vocabulary = self.processor._structgen.vocabulary
+        return structgen.compile_grammar(constraint, vocabulary).accepts(text.encode())
+
+
+def marks(constraint):
+    found = []
+
+    def note(node):
+        if "json_schema" in node:
+            found.append((*node.get("tool", {"name": None}).values(), node["any_order"]))
+        return node
+
+    json.loads(constraint.text, object_hook=note)
+    return list(dict.fromkeys(found))
+
+
+def test_each_tools_schema_is_marked(fresh, tiny_model):
+    def case():
+        front_end = FrontEnd(tiny_model)
+        # These names are part of each other and of the markup, and the schemas are equal.
+        tools = [tool("name", strict=True), tool("get"), tool("get_user", strict=True)]
+        expected = [("name", True, True), ("get", False, True), ("get_user", True, True)]
+        for parser in ("hermes", "qwen3_coder", "glm47", "llama3_json", "pythonic"):
+            constraint = front_end.constraint(parser, tools=tools, tool_choice="required")
+            assert marks(constraint) == expected, parser
+        declared = {"structgen_key_order": "declared"}
+        constraint = front_end.constraint("hermes", tools=tools[1:2], vllm_xargs=declared)
+        assert marks(constraint) == [("get", False, False)]
+        front_end = FrontEnd(tiny_model, key_order="declared")
+        assert marks(front_end.constraint("hermes", tools=tools[1:2])) == [("get", False, False)]
+
+    fresh(case)
+
+
+def test_tools_stay_callable_beside_a_format_that_xgrammar_dislikes(fresh, tiny_model):
+    def case():
+        front_end = FrontEnd(tiny_model)
+        body = {"tools": [tool("f")], "response_format": schema_format(PERMUTATION)}
+        constraint = front_end.constraint("hermes", **body)
+        assert marks(constraint) == [("f", False, True), (None, False)]
+        call = '<tool_call>{"name": "f", "arguments": {"n": 1}}</tool_call>'
+        texts = (call, '["d", "b", "c", "a"]', '["a", "a", "b", "c"]', "Hello")
+        assert [front_end.accepts(constraint, text) for text in texts] == [True, True, False, False]
+
+    fresh(case)
+
+
+def test_a_parser_with_no_tag_keeps_each_tools_schema_apart(fresh, tiny_model):
+    def case():
+        def with_own_definition(name, kind):
+            schema = {"properties": {"n": {"$ref": "#/$defs/N"}}, "$defs": {"N": {"type": kind}}}
+            return tool(name, schema)
+
+        front_end = FrontEnd(tiny_model)
+        tools = [with_own_definition("f", "integer"), with_own_definition("g", "null")]
+        required = front_end.constraint("pythonic", tools=tools, tool_choice="required")
+        calls = [{"name": "f", "parameters": {"n": 1}}, {"name": "g", "parameters": {"n": None}}]
+        assert front_end.accepts(required, json.dumps(calls))
+        assert not front_end.accepts(required, json.dumps([calls[0] | {"name": "g"}]))
+        choice = {"type": "function", "function": {"name": "g"}}
+        named = front_end.constraint("pythonic", tools=tools, tool_choice=choice)
+        assert front_end.accepts(named, '{"n": null}') and not front_end.accepts(named, '{"n": 1}')
+
+    fresh(case)
+
+
+def test_a_builder_that_trips_on_a_sloppy_tool_refuses_it_only_if_strict(fresh, tiny_model):
+    def case():
+        from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+        from vllm.tool_parsers import structural_tag_registry as registry
+
+        def build(family, **more):
+            tools = ChatCompletionRequest(messages=[], tools=[tool("f", SLOPPY, **more)]).tools
+            return registry.get_model_structural_tag(family, tools, "required", False)
+
+        FrontEnd(tiny_model)
+        for family in ("glm_4_7", "hy_v4"):
+            assert re.search(r"arg_key\W*a\b|\"a\"", build(family).model_dump_json())
+        with pytest.raises(ValueError, match="tool 'f'"):
+            build("hy_v4", strict=True)
+
+    fresh(case)
+
+
+def test_a_parser_returns_a_referenced_argument_with_its_type(fresh, tiny_model):
+    def case():
+        from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+
+        place, count = {"$ref": "#/$defs/Place"}, {"$ref": "#/$defs/Count"}
+        members = {"to": place, "via": {"anyOf": [place, {"type": "null"}]}, "n": count}
+        members |= {"one": {"const": 1}, "all": {"type": "array", "items": count}}
+        definitions = {"Place": {"properties": {"next": place}}, "Count": {"type": "integer"}}
+        tools = [tool("f", {"properties": members, "$defs": definitions})]
+        arguments = {"to": {"next": {}}, "via": {}, "n": 7, "one": 1, "all": [1, 2]}
+        text = "".join(
+            f"<parameter={k}>\n{json.dumps(v)}\n</parameter>\n" for k, v in arguments.items()
+        )
+        text = f"<tool_call>\n<function=f>\n{text}</function>\n</tool_call>"
+        request = ChatCompletionRequest(messages=[], tools=tools)
+        (call,) = FrontEnd(tiny_model).parser("qwen3_coder", request).parse(text, request, True)[2]
+        assert json.loads(call.arguments) == arguments
+
+    fresh(case)
+
+
+def test_an_old_field_may_stand_beside_a_new_one_that_agrees(fresh, tiny_model):
+    def case():
+        front_end, reordered = FrontEnd(tiny_model), dict(reversed(NUMBER.items()))
+        for body in (
+            {"guided_json": NUMBER, "response_format": schema_format(NUMBER)},
+            {"guided_json": json.dumps(reordered), "response_format": schema_format(NUMBER)},
+            {"guided_json": NUMBER, "response_format": {"type": "json_object"}},
+            {"guided_json": NUMBER, "structured_outputs": {"json": NUMBER}},
+            {"guided_json_object": True, "response_format": schema_format(NUMBER)},
+        ):
+            assert json.loads(front_end.constraint(**body).text) == NUMBER, body
+        assert front_end.constraint(guided_regex="a", structured_outputs={"regex": "a"}).text == "a"
+        with pytest.raises(Exception, match="one constraint"):
+            front_end.constraint(guided_json=PERMUTATION, response_format=schema_format(NUMBER))
+
+    fresh(case)
+
+
+def test_a_bare_name_whose_value_means_nothing_to_us_is_left_alone(fresh, tiny_model):
+    def case():
+        from structgen.constraint import Constraint
+
+        front_end = FrontEnd(tiny_model)
+        theirs = {"backend": "redis", "strict": "paranoid", "key_order": 3, "describe": 1}
+        theirs |= {"extra_keys": ["a"], "whitespace_pattern": 2, "source": "web"}
+        assert front_end.constraint(guided_regex="a", vllm_xargs=theirs) == Constraint("regex", "a")
+        assert front_end.params.extra_args == theirs
+        assert not front_end.constraint(guided_regex="a", vllm_xargs={"strict": False}).strict
+
+    fresh(case)
+
+
+def test_what_cannot_be_sent_to_the_scheduler_is_refused_here(fresh, tiny_model):
+    def case():
+        import os
+
+        os.environ["STRUCTGEN_CONSTRAINT_BYTES"] = "1000"
+        front_end = FrontEnd(tiny_model)
+        for constraint, words in (
+            ({"regex": "ab\ud800"}, r"regex holds a lone surrogate, \\ud800, at position 2"),
+            ({"choice": ["a", "\udc00"]}, "at /1: "),
+            ({"json": "[" * 1001}, "have the server's STRUCTGEN_CONSTRAINT_BYTES raised"),
+        ):
+            with pytest.raises(ValueError, match=words):
+                front_end.constraint(structured_outputs=constraint)
+
+    fresh(case)
+
+
+def nested(depth):
+    return '{"type": "array", "items": ' * depth + "{}" + "}" * depth
+
+
+def tag_of(content):
+    return json.dumps({"type": "structural_tag", "format": content})
+
+
+def in_tag(schema):
+    return tag_of({"type": "json_schema", "json_schema": schema})
+
+
+def string(**keywords):
+    return {"json": {"type": "string", **keywords}}
+
+
+ALIKE = [
+    {"json": NUMBER},
+    {"json": json.dumps(NUMBER)},
+    {"json": {}},
+    {"json": ""},
+    {"json": "{"},
+    {"json": "[1]"},
+    {"json": nested(20)},
+    {"json": nested(600)},
+    {"json_object": True},
+    {"json_object": False},
+    {"json": {"$ref": "#/$defs/missing"}},
+    {"json": {"type": "array", "items": {"$ref": "#"}}},
+    {"json": {"type": "nothing"}},
+    {"json": {"enum": []}},
+    {"json": {"enum": [1, "a", None, [1], {"a": 1}]}},
+    {"json": {"type": "integer", "multipleOf": 3}},
+    {"json": {"type": "integer", "minimum": 3, "maximum": 2}},
+    {"json": {"type": "number", "exclusiveMinimum": 0.5}},
+    {"json": {"type": ["string", "null"], "x-custom": 1, "title": "T"}},
+    {"json": {"type": "object", "patternProperties": {"^a": {"type": "null"}}}},
+    {"json": {"type": "object", "propertyNames": {"pattern": "^a+$"}}},
+    {"json": {"type": "object", "minProperties": 1, "maxProperties": 2}},
+    {"json": {"type": "array", "prefixItems": [{"type": "null"}], "items": False}},
+    {"json": {"allOf": [NUMBER, {"required": ["n"]}]}},
+    {"json": {"oneOf": [{"type": "string"}, {"type": "integer"}]}},
+    {"json": {"type": "integer", "not": {"const": 1}}},
+    {"json": NUMBER | {"if": {"required": ["a"]}, "then": {"required": ["b"]}}},
+    {"json": NUMBER | {"dependentRequired": {"n": ["m"]}}},
+    {"json": NUMBER | {"unevaluatedProperties": False}},
+    {"json": NUMBER | {"required": True}},
+    {"json": {"type": "string", "pattern": "^a$", "minLength": 2}},
+    string(format="date-time"),
+    string(pattern="("),
+    string(pattern=r"^(?=.*\d).{4}$"),
+    string(pattern=r"^(a)\1$"),
+    {"json": NUMBER, "whitespace_pattern": " ?"},
+    {"json": NUMBER, "whitespace_pattern": " ", "disable_any_whitespace": True},
+    {"regex": "a", "disable_any_whitespace": True, "disable_additional_properties": True},
+    {"regex": ""},
+    {"regex": r"^\d{2}-\w+$"},
+    {"regex": r"\p{L}+é"},
+    {"regex": "(?i)yes|no"},
+    {"regex": "a+?b"},
+    {"regex": "(a"},
+    {"regex": r"(a)\1"},
+    {"choice": ["a", "b", "a", 'c"\n']},
+    {"choice": [""]},
+    {"choice": []},
+    {"grammar": 'root ::= "(" root ")" | "x"'},
+    {"grammar": 'root ::= root "a" | "a"'},
+    {"grammar": 'start: "a" NUMBER\n%import common.NUMBER'},
+    {"grammar": 'start: %json {"type": "integer"}'},
+    {"grammar": "root ::= missing"},
+    {"grammar": 'other ::= "a"'},
+    {"grammar": " "},
+    {"structural_tag": in_tag(NUMBER)},
+    {"structural_tag": in_tag(PERMUTATION)},
+    {"structural_tag": in_tag(string(pattern=r"^(a)\1$")["json"])},
+    {"structural_tag": tag_of({"type": "any_text", "excludes": ["a"]})},
+    {"structural_tag": tag_of({"type": "grammar", "grammar": 'root ::= "(" root? ")"'})},
+    {"structural_tag": tag_of({"type": "unknown"})},
+    {
+        "structural_tag": json.dumps(
+            {"structures": [{"begin": "<", "schema": {}, "end": ">"}], "triggers": ["<"]}
+        )
+    },
+    {"structural_tag": "{}"},
+    {"structural_tag": ""},
+]
+# Each with its row in docs/vllm.md.
+DIFFERENT = [
+    ("The schema `true`", {"json": "true"}),
+    ("Nesting deeper than 64 levels", {"json": nested(100)}),
+    ("A `$ref` to another document", {"json": {"$ref": "other.json"}}),
+    ("`uniqueItems`, `contains`", {"json": PERMUTATION}),
+    ("`uniqueItems`, `contains`", {"json": {"type": "array", "contains": {"const": 1}}}),
+    ("An unknown `format`", string(format="no-such-format")),
+    ("A keyword with an impossible value", string(minLength=-1)),
+    (
+        "A `whitespace_pattern` that matches more than whitespace",
+        {"json": NUMBER, "whitespace_pattern": "x"},
+    ),
+    ("A look-ahead, `\\b` or NUL in a regex", {"regex": "(?!a)[a-z]"}),
+    ("A look-ahead, `\\b` or NUL in a regex", {"regex": r"\bword\b"}),
+    ("A look-ahead, `\\b` or NUL in a regex", {"regex": "a\0"}),
+    ("A regex that nothing matches", {"regex": r"[^\s\S]"}),
+]
+CASES = [*((None, constraint) for constraint in ALIKE), *DIFFERENT]
+
+
+def test_each_difference_from_stock_validation_stands_in_the_docs(fresh, tiny_model):
+    def verdicts(switch):
+        import os
+        import warnings
+
+        from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+
+        import structgen
+
+        os.environ["STRUCTGEN_VLLM"] = switch
+        warnings.simplefilter("ignore")
+        processor = input_processor(tiny_model)
+
+        def verdict(constraint):
+            try:
+                structured = StructuredOutputsParams(**constraint)
+                params = processed(processor, SamplingParams(structured_outputs=structured))
+                if front_end := getattr(processor, "_structgen", None):
+                    from structgen.vllm import attachment
+
+                    structgen.compile_grammar(attachment.attached(params), front_end.vocabulary)
+            except Exception:
+                return "refuses"
+            return "takes"
+
+        return [verdict(constraint) for _, constraint in CASES]
+
+    stock, ours = fresh(lambda: verdicts("0")), fresh(lambda: verdicts("1"))
+    differences = {
+        (row or str(constraint)[:200], theirs, own)
+        for (row, constraint), theirs, own in zip(CASES, stock, ours, strict=True)
+        if theirs != own
+    }
+    section = (ROOT / "docs/vllm.md").read_text().partition("## Differences from stock vLLM")[2]
+    rows = re.findall(r"^\| (.+?) \| (takes|refuses)\b.*? \| (takes|refuses)\b", section, re.M)
+    assert differences == set(rows)
