@@ -18,11 +18,22 @@ class Sized(Protocol):
 
 T = TypeVar("T", bound=Sized)
 
+_MAX_ON_TRIAL = 256
+_MAX_REMEMBERED = 1 << 16
+_COSTLY_SECONDS = 0.05
+
 
 class ConstraintCache(Generic[T]):
+    """Many constraints never come again, and their trees would only lengthen the garbage
+    collector's pauses. So one that is quick to build is on trial, among the last few, until it is
+    asked for a second time.
+    """
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._entries: OrderedDict[Constraint, tuple[T | ConstraintError, int]] = OrderedDict()
+        self._on_trial: OrderedDict[Constraint, None] = OrderedDict()
+        self._dismissed: OrderedDict[int, bool] = OrderedDict()  # by hash
         self._lock = threading.Lock()
         self.size_bytes = 0
 
@@ -33,6 +44,7 @@ class ConstraintCache(Generic[T]):
             if entry is None:
                 return None
             self._entries.move_to_end(constraint)
+            self._on_trial.pop(constraint, None)
         if isinstance(entry[0], ConstraintError):
             raise copy.copy(entry[0])
         return entry[0]
@@ -51,25 +63,41 @@ class ConstraintCache(Generic[T]):
             if error.pointer:
                 self._put(constraint, copy.copy(error), 1000)
             raise
-        self._put(constraint, value, value.size_bytes)
+        self._put(constraint, value, value.size_bytes, trial=deadline.used < _COSTLY_SECONDS)
         return value
 
-    def _put(self, constraint: Constraint, value: T | ConstraintError, size_bytes: int) -> None:
+    def _put(
+        self,
+        constraint: Constraint,
+        value: T | ConstraintError,
+        size_bytes: int,
+        trial: bool = False,
+    ) -> None:
         size_bytes += len(constraint.text)
         if size_bytes > self._limits.grammar_cache_bytes:
             return
         with self._lock:
             self.size_bytes += size_bytes - self._entries.pop(constraint, (None, 0))[1]
             self._entries[constraint] = value, size_bytes
+            if trial and not self._dismissed.pop(hash(constraint), False):
+                self._on_trial[constraint] = None
         while self._evict():
             pass
 
     def _evict(self) -> bool:
         """One entry at a time, freed outside the lock, so that no lookup waits for it."""
         with self._lock:
-            if self.size_bytes <= self._limits.grammar_cache_bytes:
+            if len(self._on_trial) > _MAX_ON_TRIAL:
+                constraint = next(iter(self._on_trial))
+                self._dismissed[hash(constraint)] = True
+                if len(self._dismissed) > _MAX_REMEMBERED:
+                    self._dismissed.popitem(last=False)
+            elif self.size_bytes > self._limits.grammar_cache_bytes:
+                constraint = next(iter(self._entries))
+            else:
                 return False
-            _, evicted = self._entries.popitem(last=False)
+            self._on_trial.pop(constraint, None)
+            evicted = self._entries.pop(constraint)
             self.size_bytes -= evicted[1]
         return True
 

@@ -1,8 +1,10 @@
 import dataclasses
+import itertools
 
 import pytest
 
 from structgen import ConstraintError
+from structgen.grammar import cache
 from structgen.limits import Limits
 from tests import toy
 from tests.grammar.examples import INTEGER, STRING, record
@@ -77,6 +79,23 @@ def test_the_grammar_cache_drops_what_was_used_longest_ago(manager_with):
         assert manager.compiler.cache.size_bytes <= 50_000
     assert compile_on(manager, {"const": "dropped"}) is not dropped
     assert toy.under_masks(dropped, b'"dropped"')
+
+
+def test_the_grammar_cache_keeps_only_what_comes_again(manager_with, monkeypatch):
+    monkeypatch.setattr(cache, "_MAX_ON_TRIAL", 3)
+    monkeypatch.setattr(cache, "_COSTLY_SECONDS", WAIT)
+    manager, numbers = manager_with(), itertools.count()
+
+    def survives(word):
+        grammar = compile_on(manager, {"const": word})
+        for _ in range(3):
+            compile_on(manager, {"const": next(numbers)})
+        return manager.compiler.cache.get(grammar.constraint) is grammar
+
+    compile_on(manager, {"const": "twice"})
+    assert survives("twice")
+    assert not survives("seldom")
+    assert survives("seldom")
 
 
 def test_a_grammar_larger_than_the_cache_still_serves(manager_with):
