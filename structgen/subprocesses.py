@@ -66,7 +66,7 @@ class Child:
                 stdout=output,
                 stderr=output,
                 env={**os.environ, **env},
-                start_new_session=True,
+                process_group=0,
             )
         finally:
             os.close(watched)

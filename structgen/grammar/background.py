@@ -15,7 +15,8 @@ from collections import deque
 
 from structgen.limits import Deadline
 
-_QUICK_SECONDS = 0.01  # of its own work; after that a task is slow
+# Of a task's own work: after the first it lets the queue pass, and after the second it is slow.
+_HEAD_SECONDS, _QUICK_SECONDS = 0.003, 0.01
 # Slow tasks that have done least go first. Past this they finish one by one, which bounds memory.
 _LONG_SECONDS = 1.0
 # The part of a busy loop's time that quick tasks take, that slow ones take between them, and
@@ -66,7 +67,8 @@ class Task(Deadline, ABC):
         if spent:
             turns.rest(self, spent, self._loop_clock)
         self.slow = self.slow or self.used > _QUICK_SECONDS
-        if self.slow:
+        in_the_way = self.used > _HEAD_SECONDS and self._lane.has_queue()
+        if self.slow or self._has_baton or in_the_way:
             self._drop_baton()
             self._lane.release(self)
             turns.take_baton(min(self.used, _LONG_SECONDS))
@@ -80,7 +82,7 @@ class Task(Deadline, ABC):
 
 
 class Turns:
-    """How tasks share the GIL with one loop. Only the slow task that has the baton runs."""
+    """How tasks share the GIL with one loop. Of those that left a lane, one has the baton."""
 
     def __init__(self) -> None:
         self.num_late = 0
@@ -165,6 +167,9 @@ class Lane:
             self._queue.append(task)
             self._arrived.notify()
             self._staff()
+
+    def has_queue(self) -> bool:
+        return bool(self._queue)
 
     def release(self, task: Task) -> None:
         """Go on without the task, which keeps its thread."""
