@@ -82,6 +82,7 @@ def spoil(grammar):
 
 # What happens, and in which method.
 MOODS = {
+    "DOZE": (lambda _: time.sleep(0.02), "fill_mask"),
     "NAP": (lambda _: time.sleep(0.4), "fill_mask"),
     "SLEEP": (lambda _: time.sleep(1e6), "fill_mask"),
     "HANG": (lambda _: hang(), "fill_mask"),

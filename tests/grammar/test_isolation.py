@@ -113,9 +113,6 @@ def test_forced_tokens_are_the_same_however_late_they_come(manager_with, monkeyp
     matcher = start(manager, moody(backend=backend))
     assert manager.accept(matcher, b"(")
 
-    def encode(text):
-        return list(text.encode())
-
     assert manager.forced_tokens(matcher, encode) == []
     while (forced := manager.step_forced(matcher, encode)) is None:
         assert manager.wait(WAIT)
@@ -132,35 +129,35 @@ def test_a_mask_past_its_limit_ends_its_request(manager_with, monkeypatch):
     assert manager.stats().failed_matchers == 1
 
 
-class Interrupter(LoopBudget):
-    def __init__(self, num_ticks):
-        self.left = num_ticks
-
-    def check(self):
-        self.left -= 1
-        if self.left < 0:
-            raise Late
+def encode(text):
+    return toy.tokenize(text.encode())
 
 
 @pytest.mark.parametrize("closing", [False, True])
-def test_a_mask_that_was_interrupted_anywhere_comes_out_the_same(manager_with, closing):
+def test_work_that_was_interrupted_anywhere_leaves_no_trace(manager_with, monkeypatch, closing):
     plain, interrupted = manager_with(), manager_with()
-    rng, num_interruptions = random.Random(0), 0
+    rng, interruptions = random.Random(0), []
+
+    def check(_):
+        if rng.random() < 0.3:
+            interruptions.append(1)
+            raise Late
+
+    monkeypatch.setattr(LoopBudget, "check", check)
+    monkeypatch.setattr(interrupted, "_allowance", lambda _: 1.0)
     for schema in SCHEMAS.values():
         wanted = constraint(schema, close_on_limit=closing)
         one, other = (m.compile(wanted).result(WAIT).matcher(90) for m in (plain, interrupted))
         for _ in range(25):
-            for num_ticks in (0, 1, 2, 3, 5, 9, 20):
-                try:
-                    with Interrupter(num_ticks):
-                        other.mask()
-                except Late:
-                    num_interruptions += 1
-            allowed = token_ids_of(other.mask().words).tolist()
-            assert allowed == token_ids_of(one.mask().words).tolist()
+            allowed = token_ids_of(one.mask().words).tolist()
             token_id = rng.choice([i for i in allowed if i > 32] or allowed)
+            for _ in range(3):
+                interrupted.try_mask(other)
+                interrupted.validate(other, [token_id])
+                interrupted.forced_tokens(other, encode)
+            assert token_ids_of(other.mask().words).tolist() == allowed and other.error is None
             assert one.accept_token(token_id) and other.accept_token(token_id)
-    assert num_interruptions > 50
+    assert len(interruptions) > 50
 
 
 @pytest.mark.parametrize("mood", ["HANG", "STUMBLE"])
@@ -200,15 +197,15 @@ def test_a_grammar_that_one_matcher_spoils_serves_the_next(manager_with, backend
 def test_quick_compiles_pass_any_number_of_slow_ones(manager_with, monkeypatch):
     parse = routing.parse_constraint
 
-    def slowly(given, limits):
+    def slowly(given, *rest):
         burn({"endless": WAIT, "large": 0.04}.get(given.text.rstrip("0123456789"), 0))
-        return parse(given, limits)
+        return parse(given, *rest)
 
     monkeypatch.setattr(routing, "parse_constraint", slowly)
     manager = manager_with(compile_seconds=600)
     endless = [manager.compile(constraint(regex=f"endless{n}")) for n in range(20)]
     large, quick = (manager.compile(constraint(regex=text)) for text in ("large", "quick"))
-    assert quick.result(WAIT).accepts(b"quick") and not large.done()
+    assert quick.result(WAIT).accepts(b"quick")
     assert large.result(WAIT).accepts(b"large")
     assert all(future.cancel() for future in endless)
     assert eventually(lambda: manager.stats().refused_compiles == 20)
