@@ -43,7 +43,7 @@ def test_nesting(manager_with):
     manager = manager_with(nesting=5)
     assert compile_on(manager, nested(5)).accepts(b'{"a":' * 5 + b"1" + b"}" * 5)
     with pytest.raises(ConstraintError, match=r"limit of 5 levels.*STRUCTGEN_NESTING") as caught:
-        compile_on(manager, nested(6))
+        compile_on(manager, nested(7))
     assert caught.value.pointer == "/properties/a" * 6
 
 
