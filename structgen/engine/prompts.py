@@ -45,17 +45,17 @@ class PromptEncoder:
 
     def encode(self, prompt: Prompt, constraint: Constraint | None) -> Encoded:
         fields = _as_dict(prompt)
-        with self._lock:
-            if "messages" in fields:
-                encoded = self._conversation(fields, constraint)
-            elif "prompt_token_ids" in fields:
-                encoded = Encoded(fields.get("prompt"), _token_ids(fields["prompt_token_ids"]))
-            else:
-                self._media.check(media := media_items(fields.get("multi_modal_data") or {}))
-                text = fields["prompt"]
-                if fields.get("describe") and constraint and isinstance(text, str):
-                    text = f"{description_of(constraint)}\n\n{text}"
-                encoded = Encoded(*self._text(text, media, fields, templated=False))
+        if "messages" in fields:
+            encoded = self._conversation(fields, constraint)
+        elif "prompt_token_ids" in fields:
+            encoded = Encoded(fields.get("prompt"), _token_ids(fields["prompt_token_ids"]))
+        else:
+            media = media_items(fields.get("multi_modal_data") or {})
+            self._media.check(media)
+            text = fields["prompt"]
+            if fields.get("describe") and constraint and isinstance(text, str):
+                text = f"{description_of(constraint)}\n\n{text}"
+            encoded = Encoded(*self._text(text, media, fields, templated=False))
         self._check(encoded.token_ids)
         return encoded
 
@@ -118,7 +118,8 @@ class PromptEncoder:
         # A tokenizer's template writes every special token. A processor's may leave the first.
         add_special = not has_bos and (not templated or self._model.takes_media)
         if not media:
-            token_ids = tokenizer.encode(text, add_special_tokens=add_special, verbose=False)
+            with self._lock:
+                token_ids = tokenizer.encode(text, add_special_tokens=add_special, verbose=False)
             if not token_ids and tokenizer.bos_token_id is not None:
                 token_ids = [tokenizer.bos_token_id]
             return text, token_ids, None

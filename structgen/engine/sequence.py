@@ -178,11 +178,18 @@ class Sequence:
         return banned
 
     def _forced_after(self, token_id: int) -> list[int]:
-        matcher, manager = self.matcher, self._shared.manager
-        if matcher is None or not manager.accept(matcher, [token_id]):
+        """Not for a grammar, whose backend may be slow. A time limit would let load change text."""
+        matcher, constraint = self.matcher, self.request.constraint
+        if matcher is None or constraint is None or constraint.kind == "grammar":
             return []
-        forced = manager.forced_tokens(matcher, self._shared.encode)
-        manager.rollback(matcher, 1)
+        try:
+            if not matcher.accept_token(token_id):
+                return []
+            forced = matcher.forced_tokens(self._shared.encode)
+            matcher.rollback(1)
+        except BaseException as error:
+            self._fail(error)
+            return []
         return forced
 
     def _new_matcher(self) -> Matcher | None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import threading
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -53,7 +54,7 @@ def checked_limits(limits: Any) -> dict[Modality, int]:
 
 
 class MediaProcessor:
-    """Raises `ValueError` for media that the model cannot take."""
+    """Raises `ValueError` for media that the model cannot take. Any thread may call it."""
 
     def __init__(
         self,
@@ -66,6 +67,7 @@ class MediaProcessor:
         self._source = source
         self._options = options
         self._limits = limits
+        self._lock = threading.Lock()
 
     @cached_property
     def processor(self) -> Any:
@@ -108,7 +110,8 @@ class MediaProcessor:
             arguments["video_metadata"] = [[video.metadata for video in loaded]]
             arguments["do_sample_frames"] = False
 
-        inputs = dict(self.processor(text=[text], return_tensors="pt", **arguments))
+        with self._lock:
+            inputs = dict(self.processor(text=[text], return_tensors="pt", **arguments))
         if sounds:
             self._check_all_heard(arguments["audio"], inputs)
         inputs.pop("video_metadata", None)
