@@ -131,10 +131,14 @@ class MediaProcessor:
         from transformers.video_utils import VideoMetadata
 
         part, count = self._part(Modality.VIDEO), metadata["total_num_frames"]
+        # Some models read frames in pairs.
+        step = getattr(part, "temporal_patch_size", None) or 1
+        if count < step:
+            return [min(index, count - 1) for index in range(step)]
         if not options and not any(getattr(part, name, None) for name in _FRAME_OPTIONS):
             options = {"num_frames": _DEFAULT_NUM_FRAMES}
         if options.get("num_frames"):
-            options = {**options, "num_frames": min(options["num_frames"], count)}
+            options = {**options, "num_frames": min(options["num_frames"], count - count % step)}
         indices: Sequence[int] = part.sample_frames(VideoMetadata(**metadata), **options)
         return indices
 

@@ -1,0 +1,36 @@
+"""Masks that are late by a seeded draw, whatever the clock says."""
+
+import random
+
+import pytest
+
+from structgen.engine import LLM
+from structgen.grammar import GrammarManager
+from tests.engine.models import save_tiny
+from tests.engine.support import TAGS, Person, greedy, guided, is_idle, outputs
+
+MODELS = {"llama": {}, "lfm2": {"layer_types": ["conv", "full_attention"]}, "mamba": {}}
+
+
+@pytest.mark.parametrize("model_type", MODELS)
+def test_sitting_out_steps_changes_no_output(model_type, tmp_path, monkeypatch):
+    sampled = {"seed": 1, "frequency_penalty": 0.5}
+    params = [guided(json=Person), guided(30, 1.0, sampled, json=TAGS), greedy(20)]
+    params = [*params, guided(6, regex="[a-z]{3,}")] * 2
+    prompts = [f"Request {index}" for index in range(len(params))]
+    step_masks, draw, num_late = GrammarManager.step_masks, random.Random(0), 0
+
+    def often_late(manager, matchers):
+        nonlocal num_late
+        masks = [None if draw.random() < 0.3 else each for each in step_masks(manager, matchers)]
+        num_late += masks.count(None)
+        manager._on_ready()
+        return masks
+
+    folder = save_tiny(tmp_path, model_type, **MODELS[model_type])
+    with LLM(folder, device="cpu", in_process=True, max_num_seqs=5) as llm:
+        expected = outputs(llm, prompts, params)
+        monkeypatch.setattr(GrammarManager, "step_masks", often_late)
+        assert outputs(llm, prompts, params) == expected
+        assert num_late > 10 and is_idle(llm)
+    assert {each.error for each in expected} == {None}
