@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -48,8 +49,11 @@ class XGrammarBackend(Backend):
         self._tokens = tokens
         # Left without a stop token, it would guess one from the tokens' text.
         info = xgrammar.TokenizerInfo([*tokens, b"\xff\xff"], stop_token_ids=[len(tokens)])
+        # vLLM 0.34 pins 0.2.8, which lacks this and finds every mask while compiling.
+        option = "enable_dynamic_compilation"
+        lazily = {option: True} if option in signature(xgrammar.GrammarCompiler).parameters else {}
         self._compiler = xgrammar.GrammarCompiler(
-            info, max_threads=1, cache_enabled=False, enable_dynamic_compilation=True
+            info, max_threads=1, cache_enabled=False, **lazily
         )
 
     def compile(self, kind: str, text: str) -> "_Grammar":
