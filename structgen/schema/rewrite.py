@@ -116,12 +116,15 @@ class Rewriter:
             )
         containers = [shape for shape in shapes if isinstance(shape, ArrayShape | ObjectShape)]
         found: list[Shape] = []
-        for index, shape in enumerate(containers):
+        # Of each kind, one shape may become as many as the union has: that multiplies nothing.
+        firsts = {shape.kind: shape for shape in reversed(containers)}
+        for shape in containers:
             try:
                 if self._is_spent(formula):
                     raise _OverBudgetError
                 ways = _simplify(self._narrow([shape], formula))
-                if index and len(ways) > 1 and len(found) + len(ways) > MAX_PRODUCT:
+                multiplies = len(ways) > 1 and shape is not firsts[shape.kind]
+                if multiplies and len(found) + len(ways) > MAX_PRODUCT:
                     raise _OverBudgetError
                 found += ways
             except _OverBudgetError:

@@ -139,6 +139,8 @@ class ClosingRecognizer(CursorRecognizer):
                 options = _Options(walk, self._pricer, left - 1)
                 words |= options.words()
                 longest = max(longest, options.longest)
+                if not np.any(whole.words & ~words):
+                    break  # one reading that fits is enough for a token
             for tokens, after in self._grammar.by_id.options(state):
                 rest = after.completion()
                 cost = self._pricer.cost(rest, left - 1)
