@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from structgen.errors import ConstraintError, ConstraintWarning, IncompleteOutputError
-from structgen.params import GuidedDecodingParams
+from structgen.params import GuidedDecodingParams, Quote
 
 if TYPE_CHECKING:
     from structgen.backend.protocol import Backend
@@ -37,6 +37,7 @@ __all__ = [
     "IncompleteOutputError",
     "LogitsProcessor",
     "Matcher",
+    "Quote",
     "RequestOutput",
     "SamplingParams",
     "ToolCall",

@@ -5,6 +5,12 @@ from typing import Literal
 
 Kind = Literal["json", "regex", "choice", "grammar", "structural_tag"]
 KeyOrder = Literal["declared", "any"]
+QUOTE = "x-quote"
+
+
+def may_quote(text: str) -> bool:
+    """If not, a source is left out, so that requests share the compile."""
+    return QUOTE in text or "\\u00" in text
 
 
 @dataclass(frozen=True)
@@ -24,5 +30,6 @@ class Constraint:
     disable_any_whitespace: bool = False
     close_on_limit: bool = False
     strict: bool = True
+    source: str | None = None
     # Set by a server: `close_on_limit` is only its default, and must get no request refused.
     close_if_possible: bool = False

@@ -5,15 +5,24 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import PurePath
-from typing import Any
+from typing import Annotated, Any
 
-from structgen.constraint import Constraint, KeyOrder, Kind
+from structgen.constraint import QUOTE, Constraint, KeyOrder, Kind, may_quote
 from structgen.errors import ConstraintError
 
 _KINDS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
 OPTIONS = tuple(field.name for field in fields(Constraint))[2:-1]
 _FILE_NAME = re.compile(r"[\w./\\~-]{1,200}\.(json|ya?ml|gbnf|ebnf|lark)").fullmatch
 _FLAGS = ("extra_keys", "disable_any_whitespace", "close_on_limit", "strict")
+
+
+class _Quoted:
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        return {**handler(schema), QUOTE: True}
+
+
+# In a Pydantic model, a string that must be a stretch of the request's `source`.
+Quote = Annotated[str, _Quoted()]
 
 
 @dataclass
@@ -36,6 +45,7 @@ class GuidedDecodingParams:
     disable_any_whitespace: bool = False
     close_on_limit: bool = False
     strict: bool = True
+    source: str | None = None
 
     def __post_init__(self) -> None:
         self._checked_kind()
@@ -53,7 +63,7 @@ class GuidedDecodingParams:
             raise ConstraintError(
                 f"{given[0]}={str(value)!r} looks like a path", hint="pass the file's text"
             )
-        for name in ("regex", "grammar", "backend", "whitespace_pattern"):
+        for name in ("regex", "grammar", "backend", "whitespace_pattern", "source"):
             if not isinstance(getattr(self, name), str | None):
                 raise self._wrong(name, "a string")
         for name in _FLAGS:
@@ -81,9 +91,10 @@ class GuidedDecodingParams:
             from structgen.schema.pydantic import schema_text_of
 
             value = schema_text_of(value)
+        text = value if isinstance(value, str) else _as_json(name, value)
         return Constraint(
             kind,
-            value if isinstance(value, str) else _as_json(name, value),
+            text,
             self.backend or "auto",
             bool(self.extra_keys),
             self.key_order,
@@ -91,6 +102,7 @@ class GuidedDecodingParams:
             bool(self.disable_any_whitespace),
             bool(self.close_on_limit),
             bool(self.strict),
+            self.source if may_quote(text) else None,
         )
 
     def _is_type(self) -> bool:

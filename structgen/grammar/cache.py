@@ -73,7 +73,7 @@ class ConstraintCache(Generic[T]):
         size_bytes: int,
         trial: bool = False,
     ) -> None:
-        size_bytes += len(constraint.text)
+        size_bytes += len(constraint.text) + len(constraint.source or "")
         if size_bytes > self._limits.grammar_cache_bytes:
             return
         with self._lock:
@@ -104,13 +104,20 @@ class ConstraintCache(Generic[T]):
 
 def _check_text(constraint: Constraint, limits: Limits) -> None:
     """Before anything parses it."""
-    for text in (constraint.text, constraint.whitespace_pattern or ""):
+    texts = constraint.text, constraint.whitespace_pattern or "", constraint.source or ""
+    for name, text in zip(("constraint", "whitespace_pattern", "source"), texts, strict=True):
         size = len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
         if size > limits.constraint_bytes:
             raise ConstraintError(
-                f"the constraint is {size} bytes long, and the limit is {limits.constraint_bytes}",
+                f"the {name} is {size} bytes long, and the limit is {limits.constraint_bytes}",
                 hint="shorten it, or raise STRUCTGEN_CONSTRAINT_BYTES",
             )
+    try:
+        (constraint.source or "").encode()
+    except UnicodeEncodeError as error:
+        raise ConstraintError(
+            f"character {error.start} of the source is a lone surrogate, not text"
+        ) from None
     if constraint.kind in ("regex", "grammar"):  # JSON has pointers, which say more.
         try:
             constraint.text.encode()

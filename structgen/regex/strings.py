@@ -54,6 +54,10 @@ class Text(Lexeme):
             # What any text must avoid is never so much that one more letter would not do.
             self.span = 1 if term is ANYTHING else inf
 
+    def but(self, term: Term, spelling: Spelling, avoided: Term) -> "Text":
+        """Another lexeme of this kind."""
+        return text_of(term, spelling, avoided)
+
     def _build(self) -> Language:
         return TextLanguage(self)
 

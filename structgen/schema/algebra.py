@@ -127,6 +127,7 @@ def has_string(shape: StringShape, text: str) -> bool:
     return (
         shape.min_length <= len(text) <= longest(shape)
         and text not in shape.excluded
+        and (shape.source is None or text in shape.source.text)
         and all(_matches(pattern, positive, text) for pattern, positive in shape.patterns)
     )
 
@@ -145,7 +146,8 @@ def _strings(first: StringShape, second: StringShape) -> StringShape | None:
     patterns = first.patterns | second.patterns
     if low > high:
         return None
-    return StringShape(None, first.excluded | second.excluded, patterns, low, high)
+    excluded = first.excluded | second.excluded
+    return StringShape(None, excluded, patterns, low, high, first.source or second.source)
 
 
 def _other_strings(shape: StringShape) -> Iterator[StringShape]:

@@ -5,7 +5,7 @@ import string
 from structgen.lazy import interned, lazy
 from structgen.regex import charsets, terms
 from structgen.regex.automaton import automaton_of
-from structgen.regex.strings import Spelling, Text, containing, may_contain, spell, text_of
+from structgen.regex.strings import Spelling, Text, containing, may_contain, spell
 from structgen.regex.terms import NOTHING, Term
 from structgen.schema.forms import ScalarForm, string_form
 from structgen.schema.shapes import StringShape
@@ -53,7 +53,7 @@ def _narrowed(form: ScalarForm, bans: Bans) -> ScalarForm:
     assert isinstance(text, Text)
     if not may_contain(text.term, bans.banned):
         return form
-    lexeme = text_of(
+    lexeme = text.but(
         text.term, text.spelling if bans.escapable else Spelling.CANONICAL, bans.avoided
     )
     return ScalarForm(lexeme, True, form.low, form.high)

@@ -9,8 +9,9 @@ from structgen.lazy import interned, lazy
 from structgen.limits import tick
 from structgen.regex.lengths import without_length
 from structgen.regex.lexeme import Lex, Lexeme
+from structgen.regex.quotes import quote_of
 from structgen.regex.strings import Spelling, Text, text_of
-from structgen.regex.terms import ANYTHING, Term
+from structgen.regex.terms import ANYTHING, NOTHING, Term
 from structgen.schema import algebra
 from structgen.schema.numbers import number_of
 from structgen.schema.shapes import Conjunction, NumberShape, StringShape
@@ -185,7 +186,7 @@ class ScalarForm(Form):
     def distinct(self) -> "ScalarForm":
         """The form for values that are compared as text: one spelling a value."""
         assert isinstance(self.lexeme, Text)
-        lexeme = text_of(self.lexeme.term, Spelling.CANONICAL, self.lexeme.avoided)
+        lexeme = self.lexeme.but(self.lexeme.term, Spelling.CANONICAL, self.lexeme.avoided)
         return ScalarForm(lexeme, True, self.low, self.high)
 
 
@@ -209,7 +210,11 @@ number_form = interned(NumberForm)
 @interned
 def string_form(shape: StringShape) -> ScalarForm:
     term, low, high = algebra.term_of(shape), shape.min_length, algebra.longest(shape)
-    return text_form(term, Spelling.ANY_ESCAPE, low, high)
+    if shape.source is None:
+        return text_form(term, Spelling.ANY_ESCAPE, low, high)
+    term, shortest, longest = without_length(term)
+    quote = quote_of(term, Spelling.CANONICAL, NOTHING, shape.source)
+    return ScalarForm(quote, True, max(low, shortest), min(high, longest))
 
 
 def text_form(term: Term, spelling: Spelling, low: int = 0, high: float = inf) -> ScalarForm:

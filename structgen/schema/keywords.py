@@ -7,8 +7,10 @@ from itertools import filterfalse, product
 from math import inf
 from typing import Any, TypeVar
 
+from structgen.constraint import QUOTE
 from structgen.errors import ConstraintError
 from structgen.regex.patterns import Pattern, PatternError, pattern_of, unenforced
+from structgen.regex.quotes import Source
 from structgen.schema import algebra, lenient
 from structgen.schema.document import Place, escape
 from structgen.schema.formats import FORMATS, format_pattern, misspelt_format
@@ -45,7 +47,7 @@ TYPES: dict[str, tuple[Shape, ...]] = {
 }
 BY_KIND = {
     Kind.NUMBER: {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
-    Kind.STRING: {"minLength", "maxLength", "pattern", "format"},
+    Kind.STRING: {"minLength", "maxLength", "pattern", "format", QUOTE},
     Kind.ARRAY: {
         *("items", "prefixItems", "additionalItems", "minItems", "maxItems", "uniqueItems"),
         *("contains", "minContains", "maxContains"),
@@ -74,11 +76,13 @@ class Keywords:
         schema: dict[str, Any],
         child: Callable[[str, Any], Formula],
         notes: Notes,
+        source: Source | None,
     ) -> None:
         self.place = place
         self.schema = schema
         self._child = child
         self._notes = notes
+        self._source = source
 
     def malformed(self, keyword: str, expected: str) -> ConstraintError:
         found = repr(self.schema[keyword])
@@ -160,6 +164,8 @@ class Keywords:
                 self.get(keyword, list)
             elif keyword.startswith(("min", "max")):
                 self._number(keyword)
+            elif keyword == QUOTE and self.schema[keyword] is True:
+                self._notes.warn(self.pointer(QUOTE), "not enforced: only a string can be a quote")
 
     def _numbers(self) -> NumberShape | None:
         low = max(self._bounds("minimum", "exclusiveMinimum", 1), default=(-inf, 0))
@@ -198,10 +204,16 @@ class Keywords:
             if meant := misspelt_format(name[:40]):
                 reason = f"not enforced: it is no format; was {meant} meant?"
                 self._notes.warn(self.pointer("format"), reason)
-        if not patterns and not low and high == inf:
+        source = self._source if self._is_quote() else None
+        if not (patterns or low or source) and high == inf:
             return ANY_VALUE[Kind.STRING]
         matched = frozenset((pattern, True) for pattern in patterns)
-        return StringShape(None, frozenset(), matched, low, high) if low <= high else None
+        return StringShape(None, frozenset(), matched, low, high, source) if low <= high else None
+
+    def _is_quote(self) -> bool:
+        if self._source is None and self.schema.get(QUOTE) is True:
+            self._notes.warn(self.pointer(QUOTE), "not enforced: no source was given to quote from")
+        return self._source is not None and self.get(QUOTE, bool)
 
     def _arrays(self) -> ArrayShape | None:
         if isinstance(self.schema.get("items"), list):

@@ -8,6 +8,7 @@ from typing import Any
 
 from structgen.errors import ConstraintError
 from structgen.limits import Limits, tick
+from structgen.regex.quotes import Source
 from structgen.schema import lenient, unevaluated
 from structgen.schema.document import VALIDATOR, Document, Draft, Place, escape
 from structgen.schema.keywords import BY_KIND, TYPES, Keywords, lacks, requires
@@ -67,9 +68,11 @@ _DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
 Scope = tuple[tuple[str, str], ...]
 
 
-def read(schema: Any, notes: Notes, limits: Limits, *, text: str) -> Subschema:
+def read(
+    schema: Any, notes: Notes, limits: Limits, *, text: str, source: Source | None = None
+) -> Subschema:
     """`text` is the schema as JSON; it tells cheaply which rare keywords are absent."""
-    return _Reader(schema, notes, limits, text).read()
+    return _Reader(schema, notes, limits, text, source).read()
 
 
 @lru_cache(maxsize=4096)
@@ -97,7 +100,10 @@ def _asks_of_one_member(schema: Any) -> bool:
 
 
 class _Reader:
-    def __init__(self, schema: Any, notes: Notes, limits: Limits, text: str) -> None:
+    def __init__(
+        self, schema: Any, notes: Notes, limits: Limits, text: str, source: Source | None
+    ) -> None:
+        self._source = source
         self._document = Document(schema)
         self._notes = notes
         self._limits = limits
@@ -173,7 +179,7 @@ class _Reader:
                     return leaf
             return self._later(self._document.enter(place, pointer, value), scope)
 
-        keywords = Keywords(place, schema, child, self._notes)
+        keywords = Keywords(place, schema, child, self._notes, self._source)
         parts: list[Formula] = [] if _ATOMIC.isdisjoint(schema) else [keywords.atom()]
         if parts and _ATOMIC.issuperset(schema) and not (self._annotated or meaning.nullable):
             return parts[0]

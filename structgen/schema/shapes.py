@@ -8,6 +8,7 @@ from math import inf
 from typing import ClassVar, NamedTuple
 
 from structgen.regex.patterns import Pattern
+from structgen.regex.quotes import Source
 
 Exact = int | Fraction | float  # a float only for infinity
 Conjunction = tuple["Formula", ...]  # all must hold; empty for any value
@@ -52,6 +53,9 @@ class StringShape(NamedTuple):
     patterns: frozenset[tuple[Pattern, bool]] = frozenset()  # must match, or must not
     min_length: int = 0
     max_length: float = inf
+    # It must be a stretch of this. To other validators that is an annotation, so no string fails
+    # the shape for that alone.
+    source: Source | None = None
 
     @property
     def kind(self) -> Kind:

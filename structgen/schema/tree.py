@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.limits import Limits, tick
+from structgen.regex.quotes import source_of
 from structgen.regex.strings import Text
 from structgen.schema import reader
 from structgen.schema.array_form import ArrayForm
@@ -45,7 +46,9 @@ class Tree:
 def build_tree(constraint: Constraint, limits: Limits, bans: Bans = NO_BANS) -> Tree:
     """Raises `ConstraintError` for a schema that is malformed, unsatisfiable or out of reach."""
     notes = Notes(strict=constraint.strict)
-    formula = reader.read(_parse(constraint.text), notes, limits, text=constraint.text)
+    source = None if constraint.source is None else source_of(constraint.source)
+    schema = _parse(constraint.text)
+    formula = reader.read(schema, notes, limits, text=constraint.text, source=source)
     builder = _Builder(constraint, notes, limits, bans)
     root = builder.build((formula,))
     if root.cost == inf and not constraint.extra_keys:
@@ -54,7 +57,8 @@ def build_tree(constraint: Constraint, limits: Limits, bans: Bans = NO_BANS) -> 
         root = builder.build((formula,))
     if root.cost == inf:
         builder.blame((formula,))
-    return Tree(root, notes, tuple(builder.texts), builder.size_bytes + len(constraint.text))
+    size_bytes = builder.size_bytes + len(constraint.text) + (source.size_bytes if source else 0)
+    return Tree(root, notes, tuple(builder.texts), size_bytes)
 
 
 def _parse(text: str) -> Any:
@@ -179,7 +183,7 @@ class _Builder:
             items = (item for node in form.children() for item in node.forms)
             scalars = [item.distinct for item in items if isinstance(item, ScalarForm)]
         for scalar in scalars:
-            if isinstance(scalar, ScalarForm) and isinstance(scalar.lexeme, Text):
+            if isinstance(scalar, ScalarForm) and type(scalar.lexeme) is Text:
                 self.texts[scalar.lexeme] = None
 
     def blame(self, conjunction: Conjunction) -> NoReturn:
@@ -192,6 +196,10 @@ class _Builder:
             empty = next(
                 (c for c in children if c and nodes.get(key_of(c), node).cost == inf), None
             )
+            if empty is None and any(getattr(s, "source", None) for s in self._shapes[node]):
+                raise ConstraintError(
+                    "no stretch of the source satisfies this schema", pointer=conjunction[0].pointer
+                )
             if empty is None:
                 raise ConstraintError(
                     "no value satisfies this schema: its keywords contradict each other",

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 from math import inf
 
 from structgen.cursor.scalars import Recorder, Scalar
@@ -25,7 +24,8 @@ from structgen.errors import ConstraintError
 from structgen.limits import tick
 from structgen.regex import terms
 from structgen.regex.patterns import pattern_of
-from structgen.regex.strings import Spelling, Text, text_of
+from structgen.regex.quotes import Quote
+from structgen.regex.strings import Spelling, Text
 from structgen.schema.array_form import ArrayForm, Hits
 from structgen.schema.forms import Form, Node, NumberForm, Option, ScalarForm, WordsForm
 from structgen.schema.notes import Notes
@@ -87,7 +87,7 @@ class Markup:
             key = ScalarForm(lexeme, True, extra.key.low, extra.key.high, self.key_end)
             if key.measure() < inf:
                 self._keys[extra] = key
-                self.texts[lexeme] = None
+                self._need(lexeme)
         if _members(self, form).cheapest_member() is None and not form.can_close(
             0, 0, form.all_owed
         ):
@@ -132,11 +132,15 @@ class Markup:
 
     def _span(self, form: ScalarForm) -> Format:
         assert isinstance(form.lexeme, Text)
-        format = Span(form)
+        format = Span(form, narrow=isinstance(form.lexeme, Quote))
         if format.cost == inf:
             return NOTHING
-        self.texts[form.lexeme] = None
+        self._need(form.lexeme)
         return format
+
+    def _need(self, text: Text) -> None:
+        if not isinstance(text, Quote):
+            self.texts[text] = None
 
     def value(self, node: Node, key: str | None) -> Format:
         """A member from after the first byte of its key's end; with no key, a whole item."""
@@ -163,10 +167,9 @@ class Markup:
         return self._keys.get(extra)
 
 
-@lru_cache(maxsize=64)
 def _free_key(text: Text) -> Text:
     plain = pattern_of(_FREE_KEY, search=False).narrow
-    return text_of(terms.both((text.term, plain)), Spelling.BARE, text.avoided)
+    return text.but(terms.both((text.term, plain)), Spelling.BARE, text.avoided)
 
 
 def _by_type(node: Node) -> dict[Type, list[Form]]:

@@ -9,7 +9,7 @@ from structgen.cursor.tags.styles import Type
 from structgen.regex import terms
 from structgen.regex.automaton import automaton_of
 from structgen.regex.patterns import pattern_of
-from structgen.regex.strings import Spelling, Text, may_contain, text_of
+from structgen.regex.strings import Spelling, Text, may_contain
 from structgen.regex.terms import ANYTHING, NOTHING, Term
 from structgen.schema.forms import ScalarForm
 
@@ -71,12 +71,12 @@ def raw_string(
     assert isinstance(text, Text)
 
     def without(*avoided: Term) -> Format:
-        lexeme = text_of(text.term, Spelling.BARE, terms.alt((text.avoided, misread, *avoided)))
+        lexeme = text.but(text.term, Spelling.BARE, terms.alt((text.avoided, misread, *avoided)))
         return span(ScalarForm(lexeme, False, form.low, form.high))
 
     if not trims or (text.free and not form.counted and misread is NOTHING):
         return without()
-    if text.term is ANYTHING and not form.counted:
+    if type(text) is Text and text.term is ANYTHING and not form.counted:
         # Any text will do but a few, so the padding can be read as part of it.
         pad = terms.repeat(_NEWLINE, 0, 1)
         return without(terms.cat(pad, misread, pad))

@@ -9,7 +9,7 @@ from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple
 
-from structgen.constraint import Constraint
+from structgen.constraint import Constraint, may_quote
 from structgen.cursor.spacing import whitespace_of
 from structgen.cursor.tags.formats import Format
 from structgen.cursor.tags.markup import Markup
@@ -85,6 +85,8 @@ def options_of(constraint: Constraint) -> Constraint:
 
 def body_of(schema: str, options: Constraint, setting: Setting, limits: Limits) -> Body:
     """Raises `ConstraintError`, with a pointer into the schema."""
+    if options.source is not None and not may_quote(schema):
+        options = replace(options, source=None)
     body = _body_of(schema, options, setting, limits)
     _recent.keep(body, limits.grammar_cache_bytes // 4)
     return body

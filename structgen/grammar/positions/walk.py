@@ -128,7 +128,7 @@ class Walk:
                 self.suspects.update(leaving)
                 for guarded in guards(parse):
                     self.suspects.update(rivals.along(guarded.rivals, node))
-        if node is store.index.trie and isinstance(form.lexeme, Text):
+        if node is store.index.trie and type(form.lexeme) is Text:
             self._found_text(parse, scalar, low, high)
             if not form.quoted:
                 return
