@@ -14,7 +14,7 @@ from structgen import GuidedDecodingParams, compile_grammar
 pytestmark = pytest.mark.filterwarnings("ignore::structgen.ConstraintWarning")
 
 _LINES = Path(__file__).with_name("more_reported_faults.jsonl").read_bytes().splitlines()
-FAULTS = [f for f in map(json.loads, _LINES) if "grammar" not in f["constraint"]]
+FAULTS = [json.loads(line) for line in _LINES]
 
 
 def generable(grammar, text):
