@@ -115,6 +115,12 @@ SERVING = (
             "completion.protocol:CompletionRequest",
         )
     ),
+    Seam(
+        "entrypoints.launchers.app:init_entrypoints_middleware",
+        "args app supported_tasks",
+        wrapper="front_end.body_size:wrap_init_middleware",
+        reason="a schema of any size is parsed on the event loop",
+    ),
     replace(_RENDER_CHAT, parameters="self request skip_mm_cache", until=(0, 34)),
     replace(_RENDER_CHAT, parameters="self request skip_mm_cache tok_params", since=(0, 35)),
     Seam(
@@ -268,6 +274,7 @@ SERVING = (
     ),
     Seam("exceptions:VLLMValidationError", "message parameter value"),
     Seam("exceptions:GenerationError"),
+    Seam("entrypoints.serve.exception_handling.error_response:create_error_response"),
     Seam("outputs:RequestError", "code message retryable"),
     Seam("tool_parsers.utils:get_function_tools", "tools"),
     Seam("tool_parsers.utils:require_function_tools", "tools"),

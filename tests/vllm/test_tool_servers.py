@@ -221,6 +221,22 @@ class TestJsonFormatWithTwoApiServers(EitherFormat):
     def arguments(folder):
         return ["--tool-call-parser=hermes", "--api-server-count=2"]
 
+    def test_a_long_constraint_is_refused_by_its_size_alone(self, client):
+        long = "x" * (17 << 20)
+        with pytest.raises(openai.BadRequestError, match=r"response_format is \d+ bytes long"):
+            chat(client, response_format={"type": "no such type", "padding": long})
+        assert chat(client, guided_choice=["a"], user=long).message.content == "a"
+
+    @pytest.mark.parametrize(
+        "constraint",
+        [{"json": '{"properties":{"\\ud800":{"minLength":-1}}}'}, {"regex": "a\ud800"}],
+    )
+    def test_a_lone_surrogate_comes_back_as_an_escape(self, client, constraint):
+        body = {"model": "tiny", "prompt": "Go:", "structured_outputs": constraint}
+        with pytest.raises(openai.BadRequestError) as refused:
+            client.post("/completions", content=json.dumps(body).encode(), cast_to=object)
+        assert "\\ud800" in refused.value.body["message"]
+
     def test_the_responses_route_calls_tools(self, client):
         tools = [{"type": "function", **tool["function"]} for tool in TOOLS]
         body = {"seed": 0, "logit_bias": {END: 50}}

@@ -63,10 +63,10 @@ def start(config: Any) -> None:
 
 def count_refusal(structured: Any) -> None:
     kinds = (kind for kind in KINDS if getattr(structured, kind) is not None)
-    _count(next(kinds, "json"), "refused")
+    count(next(kinds, "json"), "refused")
 
 
-def _count(kind: str, outcome: str) -> None:
+def count(kind: str, outcome: str) -> None:
     metrics = _metrics()
     metrics.requests.labels(metrics.model_name, kind, outcome).inc()
     if outcome == "refused":
@@ -79,7 +79,7 @@ def add(tally: Tally) -> None:
     metrics = _metrics()
     name = metrics.model_name
     for kind, outcome in tally.ended:
-        _count(kind, outcome)
+        count(kind, outcome)
     for histogram, samples in (
         (metrics.compile_seconds.labels(name), tally.compile_seconds),
         (metrics.mask_seconds.labels(name), tally.mask_seconds),

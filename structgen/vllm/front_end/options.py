@@ -16,6 +16,7 @@ from structgen.vllm.front_end.refusals import RefusalError
 from structgen.vllm.seams import NAME
 
 PREFIX = f"{NAME}_"
+TOO_LONG = "shorten it, or raise STRUCTGEN_CONSTRAINT_BYTES"
 _DEFAULTS = {name: DEFAULTS[name] for name in OPTIONS}
 _TABLE = _DEFAULTS | {"describe": False}
 _WHITESPACE = ("whitespace_pattern", "disable_any_whitespace")
@@ -99,7 +100,7 @@ class ServerOptions:
         if len(constraint.text) > (limit := self.limits.constraint_bytes):
             raise ConstraintError(
                 f"the constraint is {len(constraint.text)} bytes long, and the limit is {limit}",
-                hint="shorten it, or raise STRUCTGEN_CONSTRAINT_BYTES",
+                hint=TOO_LONG,
             )
         for index, choice in enumerate(guided.choice or ()):
             _require_text(choice, "a choice", f"/{index}")

@@ -80,9 +80,15 @@ def wrap_accept_tokens(original: Any) -> Any:
         if record is None:
             free = request.structured_output_request is None
             return free or original(self, request, new_token_ids)
-        if (matcher := record.plain) is None:
+        matcher = record.plain
+        if matcher is None or len(new_token_ids) != 1 or matcher.error is not None:
             return self._structgen.commit(request, new_token_ids)
-        return record.accept(matcher, new_token_ids) or record.reject(new_token_ids)
+        try:  # The manager's `accept` would do, at the price of a call.
+            if matcher.accept_token(new_token_ids[0]):
+                return True
+        except BaseException as error:
+            self._structgen.manager.fail(matcher, error)
+        return record.reject(new_token_ids)
 
     return accept_tokens
 

@@ -68,7 +68,6 @@ class RequestGrammar:
     def __init__(self, shared: Shared, constraint: Constraint) -> None:
         self._shared = shared
         self._manager = shared.manager
-        self.accept = shared.manager.accept
         self.constraint = constraint
 
     def bind(self, grammar: Grammar, request: Any) -> None:
