@@ -31,6 +31,7 @@ class ParsedConstraint:
     texts: tuple[Text, ...]  # the lexemes whose masks a backend computes
     notes: Notes
     size_bytes: int
+    least_bytes: float  # about the length of its shortest output
     fixed_text: str = ""  # in which special tokens may be named
     takes_ids: bool = False  # some token is asked for by its id
     counts_tokens: bool = False  # some text is limited in tokens
@@ -61,6 +62,7 @@ def _json(constraint: Constraint, limits: Limits) -> ParsedConstraint:
         tree.texts,
         tree.notes,
         tree.size_bytes,
+        tree.root.cost,
     )
 
 
@@ -77,6 +79,7 @@ def _formats(context: Context) -> ParsedConstraint:
         tuple(context.texts),
         context.notes,
         context.size_bytes,
+        root.cost,
         "\0".join(context.literals),
         context.takes_ids,
         context.counts_tokens,
@@ -94,6 +97,7 @@ def _bare_text(constraint: Constraint) -> ParsedConstraint:
         (form.lexeme,),
         Notes(),
         2000 + len(constraint.text) * (20 if constraint.kind == "choice" else 300),
+        form.measure(),
     )
 
 

@@ -132,20 +132,23 @@ class _QuoteLanguage(Language):
 class _Inside(Lex):
     """`depth` bytes into the suffixes `order[low:high]`, and at `inner` in the term."""
 
-    __slots__ = ("_depth", "_following", "_high", "_inner", "_least", "_low")
+    __slots__ = ("_bounds", "_depth", "_following", "_high", "_inner", "_least", "_low")
     language: _QuoteLanguage
+    _bounds: tuple[int, ...]
 
     def __init__(
         self, language: _QuoteLanguage, inner: Lex, low: int, high: int, depth: int
     ) -> None:
         super().__init__(language, inner.accepting)
         self._inner, self._low, self._high, self._depth = inner, low, high, depth
-        self._following: bytes | None = None
+        self._following = b""
         self._least: tuple[int, float, int, int] | None = None
 
     def step(self, byte: int) -> Lex | None:
         """Refusals are not remembered, since nearly every byte is one."""
-        return self.moves.get(byte) or (super().step(byte) if byte in self._in_source() else None)
+        if byte not in (self._following or self._in_source()):
+            return None
+        return self.moves.get(byte) or super().step(byte)
 
     @property
     def first(self) -> bytes:
@@ -154,27 +157,25 @@ class _Inside(Lex):
         return self._first
 
     def _in_source(self) -> bytes:
-        """The bytes that follow somewhere in the source."""
-        if self._following is None:
-            found, low = bytearray(), self._low
-            while low < self._high:
-                found.append(self._byte_after(self.language.index.order[low]))
-                low = self._past(found[-1], low + 1)
-            self._following = bytes(found)
+        """The bytes that follow somewhere in the source. `_bounds` are their suffixes' ranges."""
+        if not self._following:
+            index, depth, high = self.language.index, self._depth, self._high
+            data, order = index.data, index.order
+            found, bounds, last = bytearray(), [self._low], data[order[high - 1] + depth]
+            while (byte := data[order[bounds[-1]] + depth]) != last:
+                found.append(byte)
+                bounds.append(
+                    bisect_right(order, byte, bounds[-1] + 1, high, key=lambda i: data[i + depth])
+                )
+            self._bounds, self._following = (*bounds, high), bytes((*found, last))
         return self._following
-
-    def _byte_after(self, start: int) -> int:
-        return self.language.index.data[start + self._depth]
-
-    def _past(self, byte: int, low: int) -> int:
-        return bisect_right(self.language.index.order, byte, low, self._high, key=self._byte_after)
 
     def _move(self, byte: int) -> Lex | None:
         if (inner := self._inner.step(byte)) is None:
             return None
-        low = self._past(byte - 1, self._low)
-        kind = _Between if inner.counts else _Inside
-        state = kind(self.language, inner, low, self._past(byte, low + 1), self._depth + 1)
+        place, kind = self._following.index(byte), _Between if inner.counts else _Inside
+        low, high = self._bounds[place : place + 2]
+        state = kind(self.language, inner, low, high, self._depth + 1)
         if not inner.accepting and not any(state._ways(0)):
             return None
         self.language.states[state] = state

@@ -154,3 +154,23 @@ def test_the_way_to_the_end_avoids_the_stop_ids():
     assert toy.allowed(matcher) == set(toy.tokenize(b"ab"))
     with pytest.raises(ConstraintError, match="no valid output"):
         grammar.matcher(50, stop_token_ids=[*stop_ids, ord("c")])
+
+
+def test_a_wide_union_allows_each_item_that_fits():
+    kinds = [record(kind={"const": f"k{i}"}, **{f"v{i}": STRING}) for i in range(300)]
+    grammar = compile_grammar(
+        GuidedDecodingParams(json=array({"anyOf": kinds}), close_on_limit=True), BYTES
+    )
+    for index in (0, 150, 299):
+        text = b'[{"kind":"k%d","v%d":""}]' % (index, index)
+        assert grammar.matcher(len(text) + 1).validate_tokens([*text, 256]) == len(text) + 1
+        assert grammar.matcher(len(text)).validate_tokens(list(text)) < len(text)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [{"type": "object", "minProperties": 1e308}, {"type": "array", "minItems": 10**9}],
+)
+def test_a_shortest_output_beyond_all_budgets_is_refused(schema):
+    with pytest.raises(ConstraintError, match="no valid output of a size"):
+        toy.compiled(schema, close_on_limit=True)

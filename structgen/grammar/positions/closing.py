@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from structgen.cursor.guard import limited_search
-from structgen.cursor.state import State
+from structgen.cursor.state import END, State
 from structgen.grammar.positions.compiled import CursorGrammar, CursorRecognizer
 from structgen.grammar.positions.prices import Pricer
 from structgen.grammar.positions.splits import TokenGroup
@@ -20,6 +20,7 @@ from structgen.vocabulary.mask import Mask, Words
 _UNSPELLED_MARGIN = 2
 # Bytes by which the ways from two positions with one key may differ, beyond their own ways.
 _KEY_MARGIN = 24
+_MAX_PLAN_BYTES = 1 << 20
 _SEARCH_WALKS = 80  # positions that the search for the shortest document may expand
 
 Plan = tuple[int, ...]
@@ -117,10 +118,11 @@ class ClosingRecognizer(CursorRecognizer):
     def _is_far(self) -> bool:
         """Whether an earlier visit showed that any token leaves room to finish."""
         state, left = self.state, self._steps[-1].left
-        growth = self.cache.growth.get(state.key)
-        if growth is None or (completion := state.completion()) is None:
-            return False
-        return bool(completion.length + growth + (0 if state.detail == () else _KEY_MARGIN) < left)
+        growth = self.cache.growth.get((state.key, state.detail == ()))
+        if growth is None or state.detail == ():
+            return growth is not None and growth < left
+        completion = state.completion()
+        return completion is not None and completion.length + growth + _KEY_MARGIN < left
 
     def _within_budget(self, whole: Mask) -> Mask:
         store, state = self._grammar.store, self.state
@@ -132,7 +134,8 @@ class ClosingRecognizer(CursorRecognizer):
         if shared and (found := self.cache.masks.get(key)):
             return whole if np.array_equal(found.words, whole.words) else found
         words, longest = store.empty.words.copy(), 0.0
-        completion = state.completion()
+        # Where its key tells all of a state, its own way need not be known.
+        completion = END.completion() if state.detail == () else state.completion()
         with limited_search():
             for parse in state.parses():
                 walk = Successors(store, self._grammar.lexemes, parse)
@@ -148,7 +151,7 @@ class ClosingRecognizer(CursorRecognizer):
                 if cost < left:
                     words |= store.words([tokens])
         if completion:
-            self.cache.growth[state.key] = longest - completion.length
+            self.cache.growth[state.key, state.detail == ()] = longest - completion.length
             self.cache.table.size += 0.1
         words &= whole.words
         if np.array_equal(words, whole.words):
@@ -175,12 +178,15 @@ class _Options:
     def _fits(self, state: State | None, *, spelled: bool = False) -> bool:
         if state is not None and state not in self._verdicts:
             margin = 0 if spelled or not self._walk.records else _UNSPELLED_MARGIN
-            completion, room = state.completion(), self._room - margin
-            cost = self._pricer.cost(completion, room)
-            self.longest = max(
-                self.longest, margin + (max(completion.length, cost) if completion else inf)
-            )
-            self._verdicts[state] = cost <= room
+            room, needed, fits = self._room - margin, inf, False
+            for part in state.alternatives():
+                completion = part.completion()
+                cost = self._pricer.cost(completion, room)
+                needed = min(needed, max(completion.length, cost) if completion else inf)
+                if fits := cost <= room:
+                    break
+            self.longest = max(self.longest, margin + needed)
+            self._verdicts[state] = fits
         return self._verdicts[state]
 
     def words(self) -> Words:
@@ -203,6 +209,8 @@ def shortest_plan(grammar: CursorGrammar, pricer: Pricer) -> Plan | None:
 
     The shortest text is not always the fewest tokens, so a small beam search tries to do better.
     """
+    if grammar.parsed.least_bytes > _MAX_PLAN_BYTES:
+        return None
     cache = grammar.state_cache()
     table, start = cache.table, cache.start
     completion = start.completion()

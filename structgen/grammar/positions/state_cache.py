@@ -21,7 +21,9 @@ class StateCache:
         self.masks: dict[Hashable, Mask] = {}
         # The tokens below a node, and those among them that must be tried one by one.
         self.beyond: dict[tuple[int, Trie, bool], tuple[tuple[TokenSet, ...], tuple[int, ...]]] = {}
-        self.growth: dict[int | None, float] = {}  # bytes that one token can add to the completion
+        self.growth: dict[
+            tuple[int | None, bool], float
+        ] = {}  # bytes that one token can add to the completion
         self.charge_at = 0.0  # the table's size at which `charge` is due
         self._store = store
         self._charged = 0.0
