@@ -1,0 +1,63 @@
+"""The order of the packages, as docs/architecture.md gives it. Every import counts."""
+
+import ast
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import structgen
+
+ROOT = Path(structgen.__file__).parent
+LAYERS = [
+    {"errors", "lazy", "untracked", "constraint", "limits", "subprocesses"},
+    {"vocabulary"},
+    {"regex"},
+    {"cfg"},
+    {"schema"},
+    {"params", "sampling_params", "tools", "describe"},
+    {"cursor"},
+    {"backend"},
+    {"grammar"},
+    {"masks"},
+    {"engine", "processor"},
+    {"vllm"},
+    {"commands", "cli", "__main__"},
+]
+PATHS = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.rglob("*.py")
+    if path != ROOT / "__init__.py"
+}
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"a relative import in {path}"
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in PATHS else node.module for name in names)
+
+
+IMPORTS = {module: set(imports_of(path)) for module, path in PATHS.items()}
+
+
+def layer(module):
+    [index] = [i for i, names in enumerate(LAYERS) if module.split(".")[1] in names]
+    return index
+
+
+def test_imports_point_down_the_layers():
+    pairs = [(module, other) for module in IMPORTS for other in IMPORTS[module] & PATHS.keys()]
+    assert pairs
+    assert [(module, other) for module, other in pairs if layer(other) > layer(module)] == []
+
+
+def test_no_modules_import_each_other():
+    graph = {module: others & PATHS.keys() for module, others in IMPORTS.items()}
+    assert set(TopologicalSorter(graph).static_order()) == PATHS.keys()
+
+
+def test_only_the_plugin_imports_vllm():
+    users = {m for m, others in IMPORTS.items() if any(o.split(".")[0] == "vllm" for o in others)}
+    assert {module.split(".")[1] for module in users} == {"vllm"}
