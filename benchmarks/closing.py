@@ -42,7 +42,7 @@ def failed_walks(contender, path: Path, arguments) -> list[Failure]:
         extra_keys=arguments.extra_keys,
         key_order=arguments.key_order,
     )
-    verdict_of = judge.judge_of(schema)
+    verdict_of = judge.judge_of(judge.as_meant(schema))
     failures = []
     for number in range(arguments.walks):
         rng = random.Random(f"{arguments.seed} {path.name} {number}")

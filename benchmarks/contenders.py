@@ -6,6 +6,7 @@ A constraint is a dict with one of `GuidedDecodingParams`' kinds, and a schema i
 
 import base64
 import json
+import os
 import re
 import warnings
 from collections.abc import Callable
@@ -152,7 +153,10 @@ class XGrammar(Contender):
         vocabulary = llama3.vocabulary()
         tokens = [token or b"" for token in vocabulary.tokens]
         info = xgrammar.TokenizerInfo(tokens, stop_token_ids=list(vocabulary.eos_token_ids))
-        self._compiler = xgrammar.GrammarCompiler(info, max_threads=1, cache_limit_bytes=256 << 20)
+        threads = min(8, len(os.sched_getaffinity(0)))  # these, and the cache, are vLLM's settings
+        self._compiler = xgrammar.GrammarCompiler(
+            info, max_threads=threads, cache_limit_bytes=512 << 20
+        )
 
     def _compile(self, json=None, regex=None, choice=None, grammar=None, structural_tag=None):
         import xgrammar

@@ -2,6 +2,7 @@
 
 Each request of a workload is compiled, or found in the contender's cache, and then written token
 by token. Every round counts, the first too. Time in all of a contender's threads counts.
+structgen takes arguments in any order, as it does in a server.
 """
 
 import time
@@ -20,7 +21,7 @@ def run(contender, rounds) -> list[tuple[float, float, int, int]]:
         compiling = masking = tokens = whole = 0
         for constraint, token_ids in requests:
             began = time.process_time()
-            matcher = contender.compile(constraint, extra_keys=True)()
+            matcher = contender.compile(constraint, extra_keys=True, key_order="any")()
             compiled = time.process_time()
             fill, accept, count = matcher.fill_bitmask, matcher.accept_token, 0
             for token_id in token_ids:
