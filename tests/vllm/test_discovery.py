@@ -120,8 +120,12 @@ def test_an_older_release_stops_start_up_if_structgen_was_named(fresh):
 
 
 def newer():
+    """Make the installed release the last known one, and pass it off as a later one."""
     import vllm
 
+    from structgen.vllm import patching
+
+    patching.RELEASES = patching.RELEASES[: patching.RELEASES.index(patching._release()) + 1]
     vllm.__version__ = "0.99.0"
 
 
@@ -249,7 +253,12 @@ def test_a_requests_options_lie_over_the_servers(fresh, tiny_model):
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [({"colour": 1}, "colour"), ({"key_order": "up"}, "key_order"), ({"backend": "no"}, "'no'")],
+    [
+        ({"colour": 1}, "colour"),
+        ({"key_order": "up"}, "key_order"),
+        ({"backend": "no"}, "'no'"),
+        ({"source": "a"}, "one request"),
+    ],
 )
 def test_a_bad_server_option_stops_start_up(fresh, tiny_model, options, words):
     def case():

@@ -166,6 +166,18 @@ class EitherFormat:
         assert "lookup" in message and "at /properties/a/$ref" in message
         assert "vllm_xargs.structgen_strict" in message and not re.search("--|=False", message)
 
+    def test_a_quote_comes_from_the_requests_source(self, client):
+        source = 'The "ferry" left Oban at noon.'
+        quote = {"type": "string", "x-quote": True, "minLength": 6}
+        schema = {"type": "object", "properties": {"quote": quote}, "required": ["quote"]}
+        options = {"structgen_source": source}
+        answer = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+        tools = [{"type": "function", "function": {"name": "cite", "parameters": schema}}]
+        plain = chat(client, response_format=answer, vllm_xargs=options).message
+        called = chat(client, tools=tools, tool_choice="required", vllm_xargs=options).message
+        for text in (plain.content, called.tool_calls[0].function.arguments):
+            assert len(found := json.loads(text)["quote"]) >= 6 and found in source
+
     def test_the_anthropic_route(self, client):
         def messages(**body):
             body |= {"model": "tiny", "messages": MESSAGES, "max_tokens": 150, "temperature": 0}

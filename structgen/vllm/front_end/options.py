@@ -51,6 +51,8 @@ class ServerOptions:
         try:
             defaults = _read_table(table)
             describe = defaults.pop("describe", False)
+            if "source" in defaults:
+                raise ConstraintError("a source belongs to one request, and has no default")
             GuidedDecodingParams(json_object=True, **defaults)
         except ConstraintError as error:
             raise ValueError(f"additional_config[{NAME!r}]: {error}") from None
@@ -97,11 +99,10 @@ class ServerOptions:
 
     def _sendable(self, constraint: Constraint, guided: GuidedDecodingParams) -> Constraint:
         """Refuse here what is too long to send to the scheduler, or cannot be encoded for it."""
-        if len(constraint.text) > (limit := self.limits.constraint_bytes):
-            raise ConstraintError(
-                f"the constraint is {len(constraint.text)} bytes long, and the limit is {limit}",
-                hint=TOO_LONG,
-            )
+        for name, text in (("constraint", constraint.text), ("source", constraint.source or "")):
+            if len(text) > (limit := self.limits.constraint_bytes):
+                reason = f"the {name} is {len(text)} bytes long, and the limit is {limit}"
+                raise ConstraintError(reason, hint=TOO_LONG)
         for index, choice in enumerate(guided.choice or ()):
             _require_text(choice, "a choice", f"/{index}")
         for name in ("regex", "grammar", *OPTIONS):
