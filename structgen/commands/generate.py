@@ -1,6 +1,7 @@
 """`structgen generate`: one prompt to standard output, or a file of them to a file."""
 
 import argparse
+import dataclasses
 import itertools
 import json
 import sys
@@ -9,7 +10,7 @@ from typing import Any
 
 from structgen.commands import constraints, jobs
 from structgen.commands.batch import Outcome
-from structgen.commands.files import InputError
+from structgen.commands.files import InputError, read_text
 from structgen.commands.requests import params_of
 from structgen.engine import LLM, CompletionOutput
 from structgen.grammar import check_constraint
@@ -26,6 +27,9 @@ _Request = tuple[dict[str, Any], SamplingParams]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     constraints.add_arguments(parser)
     parser.add_argument("--describe", action="store_true", help="show the model its constraint")
+    add = parser.add_argument_group("quotes").add_mutually_exclusive_group().add_argument
+    add("--source-file", metavar="FILE", help="the text that x-quote strings must come from")
+    add("--source-column", metavar="NAME", help="the column that holds it for each row")
     jobs.add_arguments(parser)
 
     add = parser.add_argument_group("sampling").add_argument
@@ -48,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     task = _Generating(arguments)
-    return jobs.run(arguments, task, task.answer)
+    return jobs.run(arguments, task, task.answer, arguments.source_column)
 
 
 class _Generating:
@@ -57,6 +61,9 @@ class _Generating:
     def __init__(self, arguments: argparse.Namespace) -> None:
         guided = constraints.params_of(arguments)
         self._options = constraints.options_of(arguments)
+        if arguments.source_file is not None:
+            self._options["source"] = source = read_text(arguments.source_file)
+            guided = guided and dataclasses.replace(guided, source=source)
         self._describe = arguments.describe
         if guided is not None:
             check_constraint(guided.constraint())

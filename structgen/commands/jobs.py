@@ -58,10 +58,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(
-    arguments: argparse.Namespace, task: Task[Any], answer: Callable[[LLM, dict[str, Any]], int]
+    arguments: argparse.Namespace,
+    task: Task[Any],
+    answer: Callable[[LLM, dict[str, Any]], int],
+    source_column: str | None = None,
 ) -> int:
     """`task` for a file, or `answer` for one prompt. The model loads after all is checked."""
     _check_sources(arguments)
+    template = _template(arguments, source_column)
     folder = os.path.dirname(arguments.input or "")
     framing = Framing(
         arguments.raw, arguments.system, _media(arguments), arguments.chat_template_kwargs, folder
@@ -73,7 +77,7 @@ def run(
                 return stack.enter_context(_start_engine(arguments))
 
             if arguments.input is not None:
-                return run_batch(arguments, _template(arguments), framing, task, start)
+                return run_batch(arguments, template, framing, task, start)
             text, llm = _prompt_text(arguments), start()
             try:
                 return answer(llm, prompt_of({"prompt": text}, framing, llm))
@@ -129,10 +133,11 @@ def _media(arguments: argparse.Namespace) -> MediaItems:
     return media
 
 
-def _template(arguments: argparse.Namespace) -> Template | None:
-    if arguments.template_file is not None:
-        return Template(_read(arguments.template_file))
-    return None if arguments.template is None else Template(arguments.template)
+def _template(arguments: argparse.Namespace, source_column: str | None) -> Template | None:
+    text = arguments.template if arguments.template_file is None else _read(arguments.template_file)
+    if text is None and source_column is not None:
+        raise InputError('--source-column goes with --template; without one, a row has "source"')
+    return None if text is None else Template(text, source_column)
 
 
 def _prompt_text(arguments: argparse.Namespace) -> str:

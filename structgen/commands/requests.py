@@ -44,6 +44,8 @@ def params_of(
 ) -> SamplingParams:
     changes = {key: fields[key] for key in _SAMPLING_KEYS if key in fields}
     options = {key: fields[key] for key in OPTIONS if key in fields}
+    if not isinstance(options.get("source", ""), str):
+        del options["source"]  # Many data sets have a key of that name for their own ends.
     kinds = [key for key in _KIND_KEYS if key in fields]
     if len(kinds) > 1:
         raise InputError(f"the row has both {kinds[0]!r} and {kinds[1]!r}")

@@ -115,6 +115,8 @@ def _places(header: Sequence[str], template: Template) -> dict[str, int]:
 
 def _filled(template: Template, cells: Mapping[str, Any], row_id: Any, line: int) -> Row:
     fields = {"prompt": template.fill(cells)}
+    if template.source is not None:
+        fields["source"] = text_of(cells[template.source])
     media = {
         key: cells[key] for key in MEDIA_KEYS if cells.get(key) and key not in template.columns
     }

@@ -13,9 +13,13 @@ _DOUBLE = "write a brace that is text twice, as {{ or }}"
 
 
 class Template:
-    """Not `str.format`: a column's name may hold dots or colons, and means only itself."""
+    """Not `str.format`: a column's name may hold dots or colons, and means only itself.
 
-    def __init__(self, text: str) -> None:
+    `columns` are all that a row needs, which includes the `source` of quotes if there is one.
+    """
+
+    def __init__(self, text: str, source: str | None = None) -> None:
+        self.source = source
         self._pieces: list[tuple[str, str | None]] = []
         parts = _BRACES.split(text)
         for literal, braces in zip(parts[::2], [*parts[1::2], ""], strict=True):
@@ -28,6 +32,8 @@ class Template:
         self.columns = list(dict.fromkeys(name for _, name in self._pieces if name is not None))
         if not self.columns:
             raise InputError('the template names no column, as in "Classify: {text}"')
+        if source is not None and source not in self.columns:
+            self.columns.append(source)
 
     def fill(self, cells: Mapping[str, Any]) -> str:
         """`cells` has each of `columns`. What is in a cell is never read as a template."""

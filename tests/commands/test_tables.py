@@ -117,6 +117,23 @@ def test_a_job_gives_what_its_prompts_give_and_resumes_from_another_format(gener
     assert "3 done in an earlier run" in generate(*job, "--input", "rows.tsv")[2]
 
 
+def test_quotes_come_from_the_source(generate, tmp_path):
+    quote = {"type": "string", "x-quote": True, "minLength": 3, "maxLength": 9}
+    job = ("--schema", json.dumps(quote), "--disable-any-whitespace")
+    save(tmp_path / "rows.csv", [HEADER, *CELLS])
+    table = ("--input", "rows.csv", "--template", "From {home town}", "--source-column", "text")
+    assert generate(*job, *table, "--output", "out.jsonl")[0] == 0
+    for key, text, _, _ in CELLS:
+        assert records(tmp_path / "out.jsonl")[key]["parsed"] in text
+
+    (tmp_path / "source.txt").write_text("abc")
+    assert json.loads(generate(*job, "--source-file", "source.txt", "Hi")[1]) == "abc"
+    (tmp_path / "rows.jsonl").write_text('{"prompt": "Hi", "source": "xyz"}')
+    assert json.loads(generate(*job, "--input", "rows.jsonl")[1])["parsed"] == "xyz"
+    (tmp_path / "rows.jsonl").write_text('{"prompt": "Hi", "source": {"the user\'s": "own"}}')
+    assert generate(*DIGITS, "--input", "rows.jsonl")[0] == 0
+
+
 def test_classify(structgen, tiny_model, tmp_path):
     command = ("classify", "--model", tiny_model, "--in-process", "--label", "red", "--label", "é")
     status, out, _ = structgen(*command, PROMPTS[0][1])

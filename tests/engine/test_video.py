@@ -93,7 +93,7 @@ def test_every_way_to_give_a_video(viewer, tmp_path):
         assert answers[0].error is None and answers == [answers[0]] * len(answers)
     two = {"prompt": "<video> or <video>?", "multi_modal_data": {"video": [path, FILM[::-1]]}}
     assert output(viewer, two, greedy()).error is None
-    with pytest.raises(ValueError, match="no placeholder for its video"):
+    with pytest.raises(ValueError, match="<video> tokens"):
         output(viewer, watching(FILM) | {"prompt": "What?"}, greedy())
 
 
