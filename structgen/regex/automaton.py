@@ -8,6 +8,7 @@ from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
+from structgen.lazy import lazy
 from structgen.limits import tick
 from structgen.regex import charsets, terms
 from structgen.regex.charsets import Ranges
@@ -18,6 +19,7 @@ FILLERS = (
     "a0bcdefghijklmnopqrstuvwxyz123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_-./:@ !#$%&'()*+,;<=>?[]^`{|}~"
 )
 _LONG_CHAIN = 8
+_MANY_PARTS, _FEW_CLASSES = 6, 8
 _DETOUR = 4  # characters to go out of the way for a state that can take any number more
 _FILLER_RANK = {ord(filler): rank for rank, filler in enumerate(FILLERS)}
 
@@ -62,6 +64,12 @@ class Automaton:
         if not parts[0].behind:
             parts = parts[:1]
         return self._states.get(parts) or self._states.setdefault(parts, Char(self, parts))
+
+    @lazy
+    def small_partition(self) -> Partition | None:
+        """One that serves every state, if it has few classes."""
+        partition = partition_by(frozenset(terms.every_set(self.start.term)))
+        return partition if len(partition.samples) <= _FEW_CLASSES else None
 
     def derive(self, term: Term, code: int, true: tuple[Term, ...]) -> Term:
         if not _is_combination(term):
@@ -135,6 +143,8 @@ class Char:
 
     @property
     def partition(self) -> Partition:
+        if self._partition is None and len(self.term.parts) > _MANY_PARTS:
+            self._partition = self._automaton.small_partition
         if self._partition is None:
             first, *others = map(self._automaton.first_sets, self._parts)
             self._partition = partition_by(first.union(*others) if others else first)
@@ -161,7 +171,7 @@ class Char:
             self._branches = tuple([state(option, *past) for option in options])
         return self._branches
 
-    def loop(self) -> Term | None:
+    def loop(self, *, any_text: bool = False) -> Term | None:
         """A run of one class whose texts are just those that may come next, if there is one.
 
         So it is before an unanchored pattern's match, and all through `.*a.{40}`.
@@ -171,7 +181,12 @@ class Char:
             run = part.parts[0] if part.op is Op.CAT else part
             if run is ANYTHING and not part.behind:
                 return run if self._automaton.state(part).distance < inf else None
-            if term.plain and run.op is Op.REPEAT and (run.low, run.high) == (0, inf):
+            if (
+                not any_text
+                and term.plain
+                and run.op is Op.REPEAT
+                and (run.low, run.high) == (0, inf)
+            ):
                 each = run.parts[0]
                 if each.op is Op.CHARS and terms.characters(term) == each.ranges:
                     return run

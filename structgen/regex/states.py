@@ -11,6 +11,7 @@ from structgen.regex.lexeme import Lex
 from structgen.regex.strings import ESCAPED, Between, Spelling, Text, TextLanguage, text_of
 
 _NEVER_BARE = charsets.of("".join(map(chr, ESCAPED)))
+_ORDINARY = "\ue123".encode()  # of private use, so that no constraint is likely to name it
 _IN_ESCAPES = '"/nrtu0123456789abcdefABCDEF'
 
 
@@ -34,6 +35,13 @@ def text_at(lex: Lex) -> Text:
     return lex.language.text
 
 
+def after(start: Lex, data: bytes) -> Lex | None:
+    lex: Lex | None = start
+    for byte in data:
+        lex = lex and lex.step(byte)
+    return lex
+
+
 def footing(lex: Lex) -> Footing:
     pending = _last_between(lex)[1]
     if pending.startswith(b"\\"):
@@ -45,8 +53,18 @@ def branches(lex: Lex) -> list[Lex]:
     """States whose texts together are this one's, or none: see `Char.branches`."""
     language, (char, pending) = lex.language, _last_between(lex)
     assert isinstance(language, TextLanguage)
-    alive = [language.between(branch) for branch in char.branches if branch.distance < inf]
-    return [found for each in alive if (found := _after(each, pending))] if pending else alive
+    known = language.states.get  # a state that is there is alive
+    alive = [
+        known(branch) or language.between(branch)
+        for branch in char.branches
+        if known(branch) or branch.distance < inf
+    ]
+    return [found for each in alive if (found := after(each, pending))] if pending else alive
+
+
+def is_searching(lex: Lex) -> bool:
+    """True only if any text at all may come next."""
+    return isinstance(lex, Between) and lex.char.loop(any_text=True) is not None
 
 
 def simpler(lex: Lex) -> Lex | None:
@@ -55,7 +73,25 @@ def simpler(lex: Lex) -> Lex | None:
     text, run = text_at(lex), char.loop()
     if run is None or run is text.term:
         return None
-    return _after(text_of(run, text.spelling).start, pending)
+    return after(text_of(run, text.spelling).start, pending)
+
+
+def settled(language: TextLanguage) -> tuple[Lex, bytes] | None:
+    """Where ordinary text leaves a lexeme that only avoids some, and the bytes that may stir it."""
+    lex = after(language.start, _ORDINARY * 2)
+    if not isinstance(lex, Between) or after(lex, _ORDINARY) is not lex:
+        return None
+    starts, classes, _ = lex.char.partition
+    stirring = set() if language.text.spelling is Spelling.BARE else {ord("\\")}
+    for low, end, index in zip(starts, starts[1:], classes, strict=False):
+        if index >= 0 and lex.char.target(index) is not lex.char:
+            stirring.update(range(chr(low).encode()[0], chr(end - 1).encode()[0] + 1))
+    return lex, bytes(sorted(stirring))
+
+
+def alongside(lex: Lex, between: Lex) -> Lex | None:
+    """The state as far into a character from `between` as this one is from its own."""
+    return after(between, _last_between(lex)[1])
 
 
 def classes(text: Text, footing: Footing) -> Classes:
@@ -84,10 +120,3 @@ def _last_between(lex: Lex) -> tuple[Char, bytes]:
         lex, byte = lex.source
         pending = bytes((byte,)) + pending
     return lex.char, pending
-
-
-def _after(start: Lex, data: bytes) -> Lex | None:
-    lex: Lex | None = start
-    for byte in data:
-        lex = lex and lex.step(byte)
-    return lex

@@ -46,8 +46,13 @@ class Scientific:
         if not self._marks:
             return None
         digits = digits.lstrip("0")
+        return len(digits), bisect_left(self._marks, digits), self.is_on_mark(digits)
+
+    def is_on_mark(self, digits: str) -> bool:
+        """Whether some bound has these significant digits so far."""
+        digits = digits.lstrip("0")
         rank = bisect_left(self._marks, digits)
-        return len(digits), rank, rank < len(self._marks) and self._marks[rank].startswith(digits)
+        return rank < len(self._marks) and self._marks[rank].startswith(digits)
 
     def after(self, language: Language, whole: str, fraction: str | None) -> Lex | None:
         """The state after this mantissa's `e`."""

@@ -149,12 +149,17 @@ class _NumberLanguage(Language):
         if state is None:
             tick()
             state = _Mantissa(self, negative, whole, fraction)
+            stepless = number.modulus == 1 or (number.modulus == number.unit and places < 0)
+            on_mark = bool(number.scientific) and number.scientific[negative].is_on_mark(digits)
+            state.takes_digits_alike = (
+                stepless and not (on_edge or on_mark) and int(digits or 0) > 0
+            )
             state = self.states.setdefault(key, state) if state.reaches() else None
         return state
 
 
 class _Mantissa(Lex):
-    __slots__ = ("fraction", "negative", "whole")
+    __slots__ = ("fraction", "negative", "takes_digits_alike", "whole")
     language: _NumberLanguage
 
     def __init__(
@@ -162,6 +167,7 @@ class _Mantissa(Lex):
     ) -> None:
         super().__init__(language, False)
         self.negative, self.whole, self.fraction = negative, whole, fraction
+        self.takes_digits_alike = False
         if whole and fraction != "":
             self.accepting = self._find(0, len(fraction or "")) is not None
 
@@ -220,6 +226,8 @@ class _Mantissa(Lex):
 
     def _move(self, byte: int) -> Lex | None:
         language, character = self.language, chr(byte)
+        if "0" < character <= "9" and self.takes_digits_alike:
+            return self.step(ord("0"))
         if "0" <= character <= "9":
             if self.fraction is not None:
                 if len(self.fraction) == language.number.places:

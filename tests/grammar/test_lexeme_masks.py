@@ -10,11 +10,13 @@ import pytest
 
 from structgen import GuidedDecodingParams, Vocabulary, compile_grammar
 from structgen.grammar.positions.lexemes import is_scanned
+from structgen.grammar.positions.nearly_free import nearly_free_scan
 from structgen.regex.automaton import Automaton
 from structgen.regex.lengths import without_length
 from structgen.regex.lexeme import Lex
 from structgen.regex.patterns import pattern_of
 from structgen.regex.strings import Spelling, text_of
+from structgen.regex.terms import ANYTHING
 from structgen.vocabulary.mask import token_ids_of
 from tests import tokenizers, toy
 from tests.walks import draw_token
@@ -118,3 +120,26 @@ def test_a_later_output_makes_hardly_more_states_than_it_has_characters(source):
         assert toy.under_masks(grammar, toy.data_of(text))
         made.append((Lex.created - before) / len(text))
     assert max(made[1:]) < 2
+
+
+@pytest.mark.parametrize("spelling", Spelling)
+@pytest.mark.parametrize("avoided", [r"(?s).*(?:</ab|€a\n).*", r"\d+|a?null|(?s:.*<a.*)"])
+def test_text_that_only_avoids_some_is_scanned_as_each_token_steps(avoided, spelling):
+    grammar = compile_grammar(GuidedDecodingParams(regex="a"), real_words()).compiled
+    start = text_of(ANYTHING, spelling, pattern_of(avoided, search=False).narrow).start
+
+    def after(lex, data):
+        chars = 0
+        for byte in data:
+            lex, chars = lex and lex.step(byte), chars + (lex.counts if lex else 0)
+        return lex and (lex, chars)
+
+    for data in (b"", b"x", b"<", b"x</a", b"1", b"nu", b"\xe2", b"\xe2\x82\xaca", b"x\\", b"\\u0"):
+        if found := after(start, data):
+            scan = nearly_free_scan(grammar.store, found[0], grammar.lexemes.scan)
+            assert scan or b"\\" in data
+            scan = scan or grammar.lexemes.scan(found[0])
+            expected = [text and after(found[0], text) for text in real_words().tokens]
+            groups = [None, *scan.groups]
+            assert [groups[number] for number in scan.numbers.tolist()] == expected, data
+            assert len(set(expected)) == len(groups)

@@ -14,6 +14,7 @@ from structgen.cursor.guard import Guarded, core, rewrap
 from structgen.cursor.scalars import Scalar
 from structgen.cursor.state import State
 from structgen.grammar.positions.letters import ClassTrie, Letters
+from structgen.grammar.positions.nearly_free import nearly_free_scan
 from structgen.grammar.positions.scan import Moves, TokenScan
 from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
 from structgen.limits import Deadline
@@ -92,6 +93,13 @@ class LexemeMasks:
             return (parse,)
         if not (branches := states.branches(scalar.lex)):
             return (parse,)
+        store, form = self._store, scalar.form
+        if form.quote == b'"' and scalar.bounds(store.index.horizon)[1] == inf:
+            # Beside a branch that takes any text, another counts only where a token can close it.
+            searching = next(filter(states.is_searching, branches), None)
+            trie, split = store.index.quote_trie, store.split
+            if searching:
+                branches = [b for b in branches if b is searching or split(trie, b, b'"').exits]
         found = (scalar.skip(branch, 0, b"") for branch in branches)
         return [rewrap(parse, each) for each in found if each and each.has_ending()]
 
@@ -118,20 +126,24 @@ class LexemeMasks:
         return mask
 
     def scan(self, lex: Lex) -> TokenScan:
-        shared = self._shared
-        scan = shared.scans.get(lex)
+        scan = self._shared.scans.get(lex)
         if scan is None:
-            footing = states.footing(lex)
-            # Out of the table while it is in use, so that no other thread has to wait for it.
-            moves = shared.moves.pop((lex.language, footing), None)
-            size = moves.size_bytes if moves else 0
-            moves = moves or Moves(self._trie(states.text_at(lex), footing))
-            try:
-                scan = shared.scans[lex] = TokenScan(moves, lex)
-            finally:
-                shared.moves[lex.language, footing] = moves
-            self._store.charge(scan.size_bytes + moves.size_bytes - size)
+            scan = nearly_free_scan(self._store, lex, self.scan) or self._scan_by_classes(lex)
+            self._shared.scans[lex] = scan
+            self._store.charge(scan.size_bytes)
         return scan
+
+    def _scan_by_classes(self, lex: Lex) -> TokenScan:
+        table, footing = self._shared.moves, states.footing(lex)
+        # Out of the table while it is in use, so that no other thread has to wait for it.
+        moves = table.pop((lex.language, footing), None)
+        size = moves.size_bytes if moves else 0
+        moves = moves or Moves(self._trie(states.text_at(lex), footing))
+        try:
+            return moves.scan(lex)
+        finally:
+            table[lex.language, footing] = moves
+            self._store.charge(moves.size_bytes - size)
 
     def _trie(self, text: Text, footing: Footing) -> ClassTrie:
         shared = self._shared

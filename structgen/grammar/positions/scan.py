@@ -40,7 +40,23 @@ class Moves:
     def size_bytes(self) -> int:
         return self._targets.nbytes + self._chars.nbytes
 
-    def run(self, start: Lex) -> tuple[Numbers, NDArray[np.int32]]:
+    def scan(self, start: Lex) -> "TokenScan":
+        trie = self.trie
+        rows, chars = (each.take(trie.ends) for each in self._run(start))
+        span = int(chars.max()) + 1
+        codes = np.where(rows, rows // self.width * span + chars, 0)  # node 0 is an end, and dead
+        if len(self.states) * span > 8 * len(codes):
+            present, ranks = np.unique(codes, return_inverse=True)
+        else:
+            seen = np.bincount(codes) > 0
+            present, ranks = np.flatnonzero(seen), (np.cumsum(seen) - 1).take(codes)
+        pairs = (divmod(code, span) for code in present.tolist())
+        groups = [(lex, count) for state, count in pairs if (lex := self.states[state])]
+        numbers = np.zeros(trie.size, dtype=np.min_scalar_type(len(groups)))
+        numbers[trie.ends] = ranks
+        return TokenScan(groups, numbers.take(trie.nodes))
+
+    def _run(self, start: Lex) -> tuple[Numbers, NDArray[np.int32]]:
         """For each of the trie's nodes, its state and the characters on the way there."""
         trie = self.trie
         rows: Numbers = np.zeros(trie.size, dtype=np.intp)
@@ -95,41 +111,27 @@ class Moves:
 
 
 class TokenScan:
-    """Where each token leads: `groups` holds the states, with the characters on the way."""
+    """Where each token leads: `groups` holds the states, with the characters on the way.
 
-    def __init__(self, moves: Moves, start: Lex) -> None:
-        trie = self._trie = moves.trie
-        rows, chars = moves.run(start)
-        rows, chars = rows.take(trie.ends), chars.take(trie.ends)
-        span = int(chars.max()) + 1
-        codes = np.where(rows, rows // moves.width * span + chars, 0)
-        seen = np.bincount(codes) > 0
-        self._codes = np.flatnonzero(seen)[1:]  # node 0 is an end, and dead
-        self._span, self._states = span, moves.states
-        # By node, its group's number, from 1.
-        self._group_of = np.zeros(trie.size, dtype=np.min_scalar_type(len(self._codes)))
-        self._group_of[trie.ends] = (np.cumsum(seen) - 1).take(codes)
-        self.size_bytes = self._group_of.nbytes + 100 * len(self._codes) + len(trie.nodes)
+    `numbers` holds each token's group, counted from 1; or 0 if it does not stay inside.
+    """
 
-    @lazy
-    def groups(self) -> list[tuple[Lex, int]]:
-        pairs = (divmod(code, self._span) for code in self._codes.tolist())
-        return [(lex, chars) for state, chars in pairs if (lex := self._states[state])]
+    def __init__(self, groups: list[tuple[Lex, int]], numbers: NDArray[np.unsignedinteger]) -> None:
+        self.groups = groups
+        self.numbers = numbers
+        self.size_bytes = 2 * numbers.nbytes + 100 * len(groups)
 
     @lazy
     def _lengths(self) -> Numbers:
         """By group, the fewest characters to the lexeme's end, the token's own included."""
-        states, inverse = np.unique(self._codes // self._span, return_inverse=True)
-        rests = [lex.least(0) for state in states.tolist() if (lex := self._states[state])]
-        lengths: Numbers = np.minimum(rests, 2**62).astype(np.intp).take(inverse)
-        return lengths + self._codes % self._span
+        lengths = [min(chars + lex.least(0), 2**62) for lex, chars in self.groups]
+        return np.array(lengths, dtype=np.intp)
 
     @lazy
     def _token_lengths(self) -> NDArray[np.unsignedinteger]:
         """`_lengths` by token, plus one; 0 for a token that does not stay inside."""
         lengths = np.append(0, self._lengths + 1)
-        lengths = lengths.astype(np.min_scalar_type(lengths.max()))
-        return lengths.take(self._group_of).take(self._trie.nodes)
+        return lengths.astype(np.min_scalar_type(lengths.max())).take(self.numbers)
 
     def needed(self, low: int, high: float) -> float:
         """The least limit that gives the same tokens as `high`. Long tokens are few."""
@@ -144,8 +146,8 @@ class TokenScan:
 
     def within(self, low: int, high: float) -> Words:
         """The tokens that leave room to end after `low` to `high` characters."""
-        if not len(self._codes) or (low, high) == (0, inf):
-            return pack((self._group_of > 0).take(self._trie.nodes))
+        if not self.groups or (low, high) == (0, inf):
+            return pack(self.numbers > 0)
         short = (self.groups[group] for group in np.flatnonzero(self._lengths < low))
         if not all(fits(lex, chars, low, high) for lex, chars in short):
             return self.words([fits(lex, chars, low, high) for lex, chars in self.groups])
@@ -154,7 +156,7 @@ class TokenScan:
 
     def words(self, wanted: Sequence[bool]) -> Words:
         """The tokens of the wanted groups."""
-        return pack(np.array([False, *wanted]).take(self._group_of).take(self._trie.nodes))
+        return pack(np.array([False, *wanted]).take(self.numbers))
 
     def sample(self, group: int) -> int:
-        return int(np.argmax(self._trie.nodes == np.argmax(self._group_of == group + 1)))
+        return int(np.argmax(self.numbers == group + 1))

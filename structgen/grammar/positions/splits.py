@@ -4,6 +4,7 @@ A split depends on no schema, so one serves every request that has the lexeme.
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from structgen.untracked import untrack
 from structgen.vocabulary.mask import Mask, words_of
 from structgen.vocabulary.trie import Trie
 
+_DIGITS = frozenset(b"0123456789")
 _MANY = 48  # from so many tokens on, a row of bits is quicker to combine than their ids
 
 
@@ -41,6 +43,29 @@ def fits(lex: Lex, chars: int, low: int, high: float) -> bool:
     return chars + least <= high and least < inf
 
 
+@lru_cache(maxsize=4096)
+def _digit_runs(node: Trie) -> tuple[tuple[int, ...], ...]:
+    """The tokens below the node, by their further length, if digits alone lead to them."""
+    runs, level = [], [node]
+    while children := [each.children for each in level if each.children]:
+        if not all(map(_DIGITS.issuperset, children)):
+            return ()
+        level = [child for each in children for child in each.values()]
+        runs.append(tuple(token_id for child in level for token_id in child.values))
+    return tuple(runs)
+
+
+def _alike(lex: Lex, count: int) -> list[Lex]:
+    """The state after each of so many digits, if it is the same whichever they are."""
+    ends = []
+    for _ in range(count):
+        after, *others = set(map(lex.step, _DIGITS))
+        if after is None or others:
+            return []
+        ends.append(lex := after)
+    return ends
+
+
 class Split:
     """The lexeme ends at the byte `quote`; or, given `before`, at any of those bytes once it has
     taken some; or else where it can go no further.
@@ -64,8 +89,17 @@ class Split:
         self.exits: list[Exit] = []
         self._inside: dict[tuple[int, float], TokenGroup] = {}
         self._rests: dict[tuple[int, float, bool], Trie | None] = {}
+        # A number often takes all that is below a node, and a thousand tokens are only digits.
+        in_digits = not isinstance(start.language, TextLanguage) and _DIGITS.isdisjoint(
+            before or b""
+        )
         pending = [(trie, start, 0)]
         for node, lex, chars in pending:
+            if in_digits and (runs := _digit_runs(node)) and (ends := _alike(lex, len(runs))):
+                for end, token_ids in zip(ends, runs, strict=True):
+                    lex, chars = end, chars + lex.counts
+                    groups.setdefault((lex, chars), []).extend(token_ids)
+                continue
             children, staying = node.children, 0
             narrow = not quoted and len(children) > 16
             for byte in children.keys() & lex.first if narrow else children:
@@ -87,7 +121,7 @@ class Split:
                     self.exits.append(Exit(chars, node is not trie, lex, rest))
         for each in (self.exits, *self.exits):
             untrack(each)
-        self.groups = {after: tuple(token_ids) for after, token_ids in groups.items()}
+        self.groups = {after: tuple(ids) for after, ids in groups.items() if ids}
         self._longest = max((exit_.chars for exit_ in self.exits), default=0)
         self._free = isinstance(start.language, TextLanguage) and start.language.text.free
         self._most_chars = max((chars for _, chars in self.groups), default=0)
