@@ -66,6 +66,10 @@ class Automaton:
         return self._states.get(parts) or self._states.setdefault(parts, Char(self, parts))
 
     @lazy
+    def characters(self) -> Ranges:
+        return terms.characters(self.start.term)
+
+    @lazy
     def small_partition(self) -> Partition | None:
         """One that serves every state, if it has few classes."""
         partition = partition_by(frozenset(terms.every_set(self.start.term)))
@@ -171,26 +175,45 @@ class Char:
             self._branches = tuple([state(option, *past) for option in options])
         return self._branches
 
-    def loop(self, *, any_text: bool = False) -> Term | None:
+    def loop(self) -> Term | None:
         """A run of one class whose texts are just those that may come next, if there is one.
 
         So it is before an unanchored pattern's match, and all through `.*a.{40}`.
         """
-        term = self.term
+        term, automaton = self.term, self._automaton
         for part in term.parts if term.op is Op.ALT else (term,):
             run = part.parts[0] if part.op is Op.CAT else part
             if run is ANYTHING and not part.behind:
-                return run if self._automaton.state(part).distance < inf else None
-            if (
-                not any_text
-                and term.plain
-                and run.op is Op.REPEAT
-                and (run.low, run.high) == (0, inf)
-            ):
+                return run if automaton.state(part).distance < inf else None
+            if term.plain and run.op is Op.REPEAT and (run.low, run.high) == (0, inf):
                 each = run.parts[0]
-                if each.op is Op.CHARS and terms.characters(term) == each.ranges:
+                if each.op is Op.CHARS and each.ranges == self._characters():
                     return run
         return None
+
+    def _characters(self) -> Ranges:
+        wide = len(self.term.parts) > _MANY_PARTS
+        return self._automaton.characters if wide else terms.characters(self.term)
+
+    def takes_all(self) -> bool:
+        """True only if it goes on with every text that any state of its automaton does."""
+        run = self.term.parts[0] if self.term.op is Op.CAT else self.term
+        if run.op is not Op.REPEAT or (run.low, run.high) != (0, inf) or self.term.behind:
+            return False
+        each, automaton = run.parts[0], self._automaton
+        whole = automaton.start.term.plain and each.op is Op.CHARS
+        return run is ANYTHING or (whole and each.ranges == automaton.characters)
+
+    def within(self, horizon: int) -> "Char":
+        """A state that no text of up to so many characters can tell from this one."""
+        if not self.term.plain:
+            return self
+        far, parts = horizon + 1, terms.sequence(self.term)
+        for index, part in enumerate(parts):
+            if part.op is Op.REPEAT and (part.low > far or far < part.high < inf):
+                high = far if part.high < inf else inf
+                parts[index] = terms.repeat(part.parts[0], min(part.low, far), high)
+        return self._automaton.state(terms.cat(*parts))
 
     def after(self, code: int) -> "Char | None":
         """The next state. It may be one with no way to the end: see `distance`."""

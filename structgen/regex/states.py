@@ -62,9 +62,14 @@ def branches(lex: Lex) -> list[Lex]:
     return [found for each in alive if (found := after(each, pending))] if pending else alive
 
 
-def is_searching(lex: Lex) -> bool:
-    """True only if any text at all may come next."""
-    return isinstance(lex, Between) and lex.char.loop(any_text=True) is not None
+def takes_all(lex: Lex) -> bool:
+    """See `Char.takes_all`."""
+    return isinstance(lex, Between) and lex.char.takes_all()
+
+
+def within(lex: Lex, horizon: int) -> Lex:
+    """See `Char.within`."""
+    return lex.language.between(lex.char.within(horizon)) if isinstance(lex, Between) else lex
 
 
 def simpler(lex: Lex) -> Lex | None:

@@ -33,6 +33,7 @@ HARD = [
     {"pattern": r'^[^é🦉]{0,20}(?:€|"\\\n)[\x00-a]{3,20}$'},
     {"pattern": r"^\p{L}{1,20}\d$", "not": {"pattern": "ab"}},
     {"format": "email", "pattern": "a.{5}@"},
+    {"pattern": "^[a-z-]{1,44}1-{43,50}$"},
     {"minLength": 3, "maxLength": 6},
 ]
 

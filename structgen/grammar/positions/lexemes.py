@@ -91,15 +91,18 @@ class LexemeMasks:
         text = scalar.form.lexeme
         if not isinstance(text, Text) or not self._sources.get(text, _SCAN).by_branches:
             return (parse,)
-        if not (branches := states.branches(scalar.lex)):
-            return (parse,)
-        store, form = self._store, scalar.form
-        if form.quote == b'"' and scalar.bounds(store.index.horizon)[1] == inf:
-            # Beside a branch that takes any text, another counts only where a token can close it.
-            searching = next(filter(states.is_searching, branches), None)
+        store, form, horizon = self._store, scalar.form, self._store.index.horizon
+        branches = states.branches(scalar.lex) or [scalar.lex]
+        # Beside a branch that takes any text, another counts only where a token can close it.
+        roomy = type(scalar) is Scalar and scalar.bounds(horizon)[1] == inf
+        if roomy and (widest := next(filter(states.takes_all, branches), None)):
             trie, split = store.index.quote_trie, store.split
-            if searching:
-                branches = [b for b in branches if b is searching or split(trie, b, b'"').exits]
+            if form.quote == b'"':
+                branches = [b for b in branches if b is widest or split(trie, b, b'"').exits]
+            elif not form.quoted:
+                branches = [widest]
+        elif parse is scalar and scalar.text is None and not form.counted and len(branches) < 4:
+            branches = [states.within(branch, horizon) for branch in branches]
         found = (scalar.skip(branch, 0, b"") for branch in branches)
         return [rewrap(parse, each) for each in found if each and each.has_ending()]
 

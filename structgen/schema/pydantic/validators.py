@@ -8,7 +8,7 @@ from typing import Any
 from structgen.schema.document import VALIDATOR
 from structgen.schema.pydantic.constraints import Core
 
-_SEEN_THROUGH = {"pydantic", "pydantic_core", *sys.stdlib_module_names}
+_SEEN_THROUGH = {"pydantic", "pydantic_core", "structgen", *sys.stdlib_module_names}
 # Those of Pydantic's own that look at the world, at a checksum or at a user's function.
 _BLIND_SPOTS = {
     "PaymentCardNumber.validate": "PaymentCardNumber",
