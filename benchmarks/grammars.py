@@ -90,6 +90,15 @@ def program(rng):
     return "".join(line() for _ in range(36)) + "let a = 1;"
 
 
+def until(marker):
+    """Any text up to the marker, with a rule for each of its letters."""
+    lines = ["root ::= s0", f's{len(marker)} ::= ""']
+    for index, letter in enumerate(marker):
+        restart = f' | "{marker[0]}" s1' if index else ""
+        lines.append(f's{index} ::= "{letter}" s{index + 1} | [^{letter}{marker[0]}] s0{restart}')
+    return "\n".join(lines)
+
+
 CASES = {
     "ambiguous loop": (
         'root ::= item+\nitem ::= word | "(" root ")"\nword ::= [a-z ]+',
@@ -118,6 +127,14 @@ CASES = {
         bracketed,
     ),
     "right recursion, JSON": (JSON_BY_RECURSION, records),
+    "right recursion, a state machine": (
+        until("</thinking_process>"),
+        lambda r: prose(r) + "</thinking_process>",
+    ),
+    "right recursion, padded": (
+        'root ::= ws item ws ("," root ws)?\nitem ::= [a-z]+ | "(" root ")"\nws ::= " "*',
+        lambda r: bracketed(r).replace(" ", ", "),
+    ),
     "a table, regular": (
         'root ::= (cell "|" cell "|" [0-9]{1,4} "\\n")+\ncell ::= [^|\\n]{1,120}',
         lambda r: "".join(f"{prose(r, 3)}|{prose(r, 15)}|{r.randrange(999)}\n" for _ in range(20)),

@@ -10,33 +10,41 @@ from math import inf
 
 from structgen.cfg import regular
 from structgen.cfg.order import Order
-from structgen.cfg.rules import Expr, Rules
+from structgen.cfg.rules import Expr, Leaf, Rules
 from structgen.limits import tick
 from structgen.regex import charsets, terms
 from structgen.regex.automaton import Char, automaton_of
 from structgen.regex.charsets import Ranges
 from structgen.regex.terms import Op, Term
 
-_BUDGET = 100_000
+_BUDGET = 60_000
+_NODES_A_STEP = 10
 _LONG_REPEAT = 4
-# With this many characters to choose from at each step, thousands of tokens fit.
-_WIDE = 20
 
 _Running = frozenset[tuple[Term, Char]]
+# Where some lexemes are complete: those, and the characters that continue each lexeme.
+_Stop = tuple[frozenset[Term], frozenset[tuple[Term, Ranges]]]
 
 
 class Lexemes:
-    """`quick` is False where words must be parsed a character at a time, which is slow."""
+    """`quick` is False where words must be parsed a character at a time, which is slow.
 
-    def __init__(self, grammar: Rules) -> None:
+    With `or_quit`, the search ends as soon as that is known, and `opened` is then of no use.
+    """
+
+    def __init__(self, grammar: Rules, *, or_quit: bool = False) -> None:
         self._open: set[Term] = set()
-        self._work = 0
-        while clashing := self._clashing(order := Order(grammar, self.opened)):
+        self._known: dict[frozenset[Term], set[_Stop]] = {}
+        self._work = sum(regular.extent(body).size for body in grammar.values())
+        self.quick = True
+        while self._work <= _BUDGET:
+            order = Order(grammar, self.opened)
+            wide = {index for index, leaf in enumerate(order.leaves) if regular.is_wide_class(leaf)}
+            self.quick = wide.isdisjoint(order.after(*wide))
+            if (or_quit and not self.quick) or not (clashing := self._clashing(order)):
+                break
             self._open |= clashing
-        self.quick = self._work <= _BUDGET and not any(
-            _is_wide(leaf) and any(_is_wide(order.leaves[other]) for other in order.after(index))
-            for index, leaf in enumerate(order.leaves)
-        )
+        self.quick &= self._work <= _BUDGET
 
     def opened(self, term: Term) -> Expr:
         """The term if it is a lexeme, and otherwise its parts."""
@@ -51,29 +59,30 @@ class Lexemes:
         others = (i for i, leaf in enumerate(order.leaves) if not isinstance(leaf, Term))
         rows = [order.first, *map(order.after, others)]
         seen = set(rows)
+        openers: dict[frozenset[int], Ranges] = {}
         for row in rows:
             places: dict[Term, list[int]] = {}
             for index in row:
                 if isinstance(leaf := order.leaves[index], Term):
                     places.setdefault(leaf, []).append(index)
-            self._work += len(row)
-            for complete, going_on in self._stops(frozenset(places)):
-                after = frozenset().union(*(order.after(i) for t in complete for i in places[t]))
-                openers = {order.leaves[index] for index in after}
-                self._work += len(after)
-                firsts = _first_of_any(frozenset(t for t in openers if isinstance(t, Term)))
-                found.update(term for term, ranges in going_on if _overlap(ranges, firsts))
-                if after not in seen:
+            if (lexemes := frozenset(places)) not in self._known:
+                self._known[lexemes] = self._stops(lexemes)
+            for complete, going_on in self._known[lexemes]:
+                ended = frozenset(index for term in complete for index in places[term])
+                if ended not in openers:
+                    after = order.after(*ended)
+                    leaves = (order.leaves[index] for index in after)
+                    openers[ended] = _first_of_any(frozenset(leaves))
+                    rows += {after} - seen
                     seen.add(after)
-                    rows.append(after)
+                found.update(term for term, on in going_on if _overlap(on, openers[ended]))
+                self._work += 1 + (order.work + len(going_on)) // _NODES_A_STEP
+                order.work = 0
             if self._work > _BUDGET:
                 return set()
         return found
 
-    def _stops(
-        self, row: frozenset[Term]
-    ) -> set[tuple[frozenset[Term], frozenset[tuple[Term, Ranges]]]]:
-        """Wherever some lexemes are complete: those, and the characters that continue each."""
+    def _stops(self, row: frozenset[Term]) -> set[_Stop]:
         stops = set()
         pending: list[_Running] = [frozenset((t, automaton_of(_uncounted(t)).start) for t in row)]
         seen: set[_Running] = set()
@@ -107,7 +116,8 @@ def _next_characters(state: Char) -> Ranges:
 
 
 @lru_cache(maxsize=256)
-def _first_of_any(options: frozenset[Term]) -> Ranges:
+def _first_of_any(leaves: frozenset[Leaf]) -> Ranges:
+    options = (leaf for leaf in leaves if isinstance(leaf, Term))
     return charsets.union(span for term in options for span in regular.first_characters(term))
 
 
@@ -128,9 +138,3 @@ def _uncounted(term: Term) -> Term:
             high = term.high if term.high <= _LONG_REPEAT else inf
             return terms.repeat(_uncounted(term.parts[0]), min(term.low, _LONG_REPEAT), high)
     return term
-
-
-def _is_wide(leaf: object) -> bool:
-    if not isinstance(leaf, Term) or leaf.op is not Op.CHARS:
-        return False
-    return sum(high - low + 1 for low, high in leaf.ranges) >= _WIDE

@@ -11,7 +11,7 @@ from structgen.cfg.rules import ROOT, Concat, Either, Expr, Ref, Repeat, Rules, 
 from structgen.errors import ConstraintError
 from structgen.limits import tick
 from structgen.regex import charsets
-from structgen.regex.terms import EMPTY, NOTHING, Term
+from structgen.regex.terms import EMPTY, NOTHING, Op, Term
 
 # How much the copies of one rule may add: a regular one, and any other, cheapest first.
 _REGULAR_GROWTH = 20_000
@@ -108,6 +108,7 @@ def as_loops(name: str, body: Expr) -> Expr:
     """`A = A a | b A | A c A | d` is `b* d a* (c b* d a*)*`, whatever the small letters hold."""
     if name not in rules.references(body):
         return body
+    body = _unpadded(name, _unpadded(name, body, _LAST), _FIRST)
     match body:
         case Concat((*head, Repeat(part, 0, high))) if high == inf:
             # `A = d (c A)*` says the same as `A = d | A c A`.
@@ -122,6 +123,40 @@ def as_loops(name: str, body: Expr) -> Expr:
     if between is EMPTY:
         return rules.repeat(item, 1, inf)
     return concat([item, rules.repeat(concat([between, item]), 0, inf)])
+
+
+def _unpadded(name: str, body: Expr, end: int) -> Expr:
+    """`A = b A w* | d` is `d | b+ d w*`, since the runs of `w` join. The same goes in reverse."""
+    padded = Ref(f"{name} padded")
+    pads: list[Expr] = []
+
+    def marked(expr: Expr) -> Expr:
+        match expr:
+            case Either(parts):
+                return either(map(marked, parts))
+            case Repeat(part, 0, 1):
+                return rules.repeat(marked(part), 0, 1)
+            case Concat(parts):
+                edge, inner, *rest = parts if end == _FIRST else parts[::-1]
+                if inner == Ref(name) and _is_run(edge) and pads in ([], [edge]):
+                    pads[:], turned = [edge], [padded, *rest]
+                else:
+                    turned = [marked(edge), inner, *rest]
+                return concat(turned if end == _FIRST else turned[::-1])
+        return expr
+
+    turn, others = _split(marked(body), padded.name, end)
+    if turn is NOTHING:
+        return body
+    parts = [*pads, others, rules.repeat(turn, 1, inf)]
+    solved = either([others, concat(parts if end == _FIRST else parts[::-1])])
+    return _replaced(
+        solved, {padded.name: concat([*pads, Ref(name)][:: 1 if end == _FIRST else -1])}
+    )
+
+
+def _is_run(expr: Expr) -> bool:
+    return isinstance(expr, Term) and expr.op is Op.REPEAT and (expr.low, expr.high) == (0, inf)
 
 
 def _split(expr: Expr, name: str, end: int) -> tuple[Expr, Expr]:

@@ -3,7 +3,7 @@
 It forgets the stack and the counts of repeats, so it finds too many successors, never too few.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from structgen.cfg.rules import ROOT, Concat, Either, Expr, Json, Ref, Repeat, Rules, Tokens
 from structgen.limits import tick
@@ -23,17 +23,15 @@ class Order:
         self._skips: list[list[int]] = []
         self._leaf_at: dict[int, int] = {}
         self._exits: list[int] = []
-        self._after: dict[int, frozenset[int]] = {}
+        self.work = 0  # the nodes that its searches have visited
         self._ends = {name: (self._node(), self._node()) for name in rules}
         for name, (start, end) in self._ends.items():
             self._skips[self._add(rules[name], start)].append(end)
             self.owners += [name] * (len(self.leaves) - len(self.owners))
         self.first = self._reached([self._ends[ROOT][0]])
 
-    def after(self, leaf: int) -> frozenset[int]:
-        if leaf not in self._after:
-            self._after[leaf] = self._reached([self._exits[leaf]])
-        return self._after[leaf]
+    def after(self, *leaves: int) -> frozenset[int]:
+        return self._reached([self._exits[leaf] for leaf in leaves])
 
     def _add(self, expr: Expr, start: int) -> int:
         match self._opened(expr) if isinstance(expr, Term) else expr:
@@ -65,7 +63,7 @@ class Order:
         self._skips.append([])
         return len(self._skips) - 1
 
-    def _reached(self, nodes: Iterable[int]) -> frozenset[int]:
+    def _reached(self, nodes: list[int]) -> frozenset[int]:
         tick()
         reached, pending = set(nodes), list(nodes)
         while pending:
@@ -73,4 +71,5 @@ class Order:
                 if node not in reached:
                     reached.add(node)
                     pending.append(node)
+        self.work += len(reached)
         return frozenset(self._leaf_at[node] for node in reached if node in self._leaf_at)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Literal
 
 from structgen.cfg import gbnf, lark, loops, regular, rules, seams
-from structgen.cfg.rules import ROOT
+from structgen.cfg.rules import ROOT, Rules
 from structgen.cfg.syntax import Cfg, GrammarSyntaxError
 from structgen.errors import ConstraintError
 from structgen.regex.patterns import PatternError
@@ -33,19 +33,14 @@ def read_grammar(text: str, syntax: Syntax | None = None) -> Cfg:
         cfg.rules = seams.nest_at_brackets(loops.simplify(cfg.rules))
         if cfg.rules[ROOT] is NOTHING:
             raise ConstraintError("no text matches the grammar: its first rule can never finish")
-        if not isinstance(cfg.rules[ROOT], Term):
-            _refuse_look_around(cfg)
     return cfg
 
 
-def _refuse_look_around(cfg: Cfg) -> None:
-    for leaf in rules.all_leaves(cfg.rules):
-        if isinstance(leaf, Term) and regular.looks_outside(leaf):
-            raise ConstraintError(
-                "a terminal's look-around or anchor can see past its own text, which cannot be "
-                "enforced beside recursion, tokens or %json",
-                hint="match the neighbouring text in the rule",
-            )
+def looks_outside(grammar: Rules) -> bool:
+    """Whether some look-around sees past its term, where the cursor cannot follow it."""
+    return not isinstance(grammar[ROOT], Term) and any(
+        isinstance(leaf, Term) and regular.looks_outside(leaf) for leaf in rules.all_leaves(grammar)
+    )
 
 
 @contextmanager

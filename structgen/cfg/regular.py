@@ -13,6 +13,8 @@ from structgen.regex.automaton import Automaton, Char, automaton_of
 from structgen.regex.charsets import Ranges
 from structgen.regex.terms import ANY, ANYTHING, EMPTY, Op, Term
 
+_WIDE = 20
+
 
 class Extent(NamedTuple):
     """Of an expression written out, with no part shared."""
@@ -65,6 +67,29 @@ def first_characters(term: Term) -> Ranges:
     sets: set[Ranges] = set()
     terms.first_sets(term, sets)
     return charsets.union(span for ranges in sets for span in ranges)
+
+
+@lru_cache(maxsize=4096)
+def last_characters(term: Term) -> Ranges:
+    match term.op:
+        case Op.CHARS:
+            return term.ranges
+        case Op.WORDS:
+            return charsets.of("".join(word[-1] for word in term.words))
+        case Op.CAT:
+            parts = terms.sequence(term)
+            solid = max((index for index, part in enumerate(parts) if part.least), default=0)
+            return charsets.union(span for part in parts[solid:] for span in last_characters(part))
+    return charsets.union(span for part in term.parts for span in last_characters(part))
+
+
+def is_wide(ranges: Ranges) -> bool:
+    """With so many characters to choose from at each step, thousands of tokens fit."""
+    return sum(high - low + 1 for low, high in ranges) >= _WIDE
+
+
+def is_wide_class(expr: Expr) -> bool:
+    return isinstance(expr, Term) and expr.op is Op.CHARS and is_wide(expr.ranges)
 
 
 def parts_of(term: Term) -> Concat | Either | Repeat:

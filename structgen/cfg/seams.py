@@ -8,9 +8,10 @@ from contextlib import suppress
 
 from structgen.cfg import loops, regular, rules, states
 from structgen.cfg.lexemes import Lexemes
+from structgen.cfg.order import Order
 from structgen.cfg.rules import Concat, Either, Expr, Ref, Repeat, Rules, concat, either
 from structgen.limits import tick
-from structgen.regex import terms
+from structgen.regex import charsets, terms
 from structgen.regex.patterns import PatternError
 from structgen.regex.terms import Op, Term
 
@@ -66,12 +67,30 @@ def _is_mark(expr: Expr) -> bool:
     return expr.op is Op.WORDS
 
 
-def with_few_seams(grammar: Rules) -> tuple[Rules, Lexemes]:
-    """Joined between its calls, if it has seams inside words; and its lexemes."""
-    lexemes = Lexemes(grammar)
-    if not lexemes.quick and (joined := join_between_calls(grammar)) != grammar:
-        return joined, Lexemes(joined)
-    return grammar, lexemes
+def for_lexer(grammar: Rules) -> tuple[Rules, Lexemes] | None:
+    """With its lexemes, if they are quick. It is joined between its calls if that takes it."""
+    lexemes = Lexemes(grammar, or_quit=True)
+    if not lexemes.quick and has_wide_seam(grammar):
+        grammar = join_between_calls(grammar)
+        lexemes = Lexemes(grammar, or_quit=True)
+    return (grammar, lexemes) if lexemes.quick else None
+
+
+def for_cursor(grammar: Rules) -> Rules:
+    return join_between_calls(grammar) if has_wide_seam(grammar) else grammar
+
+
+def has_wide_seam(grammar: Rules) -> bool:
+    """Whether one term can end inside a word, and the next go on with it."""
+    order = Order(grammar)
+    found = {index: leaf for index, leaf in enumerate(order.leaves) if isinstance(leaf, Term)}
+    wide = (
+        index for index, term in found.items() if regular.is_wide(regular.last_characters(term))
+    )
+    following = {found[index] for index in order.after(*wide) & found.keys()}
+    return regular.is_wide(
+        charsets.union(s for t in following for s in regular.first_characters(t))
+    )
 
 
 def join_between_calls(grammar: Rules) -> Rules:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import inf
 
 from structgen.cfg.lexemes import Lexemes
-from structgen.cfg.regular import parts_of
+from structgen.cfg.regular import is_wide_class, parts_of
 from structgen.cfg.rules import ROOT, Concat, Either, Expr, Ref, Repeat, Rules, Tokens
 from structgen.limits import tick
 from structgen.regex.render import render
@@ -28,8 +28,23 @@ def as_gbnf(grammar: Rules, token_ids: TokenIds | None = None) -> str:
                 return f"({' | '.join(words)})"
         return parts_of(term)
 
-    writer = _Writer(grammar, ROOT, regular, token_ids)
+    writer = _Writer(
+        {name: _in_runs(body) for name, body in grammar.items()}, ROOT, regular, token_ids
+    )
     return "".join(f"{name} ::= {body}\n" for name, body in writer.rules())
+
+
+def _in_runs(expr: Expr) -> Expr:
+    """`(a | x)*` as `(a+ | x)*`: XGrammar is quick inside a run of one class, and only there."""
+    match expr:
+        case Concat(parts) | Either(parts):
+            return type(expr)(tuple(map(_in_runs, parts)))
+        case Repeat(Either(parts), low, high) if high == inf:
+            runs = (Repeat(p, 1, inf) if is_wide_class(p) else _in_runs(p) for p in parts)
+            return Repeat(Either(tuple(runs)), low, high)
+        case Repeat(part, low, high):
+            return Repeat(_in_runs(part), low, high)
+    return expr
 
 
 def as_lark(grammar: Rules, lexemes: Lexemes, token_ids: TokenIds | None = None) -> str:

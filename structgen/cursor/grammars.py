@@ -4,7 +4,7 @@ import json
 from math import inf
 
 from structgen.cfg import loops, regular, rules, seams
-from structgen.cfg.reader import Syntax, read_grammar, within_depth
+from structgen.cfg.reader import Syntax, looks_outside, read_grammar, within_depth
 from structgen.cfg.rules import ROOT, Concat, Either, Expr, Json, Leaf, Ref, Repeat, Rules, Tokens
 from structgen.cfg.syntax import GrammarSyntaxError
 from structgen.cursor.tags.context import Context, NeedsBackendError
@@ -31,9 +31,15 @@ def grammar_format(context: Context, text: str, syntax: Syntax | None = None) ->
         raise NeedsBackendError from error
     context.literals += cfg.literals
     with within_depth():
+        if looks_outside(cfg.rules):
+            context.notes.refuse(
+                "",
+                "beside nesting, tokens or %json, look-around cannot see past its terminal's text",
+                "match the neighbouring text in the rule",
+            )
         grammar = cfg.rules
         if not isinstance(grammar[ROOT], Term):
-            grammar = loops.without_left_recursion(seams.with_few_seams(grammar)[0])
+            grammar = loops.without_left_recursion(seams.for_cursor(grammar))
         return _Builder(context, grammar).root()
 
 

@@ -67,6 +67,10 @@ JUDGED = {
         'start: NAME "=" /\\b[0-9]+(?!;)/ /[;.]/\nNAME: /(?!if\\b)[a-z]+/',
         ["iffy=1.", "if=1.", "a=1;"],
     ),
+    "a keyword's boundary": (
+        'start: /not\\b/ start | /no(?![a-z])/ start | "(" start ")" | /[a-z1]/\n%ignore " "',
+        ["not a", "not(no1)", "nota", "noa", "not1"],
+    ),
     "layout": (
         '\r\n?start: a // one\r\n\r\n  // two\r\n  | ["b".."d"] "\\x41\\d" \\\n "\\""\r\n'
         '!a: "a"~2..3\n%extend a: "z"\nB: "q"\n%override B: "r"',
@@ -144,6 +148,13 @@ def test_json_that_only_a_backend_could_run_is_refused_unless_it_is_plain():
             grammar_of(grammar=each)
 
 
+def test_look_around_past_a_terminal_is_a_warning_if_not_strict():
+    text = 'start: "(" start ")" | /(?!if)[a-z]+/'
+    with pytest.warns(ConstraintWarning, match="look-around"):
+        grammar = grammar_of(grammar=text, strict=False)
+    assert accepted(grammar, ["(of)", "(if)"]) == ["(of)"]
+
+
 def test_a_grammar_that_is_left_to_a_greedy_lexer_warns():
     with pytest.warns(ConstraintWarning, match="column 8: %regex .* 'guidance' and its lexer"):
         grammar = grammar_of(grammar='start: %regex {"substring_words": "a b"}')
@@ -187,7 +198,7 @@ def test_a_special_token_stands_for_its_name_in_quotes(route):
         ("start: A\n%declare A", "has no text"),
         ("start: a\n%import .secrets.a", "no file is read"),
         ('start: a{"x"}\na{p}: p | a{a{p}}', "templates are filled in|nests too deeply"),
-        ('start: "(" start ")" | /a(?!b)/', "look-around"),
+        ('start: "(" start ")" | /a(?!bc)/', "look-around"),
         ('start: %json {"minLength": -1}', "column 8: in %json, at /minLength"),
     ],
 )

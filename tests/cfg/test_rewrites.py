@@ -66,16 +66,20 @@ def test_lark_has_all_that_earley_parses_and_nothing_that_it_cannot():
         'root ::= root "+" root | [0-9]',
         'root ::= "a" b\nb ::= "b" c | ""\nc ::= "c" root | "d" b',
         'root ::= "a" ("," root)*',
+        'root ::= "a" ("b" root ws)?\nws ::= "c"*',
+        'root ::= ws root "b" | "a"\nws ::= "c" ws | ""',
         'start: start "," x | x\nx: "a" x?',
     ],
 )
 def test_recursion_at_an_end_is_regular(text):
-    assert isinstance(read_grammar(text).rules[ROOT], Term)
+    rules, as_read = read_grammar(text).rules, gbnf.read(text).rules if "::=" in text else None
+    assert isinstance(rules[ROOT], Term)
+    assert not as_read or language_of(rules, "abc") == language_of(as_read, "abc")
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_words_are_whole_lexemes(name):
-    assert seams.with_few_seams(read_grammar(CASES[name][0]).rules)[1].quick
+    assert seams.for_lexer(read_grammar(CASES[name][0]).rules)
 
 
 def test_rules_that_double_at_each_level_stay_rules():

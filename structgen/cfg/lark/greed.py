@@ -12,10 +12,12 @@ from functools import lru_cache
 from math import inf
 
 from structgen.cfg import regular, rules, states
+from structgen.cfg.lark import terminals
 from structgen.cfg.order import Order
 from structgen.cfg.rules import ROOT, Concat, Either, Expr, Json, Ref, Repeat, Rules, Tokens
 from structgen.limits import tick
 from structgen.regex import charsets, terms
+from structgen.regex.automaton import automaton_of
 from structgen.regex.charsets import Ranges
 from structgen.regex.terms import ANYTHING, EMPTY, NOTHING, Op, Term
 
@@ -46,6 +48,33 @@ def yield_to_lazy(grammar: Rules, lazy: Set[str]) -> None:
         beyond = terms.cat(terms.ANY, ANYTHING) if name in lazy else ANYTHING
         taken = terms.cat(terms.alt(winners), beyond)
         grammar[name] = states.plain(terms.both((term, terms.negate(taken))))
+
+
+def take_boundaries(grammar: Rules, places: Collection[str]) -> dict[str, Ranges]:
+    """By terminal, the characters that its own last look-ahead bans, as in `/if(?![a-z])/`.
+
+    The look-ahead is taken off it, in place.
+    """
+    found = {}
+    for name in places:
+        if isinstance(term := grammar[name], Term) and not term.plain:
+            *head, last = terms.sequence(term)
+            rest = terms.cat(*head)
+            if rest.least and not regular.looks_outside(rest) and (ban := _banned_by(last, rest)):
+                grammar[name], found[name] = states.plain(rest), ban
+    return found
+
+
+def _banned_by(look: Term, before: Term) -> Ranges:
+    if look is terminals.anchor(r"\b"):
+        word = terms.cat(ANYTHING, terms.chars(terminals.word_characters()))
+        if automaton_of(terms.both((before, terms.negate(word)))).start.distance == inf:
+            return terminals.word_characters()
+    elif look.op is Op.AHEAD and look.parts[0].op is Op.NOT:
+        first, *rest = terms.sequence(look.parts[0].parts[0])
+        if first.op is Op.CHARS and rest == [ANYTHING]:
+            return first.ranges
+    return ()
 
 
 def swallowed_after(

@@ -12,6 +12,7 @@ from structgen.cfg.rules import ROOT, Expr, Json, Ref, Rules, Tokens
 from structgen.cfg.syntax import Cfg
 from structgen.errors import ConstraintError
 from structgen.limits import tick
+from structgen.regex import charsets
 from structgen.regex.patterns import PatternError
 from structgen.regex.terms import Term
 
@@ -49,7 +50,10 @@ class _Reader:
             with _blaming(definition):
                 ignored.append(self._term(_body_of(definition)))
         greed.yield_to_lazy(found, self._lazy)
+        boundaries = greed.take_boundaries(found, self._places)
         swallowed = greed.swallowed_after(found, self._places, ignored)
+        for place, banned in boundaries.items():
+            swallowed[place] = charsets.union(banned + swallowed.get(place, ()))
         if ignored:
             for place in self._places:
                 found[f"{place} itself"], found[place] = (

@@ -148,8 +148,7 @@ def _item(op: str, value: Any, flags: int) -> Node:
         case "ASSERT" | "ASSERT_NOT":
             return _look(_sequence(value[1], flags), value[0] > 0, op == "ASSERT")
         case "AT":
-            lines = "m" * bool(flags & re.MULTILINE)
-            return pattern_of(f"(?{lines}:{_ANCHORS[value.name]}){{1}}", search=False).narrow
+            return anchor(_ANCHORS[value.name], bool(flags & re.MULTILINE))
         case "ANY":
             return ANY if flags & re.DOTALL else terms.chars(charsets.complement(((10, 10),)))
         case "LITERAL" | "NOT_LITERAL":
@@ -166,6 +165,16 @@ def _item(op: str, value: Any, flags: int) -> Node:
             return terms.NOTHING
     what = "back-references" if "GROUPREF" in op else "atomic groups and possessive repeats"
     raise PatternError(f"{what} cannot be enforced")
+
+
+@cache
+def anchor(source: str, multiline: bool = False) -> Term:
+    """In a group that repeats once, since the converter drops an anchor at a pattern's end."""
+    return pattern_of(f"(?{'m' * multiline}:{source}){{1}}", search=False).narrow
+
+
+def word_characters() -> Ranges:
+    return _category("CATEGORY_WORD", False)
 
 
 def _look(body: Node, forwards: bool, positive: bool) -> Term:

@@ -1,14 +1,15 @@
 """Grammars that run wholly on a backend, and the choice of that backend."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple, TypeVar
 
 from structgen.backend import registry
 from structgen.backend.pool import BackendPool
 from structgen.cfg import lark, rules, seams
+from structgen.cfg.lexemes import Lexemes
 from structgen.cfg.reader import read_grammar, syntax_of, within_depth
-from structgen.cfg.rules import Json, Leaf, Tokens
+from structgen.cfg.rules import Json, Leaf, Rules, Tokens
 from structgen.cfg.syntax import Cfg, ExtensionError, GrammarSyntaxError
 from structgen.cfg.writers import as_gbnf, as_lark
 from structgen.constraint import Constraint
@@ -40,7 +41,16 @@ def runs_on_backend(constraint: Constraint) -> bool:
         return False
     if constraint.backend != "auto":
         return not {"gbnf", "lark"}.isdisjoint(registry.load(constraint.backend).kinds)
-    return len(rules.regular_rules(grammar)) < len(grammar)
+    if len(rules.regular_rules(grammar)) == len(grammar):
+        return False
+    # Where a lexer would be slow the cursor is not, unless readings multiply inside words.
+    with within_depth():
+        return bool(_for_lexer(constraint.text)) or seams.has_wide_seam(seams.for_cursor(grammar))
+
+
+@lru_cache(maxsize=8)
+def _for_lexer(text: str) -> tuple[Rules, Lexemes] | None:
+    return seams.for_lexer(read_grammar(text).rules)
 
 
 def _is_portable(leaf: Leaf) -> bool:
@@ -113,8 +123,8 @@ def _tag_offers(constraint: Constraint, names: TokenNames) -> Iterator[_Offer]:
 
 def _plain_offers(cfg: Cfg, constraint: Constraint, names: TokenNames) -> Iterator[_Offer]:
     """Lark comes first if it is quick under a greedy lexer, and GBNF, which has none, if not."""
-    grammar, lexemes = seams.with_few_seams(cfg.rules)
-    kinds = ("lark", "gbnf") if lexemes.quick else ("gbnf", "lark")
+    quick = _for_lexer(constraint.text)
+    kinds = ("lark", "gbnf") if quick else ("gbnf", "lark")
     if constraint.backend == "auto":
         pairs: Iterator[tuple[str, str]] = (
             (name, kind) for kind in kinds for name in registry.candidates(kind)
@@ -124,9 +134,10 @@ def _plain_offers(cfg: Cfg, constraint: Constraint, names: TokenNames) -> Iterat
         pairs = ((constraint.backend, kind) for kind in ("gbnf", "lark") if kind in taken)
     name = ""
     for name, kind in pairs:
-        text = (
-            as_gbnf(grammar, names.ids) if kind == "gbnf" else as_lark(grammar, lexemes, names.ids)
-        )
+        if kind == "gbnf":
+            text = as_gbnf(cfg.rules, names.ids)
+        else:
+            text = as_lark(*(quick or (cfg.rules, Lexemes(cfg.rules))), names.ids)
         yield _Offer(name, kind, Source(text, cfg.literals))
     if not name:
         raise ConstraintError("no installed backend takes recursive grammars")
