@@ -37,6 +37,7 @@ _OUTPUTS = "v1.engine.output_processor:OutputProcessor"
 _DETOKENIZER = "v1.engine.detokenizer:BaseIncrementalDetokenizer"
 _MANAGER = "v1.structured_output:StructuredOutputManager"
 _SCHEDULER = "v1.core.sched.scheduler:Scheduler"
+_RESPONSES = "entrypoints.openai.responses.serving:OpenAIServingResponses"
 _REQUEST_STATE = "v1.engine.output_processor:RequestState"
 _GPU_MASKS = "v1.worker.gpu.structured_outputs:StructuredOutputsWorker"
 _CPU_MASKS = "v1.worker.cpu.structured_outputs:CPUStructuredOutputsWorker"
@@ -130,7 +131,13 @@ SERVING = (
         reason='every failure would read "Internal server error"',
     ),
     Seam(
-        "entrypoints.openai.responses.serving:OpenAIServingResponses.responses_stream_generator",
+        f"{_RESPONSES}._convert_generation_error_to_streaming_response",
+        "self e",
+        wrapper="front_end.http:wrap_responses_failure",
+        reason="it makes an event that the stream's own types reject",
+    ),
+    Seam(
+        f"{_RESPONSES}.responses_stream_generator",
         wrapper="front_end.http:wrap_responses_stream",
         reason="an error in that stream drops the connection",
     ),

@@ -1,5 +1,6 @@
 """vLLM's GPU runner, with its kernels in Triton's interpreter. Slow, so outputs are short."""
 
+import importlib.metadata
 import json
 import re
 
@@ -11,6 +12,13 @@ from tests.vllm.processes import environment
 ANSWER = "</think>"
 COMPACT = {"disable_any_whitespace": True}
 SMALL = {"max_num_seqs": 4, "max_model_len": 128}
+
+needs_a_bias_beside_drafts = pytest.mark.skipif(
+    any(
+        found.version.startswith("0.34.") for found in importlib.metadata.distributions(name="vllm")
+    ),
+    reason="vLLM 0.34 refuses logit_bias with speculative decoding",
+)
 
 
 class TestAsyncSchedulingWithDraftsAndReasoning:
@@ -34,7 +42,7 @@ class TestAsyncSchedulingWithDraftsAndReasoning:
         unique, repeating, stopped, free = engine.generate(
             request(f'["a","a","b"]{ANSWER}', json=PERMUTATION, **COMPACT),
             request(f"7;7;7;7;{ANSWER}", regex="(7;){4}8"),
-            request(f"7;7;7;7;{ANSWER}", regex="7;7;7(;7){0,4}", stop=";", logit_bias={1: -100}),
+            request(f"7;7;7;7;{ANSWER}", regex="7;7;7(;7){0,4}", stop=";", bad_words=["</s>"]),
             request(max_tokens=3),
         )
         assert sorted(json.loads(unique.text)) == list("abcd")
@@ -49,11 +57,10 @@ class TestAsyncSchedulingWithDraftsAndReasoning:
     def test_the_constraint_starts_where_reasoning_ends(self, engine):
         thinking = {"prompt": "<think>", "thinking_token_budget": 3}
         digits, closed = engine.generate(
-            request(regex="[0-9]{2}", logit_bias={1: -50}, **thinking),
+            request(regex="[0-9]{2}", min_tokens=4, **thinking),
             request(
                 regex=r"\([a-z]+\)",
                 max_tokens=10,
-                logit_bias={engine.token_id(")"): -100},
                 options={"close_on_limit": True},
                 **thinking,
             ),
@@ -63,10 +70,12 @@ class TestAsyncSchedulingWithDraftsAndReasoning:
         assert re.fullmatch(r"\([a-z]+\)", closed.text.partition(ANSWER)[2])
         assert closed.stop_reason == "close_on_limit"
 
+    @needs_a_bias_beside_drafts
     def test_a_model_that_wants_to_end_while_reasoning_is_moved_on(self, engine):
         (output,) = engine.generate(request("<think>", regex="[0-9]{2}", logit_bias={1: 100}))
         assert re.fullmatch(f"{ANSWER}[0-9]{{2}}", output.text) and output.finish_reason == "stop"
 
+    @needs_a_bias_beside_drafts
     def test_a_dead_end_behind_a_draft_counts_only_if_the_model_takes_it(self, engine):
         x, y, c = map(engine.token_id, "xyc")
         # The prompt has "x" drafted after "a", and no token is left to follow that.

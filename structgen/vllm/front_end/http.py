@@ -134,6 +134,13 @@ def wrap_raise_if_error(original: Any) -> Any:
     return _raise_if_error
 
 
+def wrap_responses_failure(original: Any) -> Any:
+    def _convert_generation_error_to_streaming_response(self: Any, e: Exception) -> str:
+        raise e  # for the stream's wrapper
+
+    return _convert_generation_error_to_streaming_response
+
+
 def wrap_responses_stream(original: Any) -> Any:
     async def responses_stream_generator(
         self: Any, *args: Any, **kwargs: Any
@@ -144,11 +151,7 @@ def wrap_responses_stream(original: Any) -> Any:
                 async for event in events:
                     yield event
                     number += 1
-        except (VLLMValidationError, ValidationError) as raised:
-            # For a failure, vLLM makes an event that its own types reject.
-            error = raised.__context__ if isinstance(raised, ValidationError) else raised
-            if not isinstance(error, VLLMValidationError | GenerationError):
-                raise
+        except (VLLMValidationError, GenerationError) as error:
             body = self.create_error_response(error).error
             yield ResponseErrorEvent(
                 type="error",
