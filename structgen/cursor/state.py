@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from structgen.lazy import lazy
+from structgen.limits import tick
 from structgen.vocabulary.index import TokenIndex
 
 MAX_ALTERNATIVES = 4096
@@ -214,6 +215,7 @@ def union(states: Iterable[State | None]) -> State | None:
             if (twin := found.setdefault(local, alternative)) is not alternative:
                 followers.setdefault(local, [twin.next]).append(alternative.next)  # type: ignore[attr-defined]
     for local, following in followers.items():
+        tick()
         found[local] = found[local].followed_by(union(following))
     if len(found) > MAX_ALTERNATIVES:
         raise OverflowError(

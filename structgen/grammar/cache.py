@@ -37,6 +37,9 @@ class ConstraintCache(Generic[T]):
         self._lock = threading.Lock()
         self.size_bytes = 0
 
+    def __contains__(self, constraint: Constraint) -> bool:
+        return constraint in self._entries
+
     def get(self, constraint: Constraint) -> T | None:
         """Raises the refusal, if that is what it remembers."""
         with self._lock:

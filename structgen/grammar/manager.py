@@ -20,6 +20,8 @@ from structgen.errors import ConstraintError, printable
 from structgen.grammar.background import Lane, Task, Turns
 from structgen.grammar.compile_queue import CompileQueue
 from structgen.grammar.compiler import Compiler, Grammar
+from structgen.grammar.deputies.deputy import Delegated
+from structgen.grammar.deputies.pool import Deputies
 from structgen.grammar.matcher import Matcher
 from structgen.limits import Late, Limits, LoopBudget, StepDeadline
 from structgen.vocabulary import Vocabulary
@@ -60,7 +62,8 @@ class ManagerStats:
 class GrammarManager:
     """Any thread may call `compile` and `stats`. The rest is for the step loop.
 
-    `on_ready` is called, on another thread, whenever a late mask has arrived.
+    `on_ready` is called, on another thread, whenever a late mask has arrived. A host that gives
+    `spare_cores`, even none, may get deputies.
     """
 
     def __init__(
@@ -68,6 +71,7 @@ class GrammarManager:
         vocabulary: Vocabulary,
         limits: Limits | None = None,
         on_ready: Callable[[], object] = lambda: None,
+        spare_cores: int | None = None,
     ) -> None:
         self.limits = limits or Limits.from_environment()
         self.compiler = Compiler(vocabulary, self.limits)
@@ -75,6 +79,7 @@ class GrammarManager:
         self._stats = ManagerStats()
         self._turns = Turns()
         self._compiles = CompileQueue(self.compiler, self._turns)
+        self._deputies = None if spare_cores is None else Deputies(self._compiles, spare_cores)
         self._filling = Lane("structgen-mask", min(os.cpu_count() or 1, 4), self._turns)
         self._late: dict[Matcher, _MaskTask] = {}
         self._arrived = threading.Event()
@@ -88,9 +93,12 @@ class GrammarManager:
                 matcher.accept_bytes(text)
                 self._guarded(matcher, matcher.mask, None)
 
-    def compile(self, constraint: Constraint) -> Future[Grammar]:
-        """Requests that arrive together share one compile; the last to cancel stops it."""
-        return self._compiles.submit(constraint)
+    def compile(self, constraint: Constraint, *, plain: bool = False) -> Future[Grammar]:
+        """Requests that arrive together share one compile; the last to cancel stops it.
+
+        A `plain` request has one matcher, which only takes a mask and a token in turn.
+        """
+        return (self._deputies if plain and self._deputies else self._compiles).submit(constraint)
 
     def step_masks(self, matchers: Sequence[Matcher]) -> list[Mask | None]:
         """Each matcher's mask, or None for one that is late: its request sits out this step.
@@ -99,6 +107,8 @@ class GrammarManager:
         passed to this class alone, and not to `accept` or `rollback`. One that fails, or has no
         token left, gets its `error` set and the end ids.
         """
+        if self._deputies and self._deputies.running:
+            self._deputies.gather()
         masks: list[Mask | None] = []
         misses: list[int] = []
         late = self._late
@@ -172,6 +182,8 @@ class GrammarManager:
 
     def _allowance(self, matcher: Matcher) -> float:
         """How long the matcher may hold up this step."""
+        if type(recognizer := matcher._recognizer) is Delegated and recognizer.home is None:
+            return 0.0  # Its deputy has had that time.
         if (full_at := self._in_credit_at.get(matcher)) is None:
             return _MOST_SECONDS
         credit = _CREDIT_SECONDS - (full_at - time.monotonic()) * _CREDIT_RATE
@@ -204,6 +216,8 @@ class GrammarManager:
 
     def release(self, matcher: Matcher) -> None:
         """Its request has ended: stop the work on its mask, if there is any."""
+        if type(recognizer := matcher._recognizer) is Delegated:
+            recognizer.release()
         if task := self._late.pop(matcher, None):
             task.cancel()
             self._turns.num_late = len(self._late)
@@ -321,6 +335,8 @@ class GrammarManager:
         )
 
     def close(self) -> None:
+        if self._deputies:
+            self._deputies.close()
         self._compiles.close()
         for matcher in list(self._late):
             self.release(matcher)

@@ -298,7 +298,8 @@ SERVING = (
     Seam("config:ModelConfig", attributes="get_vocab_size try_get_generation_config is_diffusion"),
     Seam(
         "config:ParallelConfig",
-        attributes="enable_batch_sharded_sampling enable_fault_tolerance data_parallel_index",
+        attributes="enable_batch_sharded_sampling enable_fault_tolerance data_parallel_index "
+        "data_parallel_size_local world_size",
     ),
     Seam("config:SpeculativeConfig", attributes="custom_method enable_adaptive_verification"),
     Seam(

@@ -27,7 +27,8 @@ class Admission:
         structured = request.structured_output_request
         constraint = attachment.attached(request.sampling_params)
         request._structgen = record = RequestGrammar(self._shared, constraint)
-        compiled = self._shared.manager.compile(constraint)
+        plain = self._shared.steps_plainly and not request.sampling_params.stop
+        compiled = self._shared.manager.compile(constraint, plain=plain)
         began = None if compiled.done() else time.monotonic()
         # The least budget may take a while to find.
         slow_to_bind = constraint.close_on_limit or constraint.close_if_possible

@@ -1,5 +1,6 @@
 """structgen's part of one vLLM scheduler, around the scheduler's own methods."""
 
+import os
 from functools import partial
 from typing import Any
 
@@ -18,12 +19,21 @@ from structgen.vllm.scheduler.tallies import Tallies
 from structgen.vocabulary import Vocabulary, encoder_of
 
 
+def _spare_cores(config: Any) -> int:
+    """This engine's part of the machine, less its front end, its scheduler and its workers."""
+    parallel = config.parallel_config
+    if config.device_config.device_type == "cpu":
+        return 0
+    cores = len(os.sched_getaffinity(0)) // max(parallel.data_parallel_size_local, 1)
+    return int(cores - 2 - parallel.world_size)
+
+
 class Host:
     """vLLM's `StructuredOutputManager` holds this as `_structgen`."""
 
     def __init__(self, vllm_manager: Any, vocabulary: Vocabulary) -> None:
         config = vllm_manager.vllm_config
-        self.manager = GrammarManager(vocabulary)
+        self.manager = GrammarManager(vocabulary, spare_cores=_spare_cores(config))
         self.manager.warm_up()
         reasoning_end = None
         if vllm_manager.reasoner_cls is not None and not vllm_manager.enable_in_reasoning:

@@ -38,6 +38,11 @@ class Shared:
     # Set where jump-forward is on.
     encode: Callable[[str], list[int]] | None
 
+    @property
+    def steps_plainly(self) -> bool:
+        """Whether no matcher is asked about tokens that it may not keep."""
+        return self.stride == 1 and self.reasoning_end is None and not self.in_unison
+
 
 class RequestGrammar:
     """A request holds this as `_structgen`. Once it is bound no method raises, since that would
@@ -60,7 +65,7 @@ class RequestGrammar:
     grammar: Grammar | None = None
 
     _budget: int | None = None
-    _hurried = False
+    _hurried = _released = False
     _stops: TokenStops | None = None
     _stops_in_reasoning: TokenStops | None = None
     _forced: tuple[int, list[int]] = (-1, [])
@@ -82,6 +87,8 @@ class RequestGrammar:
             stops = StopStrings(params.stop, params.include_stop_str_in_output, grammar)
             self._stops = TokenStops(stops, shared.vocabulary)
         self.grammar = grammar
+        if self._released:  # It was aborted as its compile ended.
+            self.release()
         if shared.reasoning_end is None:
             self.start_answer()
         elif shared.reasoning_end:
@@ -206,6 +213,7 @@ class RequestGrammar:
 
     def release(self) -> None:
         """The request has ended: stop the work that is being done for it."""
+        self._released = True
         if (compiling := self.compiling) is not None:
             compiling.cancel()
         if self.grammar is not None:

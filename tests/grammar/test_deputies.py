@@ -1,0 +1,159 @@
+"""Real deputies. The same constraint, compiled at home, says what each mask must be."""
+
+import itertools
+import os
+import random
+import signal
+import time
+
+import pytest
+
+from structgen import ConstraintError, GuidedDecodingParams, compile_grammar
+from structgen.grammar import GrammarManager
+from structgen.grammar.deputies import deputy, pool
+from structgen.grammar.deputies.deputy import Delegated
+from tests import toy
+from tests.cursor.support import of_schema, tag, triggered, whole
+from tests.grammar.examples import SCHEMAS, STRING, record
+from tests.walks import draw_token
+
+WAIT = 60
+_unique = itertools.count()
+
+
+def until(condition):
+    ends = time.monotonic() + WAIT
+    while not condition():
+        assert time.monotonic() < ends
+        time.sleep(0.01)
+
+
+def started(spare_cores=2):
+    manager = GrammarManager(toy.vocabulary(), spare_cores=spare_cores)
+    assert not manager._deputies.running
+    for _ in range(pool._BURST):
+        manager.compile(unseen(), plain=True).result(WAIT)
+    until(lambda: sum(d.is_listening() for d in manager._deputies.running) == spare_cores // 2)
+    return manager
+
+
+def unseen(schema=STRING, **options):
+    return GuidedDecodingParams(json=schema | {"title": str(next(_unique))}, **options).constraint()
+
+
+@pytest.fixture(scope="module")
+def manager():
+    manager = started(spare_cores=4)
+    yield manager
+    manager.close()
+    until(lambda: all(each.ended for each in manager._deputies.running))
+
+
+def is_away(matcher):
+    return type(matcher._recognizer) is Delegated and matcher._recognizer.home is None
+
+
+def run(manager, constraints, at_step=lambda step: None):
+    """Step all together, and return how many ended in a deputy."""
+    rng, vocabulary, away = random.Random(0), toy.vocabulary(), 0
+    futures = [manager.compile(constraint, plain=True) for constraint in constraints]
+    twins = {
+        future.result(WAIT).matcher(): compile_grammar(constraint, vocabulary).matcher()
+        for future, constraint in zip(futures, constraints, strict=True)
+    }
+    assert all(map(is_away, twins))
+    for step in itertools.takewhile(lambda _: twins, itertools.count()):
+        at_step(step)
+        for matcher, mask in zip(list(twins), manager.step_masks(list(twins)), strict=True):
+            if mask is None:
+                manager.wait(0.01)
+                continue
+            assert matcher.error is None
+            assert (mask.words == twins[matcher].mask().words).all()
+            token_id = draw_token(mask.words, vocabulary, rng, 0.3 if step > 8 else 0)
+            assert manager.accept(matcher, [token_id]) and twins[matcher].accept_token(token_id)
+            if matcher.is_terminated() or len(matcher._steps) > 60:
+                away += is_away(matcher)
+                manager.release(matcher)
+                del twins[matcher]
+    return away
+
+
+@pytest.mark.filterwarnings("ignore::structgen.ConstraintWarning")
+def test_masks_are_those_of_home(manager):
+    constraints = [unseen(schema) for schema in SCHEMAS.values() if isinstance(schema, dict)] * 2
+    root = triggered(tag("<a", of_schema(record(a=STRING)), ">"))
+    for kind in ({"structural_tag": whole(root)}, {"regex": "[ab]{3,}"}, {"choice": ["a", "ab"]}):
+        constraints.append(GuidedDecodingParams(**kind).constraint())
+    assert run(manager, constraints) == len(constraints)
+    assert not any(each.outputs for each in manager._deputies.running)
+
+
+def test_what_comes_often_or_is_not_plain_stays_at_home(manager):
+    def goes(constraint, plain=True):
+        matcher = manager.compile(constraint, plain=plain).result(WAIT).matcher()
+        manager.release(matcher)
+        return is_away(matcher)
+
+    again = unseen()
+    assert [goes(again) for _ in range(4)] == [True, True, False, False]
+    assert not goes(unseen(), plain=False)
+    assert not goes(unseen(close_on_limit=True))
+
+
+def test_refusals_warnings_and_aborts(manager):
+    with pytest.raises(ConstraintError) as refused:
+        manager.compile(unseen({"items": {"minLength": -1}}), plain=True).result(WAIT)
+    assert refused.value.pointer == "/items/minLength"
+    grammar = manager.compile(unseen(STRING | {"maxlength": 1}), plain=True).result(WAIT)
+    assert "maxLength" in grammar.warnings[0]
+    manager.release(grammar.matcher())
+    assert grammar.accepts(b'"ab"')
+    aborted = manager.compile(unseen(), plain=True)
+    if not aborted.cancel():
+        manager.release(aborted.result().matcher())
+    assert not any(each.outputs for each in manager._deputies.running)
+
+
+def test_a_rollback_brings_the_output_home(manager):
+    matcher = manager.compile(unseen({"enum": ["ab"]}), plain=True).result(WAIT).matcher()
+    assert not matcher.accept_token(ord("x"))
+    assert all(map(matcher.accept_token, b'"ab"')) and matcher.is_complete() and is_away(matcher)
+    matcher.rollback(2)
+    assert not is_away(matcher)
+    assert matcher.validate_tokens(b'b"') == 2
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["crash", "hang"])
+def test_no_output_fails_with_its_deputy(monkeypatch, fault):
+    manager, pending = started(), []
+    [only] = manager._deputies.running
+
+    def strike(step):
+        if step == 2:
+            monkeypatch.setattr(deputy, "_SILENT_SECONDS", 1.5)
+            heard = only._heard
+            until(lambda: only._heard > heard or only.ended)
+            if not only.ended:
+                os.kill(only.process.pid, fault)
+            pending.append(manager.compile(unseen(), plain=True))
+
+    try:
+        constraints = [unseen(STRING | {"minLength": 20}) for _ in range(5)]
+        assert run(manager, constraints, strike) == 0
+        assert pending[0].result(WAIT).accepts(b'""')
+        assert only.process.status() is not None
+    finally:
+        manager.close()
+
+
+def test_the_variable_sets_their_number(monkeypatch):
+    monkeypatch.setenv(pool.VARIABLE, "0")
+    manager = GrammarManager(toy.vocabulary(), spare_cores=16)
+    for _ in range(2 * pool._BURST):
+        manager.compile(unseen(), plain=True).result(WAIT)
+    assert not manager._deputies.running
+    manager.close()
+    monkeypatch.setenv(pool.VARIABLE, "some")
+    with pytest.raises(ValueError, match="STRUCTGEN_DEPUTIES must be a whole number"):
+        GrammarManager(toy.vocabulary(), spare_cores=16)
