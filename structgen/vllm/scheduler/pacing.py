@@ -13,8 +13,8 @@ from vllm.v1.request import RequestStatus
 
 from structgen.vllm.scheduler.request_grammar import RequestGrammar
 
-# One late mask is mostly a cold cache. After each further one, caution lasts this much longer.
-_BACKOFF = 4
+# One late mask is mostly a cold cache. After each further one, caution lasts twice as long.
+_MOST_PATIENCE = 32
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Pacer:
         self.active[request.request_id] = pace
         pace.must_resume = request.status == RequestStatus.RUNNING
         if late:
-            pace.cautious_steps = pace.patience = _BACKOFF * pace.patience or 1
+            pace.cautious_steps = pace.patience = min(2 * pace.patience or 1, _MOST_PATIENCE)
             self.steps_sat_out += 1
 
     def before_step(self, scheduler: Any) -> None:
