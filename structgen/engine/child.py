@@ -3,7 +3,7 @@
 import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from structgen.engine import rpc
 from structgen.engine.messages import Payload, Row, Sample, Sampled, Shutdown
@@ -12,20 +12,25 @@ if TYPE_CHECKING:
     from structgen.engine.scheduler import Scheduler
 
 
+class _Forward(NamedTuple):
+    rows: list[Row]
+    released: list[int]
+
+
 class _RemoteWorker:
     def __init__(self, line: Connection) -> None:
         self._line = line
 
     def forward(self, rows: list[Row], released: list[int]) -> None:
-        self._line.send(("forward", rows, released))
+        self._line.send(_Forward(rows, released))
 
     def sample(self, step: Sample) -> Sampled:
-        self._line.send(("sample", step))
+        self._line.send(step)
         sampled: Sampled = self._line.recv()
         return sampled
 
     def call(self, payload: Payload) -> bytes:
-        self._line.send(("call", payload))
+        self._line.send(payload)
         reply: bytes = self._line.recv()
         return reply
 
@@ -65,7 +70,10 @@ def run_worker(scheduler: Connection) -> None:
         return
     scheduler.send(rpc.pack_result(worker.info))
     while True:
-        method, *args = scheduler.recv()
-        reply = getattr(worker, method)(*args)
-        if method != "forward":
-            scheduler.send(reply)
+        match scheduler.recv():
+            case _Forward(rows, released):
+                worker.forward(rows, released)
+            case Sample() as step:
+                scheduler.send(worker.sample(step))
+            case payload:
+                scheduler.send(worker.call(payload))

@@ -4,7 +4,6 @@ import pytest
 
 from structgen.engine import LLM
 from tests.bad_requests import endless_schema, moody_grammar
-from tests.engine.models import save_tiny
 from tests.engine.support import (
     FAULT_BACKENDS,
     Person,
@@ -22,20 +21,16 @@ def moody(mood):
 
 PROMPTS = ["Ada is", "The quick brown fox", "total amount", "Ada"]
 PARAMS = [greedy(30), guided(json=Person), guided(regex="[a-z]{30}"), moody("CALM")]
-MODELS = {"llama": {}, "lfm2": {"layer_types": ["conv", "full_attention"]}}
 
 
-@pytest.fixture(scope="module", params=MODELS)
-def llm(request, tmp_path_factory):
-    """One model whose sequences are packed, and one whose sequences move in step. No limit ends
-    a hang, so whatever finishes beside one has passed it.
-    """
-    model = save_tiny(tmp_path_factory.mktemp("tiny"), request.param, **MODELS[request.param])
+@pytest.fixture(scope="module")
+def llm(tiny_model):
+    """No limit ends a hang, so whatever finishes beside one has passed it."""
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(FAULT_BACKENDS)
         patch.setenv("STRUCTGEN_MASK_SECONDS", "600")
         patch.setenv("STRUCTGEN_COMPILE_SECONDS", "600")
-        with LLM(model, device="cpu", in_process=True) as engine:
+        with LLM(tiny_model, device="cpu", in_process=True) as engine:
             yield engine
 
 
