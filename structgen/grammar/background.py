@@ -6,7 +6,6 @@ each in proportion to what it has cost the loop. While the loop is idle, or wait
 that is nothing.
 """
 
-import heapq
 import itertools
 import threading
 import time
@@ -26,12 +25,17 @@ _QUICK_SHARE, _SLOW_SHARE, _SHARE_EACH = 0.5, 0.04, 0.03
 # that ends earns them some time at the quick share.
 _CREDIT_EACH, _MOST_CREDIT = 0.005, 0.25
 _POLL_SECONDS = 0.001
+_MAX_ASIDE = 512  # threads for each lane; past that, tasks run in their order
+_MAX_OVERRUNS = 8  # in one `settle`; past that, it has no patience with any task
+
+_tickets = itertools.count()
 
 
 class Task(Deadline, ABC):
     """Work, and its deadline."""
 
     patience = 0.0  # how long `Lane.settle` waits for it once it runs
+    can_wait = True  # Of the long tasks, those that cannot go first.
     started = 0.0
     slow = False
     _has_baton = False
@@ -40,6 +44,7 @@ class Task(Deadline, ABC):
     def __init__(self, lane: "Lane", seconds: float) -> None:
         self.seconds = seconds
         self._lane = lane
+        self._ticket = next(_tickets)
 
     @abstractmethod
     def work(self) -> None:
@@ -62,16 +67,18 @@ class Task(Deadline, ABC):
         if not self.patience:  # Otherwise `Lane.settle` sees to it, if it comes to that.
             self._lane.release(self)
 
+    def rank(self) -> tuple[float, bool, int]:
+        """The lowest gets the baton."""
+        return -1 if self.cancelled else min(self.used, _LONG_SECONDS), self.can_wait, self._ticket
+
     def _end_turn(self, spent: float) -> None:
         turns = self._lane.turns
         if spent:
-            turns.rest(self, spent, self._loop_clock)
+            turns.rest(self, spent, self._loop_clock, slow=self.slow and self._has_baton)
         self.slow = self.slow or self.used > _QUICK_SECONDS
         in_the_way = self.used > _HEAD_SECONDS and self._lane.has_queue()
-        if self.slow or self._has_baton or in_the_way:
-            self._drop_baton()
-            self._lane.release(self)
-            turns.take_baton(min(self.used, _LONG_SECONDS))
+        if self._has_baton or ((self.slow or in_the_way) and self._lane.release(self)):
+            turns.take_baton(self, self._has_baton)
             self._has_baton = True
         self._loop_clock = turns.loop_clock()
 
@@ -88,8 +95,7 @@ class Turns:
         self.num_late = 0
         self._credit = _MOST_CREDIT
         self._lock = threading.Lock()
-        self._waiting: list[tuple[float, int, threading.Lock]] = []
-        self._tickets = itertools.count()
+        self._waiting: dict[Task, threading.Lock] = {}
         self._taken = False
         self._loop_thread = 0
         self._clock_id: int | None = None
@@ -112,7 +118,7 @@ class Turns:
     def earn(self) -> None:
         self._credit = min(self._credit + _CREDIT_EACH, _MOST_CREDIT)
 
-    def rest(self, task: Task, spent: float, loop_began: float) -> None:
+    def rest(self, task: Task, spent: float, loop_began: float, slow: bool) -> None:
         """A loop that stood still during the turn, and moves once it has the GIL, was held up."""
         loop_ended = self.loop_clock()
         time.sleep(0)
@@ -120,28 +126,30 @@ class Turns:
         if cost <= 0 or self.loop_clock() == loop_ended:
             return
         share = _QUICK_SHARE
-        if task.slow and task.used < _LONG_SECONDS and self._credit > 0:
+        if slow and task.used < _LONG_SECONDS and self._credit > 0:
             self._credit -= cost
-        elif task.slow:
+        elif slow:
             share = min(max(_SLOW_SHARE, _SHARE_EACH * self.num_late), share)
         time.sleep(cost * (1 / share - 1))
 
-    def take_baton(self, rank: float) -> None:
+    def take_baton(self, task: Task, has_it: bool) -> None:
+        """Wait until no task ranks before this one."""
+        handed = threading.Lock()
+        handed.acquire()
         with self._lock:
-            if not self._taken:
-                self._taken = True
-                return
-            handed = threading.Lock()
-            handed.acquire()
-            heapq.heappush(self._waiting, (rank, next(self._tickets), handed))
+            self._waiting[task] = handed
+            if has_it or not self._taken:
+                self._hand_on()
         handed.acquire()
 
     def drop_baton(self) -> None:
         with self._lock:
-            if self._waiting:
-                heapq.heappop(self._waiting)[2].release()
-            else:
-                self._taken = False
+            self._hand_on()
+
+    def _hand_on(self) -> None:
+        self._taken = bool(self._waiting)
+        if self._waiting:
+            self._waiting.pop(min(self._waiting, key=Task.rank)).release()
 
 
 class Lane:
@@ -153,7 +161,7 @@ class Lane:
         self._width = width
         self._queue: deque[Task] = deque()
         self._running: set[Task] = set()
-        self._num_threads = 0
+        self._num_threads = self._num_aside = 0
         self._closed = False
         self._lock = threading.RLock()
         self._arrived = threading.Condition(self._lock)
@@ -171,23 +179,31 @@ class Lane:
     def has_queue(self) -> bool:
         return bool(self._queue)
 
-    def release(self, task: Task) -> None:
-        """Go on without the task, which keeps its thread."""
+    def release(self, task: Task) -> bool:
+        """Go on without the task, which keeps its thread. False if too many have done so."""
         with self._lock:
-            if task in self._running:
-                self._running.remove(task)
-                self._num_threads -= 1
-                self._staff()
-                self._tell_if_empty()
+            if task in self._running and self._num_aside < _MAX_ASIDE:
+                self._set_aside(task)
+            return task not in self._running
+
+    def _set_aside(self, task: Task) -> None:
+        self._running.remove(task)
+        self._num_threads -= 1
+        self._num_aside += 1
+        self._staff()
+        self._tell_if_empty()
 
     def settle(self) -> None:
         """Wait until each task has ended, or has run past its patience."""
+        num_overruns = 0
         with self._lock:
             while self._queue or self._running:
                 if not self._emptied.wait(_POLL_SECONDS):
-                    now = time.monotonic()
-                    for task in [t for t in self._running if now > t.started + t.patience]:
-                        self.release(task)
+                    now, patient = time.monotonic(), num_overruns < _MAX_OVERRUNS
+                    for task in list(self._running):
+                        if now > task.started + task.patience * patient:
+                            num_overruns += 1
+                            self._set_aside(task)
 
     def close(self) -> None:
         """The threads end when they run out of tasks."""
@@ -221,6 +237,7 @@ class Lane:
         task.run()
         with self._lock:
             if task not in self._running:
+                self._num_aside -= 1
                 return False
             self._running.remove(task)
             self._tell_if_empty()

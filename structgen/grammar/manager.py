@@ -351,6 +351,7 @@ def _depth(matcher: Matcher) -> int:
 class _MaskTask(Task, StepDeadline):
     """`mask` is set last, and gives the matcher back to the loop."""
 
+    can_wait = False
     mask: Mask | None = None
     forced: list[int] | None = None
 

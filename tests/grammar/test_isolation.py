@@ -11,7 +11,7 @@ import pytest
 
 from structgen import ConstraintError
 from structgen.backend import sandbox
-from structgen.grammar import routing
+from structgen.grammar import background, routing
 from structgen.limits import Deadline, Late, LoopBudget, tick
 from structgen.vocabulary.mask import token_ids_of
 from tests import toy
@@ -209,6 +209,24 @@ def test_quick_compiles_pass_any_number_of_slow_ones(manager_with, monkeypatch):
     assert large.result(WAIT).accepts(b"large")
     assert all(future.cancel() for future in endless)
     assert eventually(lambda: manager.stats().refused_compiles == 20)
+
+
+def test_long_compiles_finish_in_order_and_any_can_be_cancelled(manager_with, monkeypatch):
+    progress = {}
+
+    def endlessly(given, *_):
+        while True:
+            burn(0.001)
+            progress[given.text] = progress.get(given.text, 0) + 1
+
+    monkeypatch.setattr(routing, "parse_constraint", endlessly)
+    monkeypatch.setattr(background, "_LONG_SECONDS", 0.02)
+    manager = manager_with(compile_seconds=600)
+    first, second = (manager.compile(constraint(regex=text)) for text in ("first", "second"))
+    assert eventually(lambda: "second" in progress and progress["first"] > 200)
+    assert progress["second"] < 60
+    assert second.cancel() and eventually(lambda: manager.stats().refused_compiles == 1)
+    assert not first.done()
 
 
 def test_a_quick_compile_gets_a_helper_when_slow_ones_have_them_all(manager_with, monkeypatch):
