@@ -5,7 +5,7 @@ from math import inf
 
 from structgen.cfg.lexemes import Lexemes
 from structgen.cfg.regular import is_wide_class, parts_of
-from structgen.cfg.rules import ROOT, Concat, Either, Expr, Ref, Repeat, Rules, Tokens
+from structgen.cfg.rules import ROOT, Concat, Either, Expr, Ref, Repeat, Rules, Tokens, repeat
 from structgen.limits import tick
 from structgen.regex.render import render
 from structgen.regex.terms import EMPTY, Op, Term
@@ -26,6 +26,9 @@ def as_gbnf(grammar: Rules, token_ids: TokenIds | None = None) -> str:
             case Op.WORDS:
                 words = (" ".join(f"[{_escape(ord(c))}]" for c in word) for word in term.words)
                 return f"({' | '.join(words)})"
+            case Op.REPEAT if term.parts[0].op is Op.CHARS and term.low < 2 and term.high == inf:
+                # With `+`, XGrammar can allow a token whose end does not fit what follows.
+                return " ".join([str(regular(term.parts[0]))] * (term.low + 1)) + "*"
         return parts_of(term)
 
     writer = _Writer(
@@ -40,7 +43,7 @@ def _in_runs(expr: Expr) -> Expr:
         case Concat(parts) | Either(parts):
             return type(expr)(tuple(map(_in_runs, parts)))
         case Repeat(Either(parts), low, high) if high == inf:
-            runs = (Repeat(p, 1, inf) if is_wide_class(p) else _in_runs(p) for p in parts)
+            runs = (repeat(p, 1, inf) if is_wide_class(p) else _in_runs(p) for p in parts)
             return Repeat(Either(tuple(runs)), low, high)
         case Repeat(part, low, high):
             return Repeat(_in_runs(part), low, high)

@@ -20,6 +20,7 @@ _BARE_JSON = Setting(
     None, (), (), any_order=False, max_whitespace=inf, is_tool=False, lenient=False
 )
 _MAX_LITERALS = 64
+_MAX_TOKEN_ID = 1 << 21
 _UNSETTLED = 1e12  # Not infinite, since a repeat multiplies it by zero.
 
 
@@ -106,12 +107,13 @@ class _Builder:
         return any(map(self._names_end, terms.sequence(term) if term.op is Op.CAT else term.parts))
 
     def _token(self, tokens: Tokens) -> Format:
-        find, wanted = self._context.tokens.token, not tokens.negated
-        ids = [
-            find(token, wanted=wanted)
-            for member in tokens.members
-            for token in ([member] if isinstance(member, str) else member)
-        ]
+        ids = []
+        for member in tokens.members:
+            if isinstance(member, range) and member[-1] > _MAX_TOKEN_ID:
+                raise ConstraintError(f"no vocabulary has a token {member[-1]}")
+            for token in [member] if isinstance(member, str) else member:
+                tick()
+                ids.append(self._context.tokens.token(token, wanted=not tokens.negated))
         return self._context.token(ids, negated=tokens.negated)
 
     def _json(self, leaf: Json) -> Format:

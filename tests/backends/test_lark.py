@@ -190,6 +190,7 @@ def test_a_special_token_stands_for_its_name_in_quotes(route):
     [
         ("start: <|nothing|>", r"no token '<\|nothing\|>'"),
         ("start: <[99999]>", "no token 99999"),
+        ("start: <[0-999999999]>", "token 999999999"),
         ("start: missing", "line 1, column 8: 'missing' is not defined"),
         ('start: "a" (', "line 1, column 13: expected"),
         ("start: start", "no text matches"),

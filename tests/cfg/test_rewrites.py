@@ -48,7 +48,8 @@ def test_lark_has_all_that_earley_parses_and_nothing_that_it_cannot():
         text = random_lark(rng)
         try:
             usual, complete = (
-                lark.Lark(text, lexer=name) for name in ("dynamic", "dynamic_complete")
+                lark.Lark(text, lexer=name, ambiguity="forest")
+                for name in ("dynamic", "dynamic_complete")
             )
             language = language_of(read_grammar(text).rules, "ab# ")
         except (lark.GrammarError, ConstraintError):

@@ -45,15 +45,14 @@ class TokenNames:
         return found
 
     def ids(self, tokens: Tokens) -> str:
-        """What stands between `<[` and `]>` for a backend."""
-        wanted = not tokens.negated
+        """What stands between `<[` and `]>` for a backend, which is given no negation."""
         spans = []
         for member in tokens.members:
             ends = [member] if isinstance(member, str) else [member[0], member[-1]]
-            ids = sorted({self.token(end, wanted=wanted) for end in ends})
-            self.named.update(range(ids[0], ids[-1]) if wanted else ())
+            ids = sorted(set(map(self.token, ends)))
+            self.named.update(range(ids[0], ids[-1]))
             spans.append("-".join(map(str, ids)))
-        return "^" * tokens.negated + ",".join(spans) if spans else "*"
+        return ",".join(spans)
 
     def ranges(self, text: str) -> str:
         """Take the inside of Lark's `<[1,5-9]>`. A negation or a `*` names no token."""
