@@ -1,6 +1,6 @@
 """Checks the seams and patches them. It imports vLLM only by name, to describe any release."""
 
-import importlib
+import importlib.util
 import inspect
 import os
 import re
@@ -56,7 +56,11 @@ def version_problem() -> str | None:
 def of_this_release(seams: Iterable[Seam]) -> list[Seam]:
     """An unknown release is held to the seams of the nearest known one."""
     release = min(max(_release(), RELEASES[0]), RELEASES[-1])
-    return [seam for seam in seams if seam.since <= release <= seam.until]
+    return [seam for seam in seams if seam.since <= release <= seam.until and _is_there(seam)]
+
+
+def _is_there(seam: Seam) -> bool:
+    return not seam.needs or importlib.util.find_spec(seam.needs) is not None
 
 
 def problem_of(seam: Seam) -> str | None:

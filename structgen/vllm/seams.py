@@ -18,7 +18,8 @@ class Seam:
     class or its instances must have. `wrapper` names a function of this package that takes
     the original and returns what replaces it; `setup` names one that is called with it.
     `record` names the type of what a class's instances hold as `_structgen`, or else None: the
-    plugin hangs nothing else on them. The seam is there from release `since` to release `until`.
+    plugin hangs nothing else on them. The seam is there from release `since` to release `until`,
+    and only if the package that it `needs` is installed.
     """
 
     target: str
@@ -28,6 +29,7 @@ class Seam:
     setup: str = ""
     record: str = ""
     reason: str = ""
+    needs: str = ""
     since: tuple[int, int] = RELEASES[0]
     until: tuple[int, int] = RELEASES[-1]
 
@@ -121,6 +123,7 @@ SERVING = (
         "args app supported_tasks",
         wrapper="front_end.body_size:wrap_init_middleware",
         reason="a schema of any size is parsed on the event loop",
+        needs="uvicorn",  # An offline engine runs without it.
     ),
     replace(_RENDER_CHAT, parameters="self request skip_mm_cache", until=(0, 34)),
     replace(_RENDER_CHAT, parameters="self request skip_mm_cache tok_params", since=(0, 35)),
