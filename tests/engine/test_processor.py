@@ -196,3 +196,10 @@ def test_whisper_is_held_to_a_list_of_commands():
         )
         texts = listener.batch_decode(rows, skip_special_tokens=True)
         assert texts[0] in commands[0] and texts[1] in commands[1]
+
+
+@pytest.mark.parametrize("pattern", ["yes|no", "[#-&]{3}", "The quick brown fox"])
+def test_beams_end_where_the_constraint_must_despite_min_new_tokens(generate, pattern):
+    processor = LogitsProcessor(GuidedDecodingParams(regex=pattern), tokenizer())
+    texts = generate(PROMPTS, processor, 40, num_beams=4, min_new_tokens=16)
+    assert all(re.fullmatch(pattern, text) for text in texts) and not any(processor.errors)
