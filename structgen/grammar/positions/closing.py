@@ -191,9 +191,11 @@ class _Options:
 
     def words(self) -> Words:
         walk, store = self._walk, self._walk.store
-        parts: list[TokenSet] = [
-            part for part, state in zip(walk.parts, walk.states, strict=True) if self._fits(state)
-        ]
+        found: dict[TokenSet, None] = {}
+        for part, state in zip(walk.parts, walk.states, strict=True):
+            if part not in found and self._fits(state):  # Many readings reach the same tokens.
+                found[part] = None
+        parts = list(found)
         verdicts = {
             token_id: self._fits(walk.parse.feed(store.index.texts[token_id] or b""), spelled=True)
             for token_id in walk.suspects
