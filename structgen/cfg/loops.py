@@ -10,7 +10,7 @@ from structgen.cfg import regular, rules
 from structgen.cfg.rules import ROOT, Concat, Either, Expr, Ref, Repeat, Rules, concat, either
 from structgen.errors import ConstraintError
 from structgen.limits import tick
-from structgen.regex import charsets
+from structgen.regex import charsets, terms
 from structgen.regex.terms import EMPTY, NOTHING, Op, Term
 
 # How much the copies of one rule may add: a regular one, and any other, cheapest first.
@@ -148,11 +148,13 @@ def _unpadded(name: str, body: Expr, end: int) -> Expr:
     turn, others = _split(marked(body), padded.name, end)
     if turn is NOTHING:
         return body
-    parts = [*pads, others, rules.repeat(turn, 1, inf)]
-    solved = either([others, concat(parts if end == _FIRST else parts[::-1])])
-    return _replaced(
-        solved, {padded.name: concat([*pads, Ref(name)][:: 1 if end == _FIRST else -1])}
-    )
+    order = 1 if end == _FIRST else -1
+    edge = others.parts[end] if isinstance(others, Concat) else others
+    if isinstance(edge, Term) and terms.sequence(edge)[end] is pads[0]:
+        solved = concat([others, rules.repeat(turn, 0, inf)][::order])
+    else:
+        solved = either([others, concat([*pads, others, rules.repeat(turn, 1, inf)][::order])])
+    return _replaced(solved, {padded.name: concat([*pads, Ref(name)][::order])})
 
 
 def _is_run(expr: Expr) -> bool:

@@ -68,6 +68,7 @@ def test_lark_has_all_that_earley_parses_and_nothing_that_it_cannot():
         'root ::= "a" b\nb ::= "b" c | ""\nc ::= "c" root | "d" b',
         'root ::= "a" ("," root)*',
         'root ::= "a" ("b" root ws)?\nws ::= "c"*',
+        'root ::= "a" ws ("b" root ws)?\nws ::= "c"*',
         'root ::= ws root "b" | "a"\nws ::= "c" ws | ""',
         'start: start "," x | x\nx: "a" x?',
     ],
