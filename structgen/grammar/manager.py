@@ -23,6 +23,7 @@ from structgen.grammar.compiler import Compiler, Grammar
 from structgen.grammar.deputies.deputy import Delegated
 from structgen.grammar.deputies.pool import Deputies
 from structgen.grammar.matcher import Matcher
+from structgen.grammar.warm_up import SAMPLES
 from structgen.limits import Late, Limits, LoopBudget, StepDeadline
 from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.mask import Mask
@@ -88,10 +89,11 @@ class GrammarManager:
     def warm_up(self) -> None:
         """Build the default backend and the commonest masks now, while no request can wait."""
         with suppress(ConstraintError):  # A request that needs the backend is told why it failed.
-            matcher = self.compiler.compile(Constraint("json", '{"type": "object"}')).matcher()
-            for text in (b"", b"{", b'"', b'":', b'"'):
-                matcher.accept_bytes(text)
-                self._guarded(matcher, matcher.mask, None)
+            for constraint, output in SAMPLES.items():
+                matcher = self.compiler.compile(constraint).matcher()
+                for byte in output:
+                    self._guarded(matcher, matcher.mask, None)
+                    matcher.accept_bytes(bytes((byte,)))
 
     def compile(self, constraint: Constraint, *, plain: bool = False) -> Future[Grammar]:
         """Requests that arrive together share one compile; the last to cancel stops it.

@@ -5,6 +5,7 @@ import pytest
 
 from structgen import ConstraintError, GuidedDecodingParams
 from structgen.grammar import routing
+from structgen.grammar.positions.lexemes import LexemeMasks
 from structgen.limits import tick
 from structgen.vocabulary.mask import token_ids_of
 from tests import toy
@@ -178,3 +179,25 @@ def test_after_a_warm_up_a_first_string_needs_no_backend_work(manager_with, monk
     matcher = manager.compile(constraint({"type": "string"})).result(WAIT).matcher()
     assert matcher.accept_bytes(b'"')
     assert not manager.masks([matcher])[0].empty and matcher.error is None
+
+
+@pytest.mark.parametrize("alike", [True, False], ids=["one schema", "one pattern"])
+def test_a_burst_works_out_a_cold_mask_once(manager_with, monkeypatch, alike):
+    manager, opened, began = manager_with(), threading.Event(), []
+    scan = LexemeMasks._scan
+
+    def held(self, lex):
+        began.append(lex)
+        while not opened.wait(0.002):
+            tick()
+        return scan(self, lex)
+
+    schema = {"type": "string", "pattern": "^(?=.*a)(?!.*bb)[a-c]+$"}
+    schemas = [schema | {"title": "" if alike else str(n)} for n in range(40)]
+    matchers = [manager.compile(constraint(each)).result(WAIT).matcher() for each in schemas]
+    assert all(matcher.accept_token(ord('"')) for matcher in matchers)
+    monkeypatch.setattr(LexemeMasks, "_scan", held)
+    assert manager.step_masks(matchers) == [None] * 40
+    opened.set()
+    assert len(set(manager.masks(matchers))) == 1
+    assert len(began) <= 2  # in the loop, and then beside it

@@ -83,6 +83,11 @@ class CursorGrammar:
         if in_force() is None:
             with StepDeadline(self.store.limits.mask_seconds):
                 return self.mask_at(cache, state)
+        if not cache.table.sharing:
+            return self._compute(cache, state)
+        return self.store.once(cache.masks, state.key, lambda: self._compute(cache, state))
+
+    def _compute(self, cache: StateCache, state: State) -> Mask:
         walk, by_id = MaskWalk(self.store, self.lexemes, cache), self.by_id
         walk.start(state, self._has_counts)
         if by_id.markers or not by_id.by_text:

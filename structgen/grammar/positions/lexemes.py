@@ -129,11 +129,13 @@ class LexemeMasks:
         return mask
 
     def scan(self, lex: Lex) -> TokenScan:
-        scan = self._shared.scans.get(lex)
-        if scan is None:
-            scan = nearly_free_scan(self._store, lex, self.scan) or self._scan_by_classes(lex)
-            self._shared.scans[lex] = scan
-            self._store.charge(scan.size_bytes)
+        scans = self._shared.scans
+        return scans.get(lex) or self._store.once(scans, lex, lambda: self._scan(lex))
+
+    def _scan(self, lex: Lex) -> TokenScan:
+        scan = nearly_free_scan(self._store, lex, self.scan) or self._scan_by_classes(lex)
+        self._shared.scans[lex] = scan
+        self._store.charge(scan.size_bytes)
         return scan
 
     def _scan_by_classes(self, lex: Lex) -> TokenScan:
@@ -151,8 +153,11 @@ class LexemeMasks:
     def _trie(self, text: Text, footing: Footing) -> ClassTrie:
         shared = self._shared
         alike = shared.letters.alike(states.classes(text, footing))
-        trie = shared.tries.get(alike.tobytes())
-        if trie is None:
-            trie = shared.tries[alike.tobytes()] = ClassTrie(shared.letters, alike)
+        key = alike.tobytes()
+
+        def build() -> ClassTrie:
+            trie = shared.tries[key] = ClassTrie(shared.letters, alike)
             self._store.charge(trie.size_bytes + alike.nbytes)
-        return trie
+            return trie
+
+        return self._store.once(shared.tries, key, build)

@@ -3,12 +3,14 @@
 from collections import deque
 from collections.abc import Collection, Hashable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 from weakref import WeakSet
 
 import numpy as np
 
 from structgen.backend.pool import BackendPool
+from structgen.grammar.positions.claims import Claims
 from structgen.grammar.positions.splits import Split, TokenGroup
 from structgen.grammar.positions.tables import Retired, Table
 from structgen.regex.lexeme import Lex, Lexeme
@@ -49,6 +51,7 @@ class MaskStore:
         self.index = TokenIndex(pool.vocabulary)
         self._tables: list[Table[Any, Any]] = []
         self._retired = Retired()
+        self.once = Claims().once
         self._by_content: dict[bytes, Mask] = self.table()
         self._by_parts: dict[tuple[TokenSet, ...], Mask] = self.table()
         self.splits: dict[tuple[Trie, Lex, bytes, bytes | None], Split] = self.table()
@@ -128,11 +131,13 @@ class MaskStore:
         return mask
 
     def split(self, trie: Trie, lex: Lex, quote: bytes = b"", before: bytes | None = None) -> Split:
-        split = self.splits.get((trie, lex, quote, before))
-        if split is None:
-            split = Split(trie, lex, self.index.width, self.merge, quote, before)
-            self.splits[trie, lex, quote, before] = split
-            self.charge(split.size_bytes)
+        key = (trie, lex, quote, before)
+        return self.splits.get(key) or self.once(self.splits, key, partial(self._split, *key))
+
+    def _split(self, trie: Trie, lex: Lex, quote: bytes, before: bytes | None) -> Split:
+        split = Split(trie, lex, self.index.width, self.merge, quote, before)
+        self.splits[trie, lex, quote, before] = split
+        self.charge(split.size_bytes)
         return split
 
     def holding(self, wanted: bytes) -> Trie | None:

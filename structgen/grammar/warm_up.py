@@ -1,0 +1,23 @@
+"""Outputs that pass the commonest lexemes, whose masks all schemas share."""
+
+import json
+
+from structgen.constraint import Constraint
+
+_VALUES = {"a": -10.5, "b": 10, "c": "é\n", "d": [True, None], "e": {"f": "a"}}
+_TYPES = {"a": "number", "b": "integer", "c": "string"}
+_SCHEMA = {"type": "object", "properties": {key: {"type": name} for key, name in _TYPES.items()}}
+_CALL = {"type": "json_schema", "json_schema": _SCHEMA}
+_TAG = {
+    "type": "triggered_tags",
+    "triggers": ["<tool_call>"],
+    "tags": [{"begin": "<tool_call>\n", "content": _CALL, "end": "\n</tool_call>"}],
+}
+_DOCUMENT = json.dumps(_VALUES, ensure_ascii=False)
+
+SAMPLES = {
+    Constraint("json", json.dumps(_SCHEMA), extra_keys=True): _DOCUMENT.encode(),
+    Constraint("structural_tag", json.dumps({"format": _TAG}), extra_keys=True): (
+        f"a<tool_call>\n{_DOCUMENT}\n</tool_call>".encode()
+    ),
+}
