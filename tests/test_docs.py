@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PRINTS = {
     "README.md": r"Person\(name='.*', age=\d+\)",
-    "docs/api.md": r"year-month:\d{4}-\d{2}$",
+    "docs/api.md": r"year-month:\d{4}-\d{2}$|^Finding\(ship='.{3,40}'\)",
 }
 
 
