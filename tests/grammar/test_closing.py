@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks.judge import judge_of
 from structgen import ConstraintError, GuidedDecodingParams, Vocabulary, compile_grammar
+from structgen.grammar.positions import closing
 from tests import toy
 from tests.grammar.examples import BOOLEAN, SCHEMAS, STRING, array, record
 from tests.grammar.test_masks import satisfiable_cases
@@ -165,6 +166,20 @@ def test_a_wide_union_allows_each_item_that_fits():
         text = b'[{"kind":"k%d","v%d":""}]' % (index, index)
         assert grammar.matcher(len(text) + 1).validate_tokens([*text, 256]) == len(text) + 1
         assert grammar.matcher(len(text)).validate_tokens(list(text)) < len(text)
+
+
+def test_the_search_for_the_shortest_output_is_bounded_in_a_wide_union(monkeypatch):
+    kinds = [record(kind={"const": f"k{i}"}, **{f"v{i}": STRING}) for i in range(300)]
+    monkeypatch.setattr(closing, "_SEARCH_READINGS", 300)
+    check_json(array({"anyOf": kinds}, minItems=1), {}, slacks=(0,))
+
+
+def test_a_pattern_that_is_split_into_branches_keeps_its_nearest_end():
+    schema = {"type": "string", "pattern": "[a-z].{40}!"}
+    grammar = compile_grammar(GuidedDecodingParams(json=schema, close_on_limit=True), BYTES)
+    text = b'"A b' + b"c " * 20 + b'!"'
+    assert grammar.matcher(len(text) + 1).validate_tokens([*text, 256]) == len(text) + 1
+    assert grammar.matcher(len(text)).validate_tokens(list(text)) < len(text)
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ _UNSPELLED_MARGIN = 2
 _KEY_MARGIN = 24
 _MAX_PLAN_BYTES = 1 << 20
 _SEARCH_WALKS = 80  # positions that the search for the shortest document may expand
+_SEARCH_READINGS = 10_000  # and readings that it may price
 
 Plan = tuple[int, ...]
 
@@ -124,6 +125,16 @@ class ClosingRecognizer(CursorRecognizer):
         completion = state.completion()
         return completion is not None and completion.length + growth + _KEY_MARGIN < left
 
+    def _parses(self) -> Iterator[State]:
+        """First a pattern's branches, whose scans are known and mostly leave room enough."""
+        split: list[State] = []
+        for parse in self.state.parses():
+            branches = self._grammar.lexemes.parses(parse)
+            yield from branches
+            if parse not in branches:
+                split.append(parse)
+        yield from split
+
     def _within_budget(self, whole: Mask) -> Mask:
         store, state = self._grammar.store, self.state
         left, promise, _ = self._steps[-1]
@@ -137,7 +148,7 @@ class ClosingRecognizer(CursorRecognizer):
         # Where its key tells all of a state, its own way need not be known.
         completion = END.completion() if state.detail == () else state.completion()
         with limited_search():
-            for parse in state.parses():
+            for parse in self._parses():
                 walk = Successors(store, self._grammar.lexemes, parse)
                 options = _Options(walk, self._pricer, left - 1)
                 words |= options.words()
@@ -221,11 +232,15 @@ def shortest_plan(grammar: CursorGrammar, pricer: Pricer) -> Plan | None:
     best = tuple(pricer.tokens(completion))
     width = _SEARCH_WALKS // max(len(best), 1)
     beam: list[tuple[Plan, State]] = [((), start)] if width else []
+    readings = 0
     while beam and len(beam[0][0]) + 1 < len(best):
         found: dict[int, tuple[float, Plan, State]] = {}
         for plan, state in beam:
             with limited_search():
                 for token_id, after in _next_states(grammar, state, pricer.banned):
+                    readings += len(after.alternatives())
+                    if readings > _SEARCH_READINGS:
+                        return best
                     cost = pricer.cost(after.completion(), len(best), exact=True)
                     found.setdefault(table.key(after), (cost, (*plan, token_id), after))
         ranked = sorted(found.values(), key=lambda entry: entry[0])[:width]
