@@ -93,6 +93,7 @@ class Turns:
 
     def __init__(self) -> None:
         self.num_late = 0
+        self.idle = False  # for a loop that polls when it has nothing to do, and so looks busy
         self._credit = _MOST_CREDIT
         self._lock = threading.Lock()
         self._waiting: dict[Task, threading.Lock] = {}
@@ -123,7 +124,7 @@ class Turns:
         loop_ended = self.loop_clock()
         time.sleep(0)
         cost = min(spent - (loop_ended - loop_began), 5 * _POLL_SECONDS)
-        if cost <= 0 or self.loop_clock() == loop_ended:
+        if self.idle or cost <= 0 or self.loop_clock() == loop_ended:
             return
         share = _QUICK_SHARE
         if slow and task.used < _LONG_SECONDS and self._credit > 0:

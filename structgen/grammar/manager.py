@@ -9,14 +9,13 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from structgen.constraint import Constraint
-from structgen.errors import ConstraintError, printable
+from structgen.errors import printable
 from structgen.grammar.background import Lane, Task, Turns
 from structgen.grammar.compile_queue import CompileQueue
 from structgen.grammar.compiler import Compiler, Grammar
@@ -88,12 +87,14 @@ class GrammarManager:
 
     def warm_up(self) -> None:
         """Build the default backend and the commonest masks now, while no request can wait."""
-        with suppress(ConstraintError):  # A request that needs the backend is told why it failed.
+        try:
             for constraint, output in SAMPLES.items():
                 matcher = self.compiler.compile(constraint).matcher()
                 for byte in output:
                     self._guarded(matcher, matcher.mask, None)
                     matcher.accept_bytes(bytes((byte,)))
+        except Exception as error:  # The host starts anyway. A request that meets it is told why.
+            logger.warning("The warm-up failed: %s", printable(repr(error)))
 
     def compile(self, constraint: Constraint, *, plain: bool = False) -> Future[Grammar]:
         """Requests that arrive together share one compile; the last to cancel stops it.
@@ -215,6 +216,10 @@ class GrammarManager:
         self._arrived.clear()
         there = not self._late or any(task.mask for task in self._late.values())
         return there or self._arrived.wait(timeout)
+
+    def set_idle(self, idle: bool) -> None:
+        """For a loop that polls instead: while it is idle, work beside it has full speed."""
+        self._turns.idle = idle
 
     def release(self, matcher: Matcher) -> None:
         """Its request has ended: stop the work on its mask, if there is any."""

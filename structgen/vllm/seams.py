@@ -337,6 +337,7 @@ SERVING = (
     ),
     Seam(_SCHEDULER, attributes="running current_step structured_output_manager"),
     Seam(f"{_SCHEDULER}._preempt_request", "self request timestamp drop_stale_output"),
+    Seam("v1.core.sched.output:SchedulerOutput", attributes="total_num_scheduled_tokens"),
     Seam("v1.outputs:ModelRunnerOutput", attributes="req_ids sampled_token_ids"),
     Seam(f"{_MANAGER}._get_constraint_bounds", "self request spec_tokens spec_tokens_committed"),
     Seam(f"{_MANAGER}._masked_reasoning_ends", "self request"),

@@ -6,6 +6,7 @@ import random
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -236,6 +237,16 @@ def test_a_quick_compile_gets_a_helper_when_slow_ones_have_them_all(manager_with
     assert eventually(lambda: sum(helper.is_slow() for helper in sandbox._helpers) == 2)
     assert manager.compile(moody()).result(WAIT)
     assert all(future.cancel() for future in endless)
+
+
+@pytest.mark.parametrize("idle", [False, True])
+def test_slow_work_rests_for_a_loop_that_moves_unless_it_is_idle(manager_with, monkeypatch, idle):
+    manager, rests, clock = manager_with(), [], iter([0, 1e-5])
+    manager.set_idle(idle)
+    monkeypatch.setattr(manager._turns, "loop_clock", clock.__next__)
+    monkeypatch.setattr(background, "time", SimpleNamespace(sleep=rests.append))
+    manager._turns.rest(SimpleNamespace(used=2), 0.001, 0, slow=True)
+    assert (sum(rests) == 0) == idle
 
 
 def test_a_deadline_counts_work_and_not_waiting():

@@ -181,6 +181,15 @@ def test_after_a_warm_up_a_first_string_needs_no_backend_work(manager_with, monk
     assert not manager.masks([matcher])[0].empty and matcher.error is None
 
 
+def test_a_warm_up_that_fails_stops_no_host(manager_with, monkeypatch, caplog):
+    manager = manager_with()
+    with monkeypatch.context() as patch:
+        patch.setattr(manager.compiler, "compile", lambda _: 1 / 0)
+        manager.warm_up()
+    assert "ZeroDivisionError" in caplog.text
+    assert manager.compile(constraint(regex="a")).result(WAIT).accepts(b"a")
+
+
 @pytest.mark.parametrize("alike", [True, False], ids=["one schema", "one pattern"])
 def test_a_burst_works_out_a_cold_mask_once(manager_with, monkeypatch, alike):
     manager, opened, began = manager_with(), threading.Event(), []

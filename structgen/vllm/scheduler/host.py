@@ -58,6 +58,7 @@ class Host:
         )
         self._has_metrics = not settings.has_rust_front_end()
         self._verdicts: dict[str, Verdict] = {}
+        self._empty = False
 
     def join(self, scheduler: Any) -> None:
         """Wrap the object's methods and not its class's, which a platform may have overridden."""
@@ -74,7 +75,11 @@ class Host:
     def _schedule(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         if self._pacer.active:
             self._pacer.before_step(self._scheduler)
-        return original(*args, **kwargs)
+        step = original(*args, **kwargs)
+        # One empty step may only be waiting for the one before it.
+        was_empty, self._empty = self._empty, not step.total_num_scheduled_tokens
+        self.manager.set_idle(was_empty and self._empty)
+        return step
 
     def _update_from_output(self, original: Any, step: Any, sampled: Any) -> Any:
         cut = self._cut_short(sampled) if self.masks.watched else ()
