@@ -93,6 +93,43 @@ def test_tools_stay_callable_beside_a_format_that_xgrammar_dislikes(fresh, tiny_
     fresh(case)
 
 
+def test_a_format_beside_tools_has_its_own_pointers_and_opens_no_call(fresh, tiny_model):
+    def case():
+        def beside_tools(schema):
+            body = {"tools": [tool("f")], "response_format": schema_format(schema)}
+            return front_end.constraint("hermes", **body)
+
+        front_end = FrontEnd(tiny_model)
+        strings = beside_tools({"type": "string"})
+        assert not front_end.accepts(strings, '"a <tool_call> b"')
+        assert front_end.accepts(strings, r'"a \u003ctool_call> b"')
+        with pytest.raises(ValueError, match=r"^at /items/minLength: "):
+            front_end.accepts(beside_tools({"items": {"minLength": -1}}), "[]")
+
+    fresh(case)
+
+
+def test_a_tools_name_stays_text(fresh, tiny_model):
+    def case():
+        front_end = FrontEnd(tiny_model)
+        for parser, key, around in (
+            ("hermes", "arguments", "<tool_call>\n{}\n</tool_call>"),
+            ("llama3_json", "parameters", "{}"),
+            ("pythonic", "parameters", "[{}]"),
+        ):
+            for name in ('a"b', "a\\nb", "é.*"):
+                made = front_end.constraint(parser, tools=[tool(name)], tool_choice="required")
+                call = json.dumps({"name": name, key: {"n": 1}}, ensure_ascii=False)
+                assert front_end.accepts(made, around.format(call)), (parser, name)
+        with pytest.raises(ValueError, match=r"name of tool 'a\\ud800' holds a lone surrogate"):
+            front_end.constraint("hermes", tools=[tool("f"), tool("a\ud800")])
+        odd = [tool("f", {"properties": {"a\ud800": {}}})]
+        with pytest.raises(ValueError, match=r"at /properties/a\\ud800: .* tool 'f'"):
+            front_end.constraint("hermes", tools=odd)
+
+    fresh(case)
+
+
 def test_a_parser_with_no_tag_keeps_each_tools_schema_apart(fresh, tiny_model):
     def case():
         def with_own_definition(name, kind):

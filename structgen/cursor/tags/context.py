@@ -88,4 +88,4 @@ class Context:
 
 
 def _placed(line: str, place: str) -> str:
-    return place.rstrip() + line[1:] if line.startswith("/:") else place + line
+    return place.rstrip() + line[1:] if place and line.startswith("/:") else place + line

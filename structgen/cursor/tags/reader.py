@@ -282,16 +282,20 @@ class _Reader:
         if name == "qwen_xml" and (around.begin.endswith("\n") or not around.begin):
             style = QWEN_ON_LINES
         tool = fields.child("tool") if fields.get("tool", dict, None) else None
+        closers, place = around.closers, f"{fields.pointer}/{key}"
+        if fields.get("beside_calls", list, None) is not None:
+            # The request's own format: a parser would take a call's first marker for a call.
+            firsts = map(_MARKER.search, fields.texts("beside_calls"))
+            closers, place = (*closers, *dict.fromkeys(each[0] for each in firsts if each)), ""
         setting = Setting(
             style,
-            around.closers,
+            closers,
             tuple(fields.markers("excludes", [])),
             fields.flag("any_order"),
             fields.count("max_whitespace_cnt", inf),
             tool is not None,
             tool is not None and not tool.flag("strict", True),
         )
-        place = f"{fields.pointer}/{key}"
         owner = f"tool {tool.get('name', str)!r}" if tool else ""
         try:
             body = context.body(schema, setting)

@@ -1,7 +1,8 @@
 """Tool calls: says in vLLM's structural tag which schema is which tool's, and keeps tags coming.
 
 A format that holds a tool's parameters gets `"tool": {"name": ..., "strict": ...}`, with the
-client's own strict mark, and `"any_order": true`.
+client's own strict mark, and `"any_order": true`. A `response_format` beside them gets
+`"beside_calls"`.
 """
 
 import json
@@ -12,7 +13,8 @@ from typing import Any, NamedTuple
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.tool_parsers.utils import get_function_tools, require_function_tools
 
-from structgen.errors import ConstraintError
+from structgen.errors import ConstraintError, printable
+from structgen.schema.document import escape
 from structgen.vllm.front_end import options
 from structgen.vllm.front_end.refusals import RefusalError
 from structgen.vllm.log import logger
@@ -41,8 +43,17 @@ def wrap_adjust_request(original: Any) -> Any:
     def adjust_request(self: Any, request: Any) -> Any:
         if options.serving is None or not request.tools:
             return original(self, request)
+        tools = [_read(tool) for tool in get_function_tools(request.tools)]
+        for tool in tools:
+            if tool.name != printable(tool.name):
+                raise RefusalError(f"the name of tool {tool.name!r} holds a lone surrogate")
         own = request.extract_structured_outputs()
-        request = original(self, request)
+        try:
+            request = original(self, request)
+        except ValueError:  # Only now is it worth a look at all the keys.
+            for tool in tools:
+                _require_text(tool.name, tool.parameters, "")
+            raise
         made = getattr(request, "_parser_structured_outputs", None) or request.structured_outputs
         if made is None or made.structural_tag in (None, own and own.structural_tag):
             return request
@@ -52,12 +63,17 @@ def wrap_adjust_request(original: Any) -> Any:
             for name in _WHITESPACE:
                 setattr(made, name, getattr(own, name))
             if root and root["type"] == "or":
-                root = root["elements"][:-1]  # The last is the request's own format.
+                *root, answer = root["elements"]
+                if "json_schema" in answer:
+                    answer["beside_calls"] = [opening for opening, _ in _schemas(root, "")]
         try:
             any_order = not options.serving.keeps_declared_order(request.vllm_xargs)
         except ConstraintError as error:
             raise RefusalError.of(error) from None
-        _mark(root, [_read(tool) for tool in get_function_tools(request.tools)], any_order)
+        _mark(root, tools, any_order)
+        for tool in tools:
+            if (escaped := json.dumps(tool.name, ensure_ascii=False)) != f'"{tool.name}"':
+                _respell(root, f'"name": "{tool.name}"', f'"name": {escaped}')
         made.structural_tag = json.dumps(tag)
         return request
 
@@ -79,6 +95,26 @@ def _mark(root: Any, tools: Sequence[_Tool], any_order: bool) -> None:
     for _, node in _schemas(root, ""):
         if "tool" in node:
             node["any_order"] = any_order
+
+
+def _require_text(name: str, node: Any, pointer: str) -> None:
+    """vLLM cannot copy a tool that has a lone surrogate in a key."""
+    if pointer != printable(pointer):
+        reason = f"in the parameters of tool {name!r}: a key holds a lone surrogate"
+        raise RefusalError(reason, pointer=pointer) from None
+    if isinstance(node, dict | list):
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            _require_text(name, child, f"{pointer}/{escape(str(key))}")
+
+
+def _respell(node: Any, raw: str, escaped: str) -> None:
+    """vLLM writes a tool's name into JSON as it stands."""
+    if isinstance(node, dict) and "json_schema" not in node:
+        if isinstance(begin := node.get("begin"), str):
+            node["begin"] = begin.replace(raw, escaped)
+        node = list(node.values())
+    for child in node if isinstance(node, list) else ():
+        _respell(child, raw, escaped)
 
 
 def _schemas(node: Any, opening: str) -> Iterator[tuple[str, Format]]:
