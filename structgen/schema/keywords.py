@@ -58,6 +58,7 @@ BY_KIND = {
     },
 }
 _KIND_OF = {keyword: kind for kind, keywords in BY_KIND.items() for keyword in keywords}
+_MISTAKEN = {("array", "Length"): "Items", ("string", "Items"): "Length"}
 _JSON_NAMES = {str: "a string", list: "an array", dict: "an object", bool: "true or false"}
 
 
@@ -164,6 +165,9 @@ class Keywords:
                 self.get(keyword, list)
             elif keyword.startswith(("min", "max")):
                 self._number(keyword)
+                if meant := _MISTAKEN.get((str(self.schema["type"]), keyword[3:])):
+                    reason = f"it is for another type; was {keyword[:3]}{meant} meant?"
+                    self._notes.warn(self.pointer(keyword), f"not enforced: {reason}")
             elif keyword == QUOTE and self.schema[keyword] is True:
                 self._notes.warn(self.pointer(QUOTE), "not enforced: only a string can be a quote")
 

@@ -9,6 +9,7 @@ import re
 from math import inf
 from typing import Any, NamedTuple
 
+from structgen.constraint import QUOTE
 from structgen.regex import terms
 from structgen.regex.automaton import Automaton
 from structgen.regex.patterns import Pattern, PatternError, pattern_of
@@ -31,13 +32,14 @@ _STANDARD = tuple(_TYPE_NAMES)
 _ANY_TYPE = ("any", "Any", "ANY", "TYPE_UNSPECIFIED")
 _OPTIONAL = re.compile(r"optional\[(.+)\]|(.+?) ?\| ?(?:none|null)").fullmatch
 _LIST_OF = re.compile(r"(?:list|array)[\[<](.+)[\]>]|(.+)\[\]").fullmatch
+_MAP_OF = re.compile(r"(?:dict|map|mapping)[\[<]str(?:ing)? ?,(.+)[\]>]").fullmatch
 _LIMITS = {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *(end + what for end in ("min", "max") for what in ("Length", "Items", "Properties")),
     *("minContains", "maxContains"),
 }
 _FLAGS = {
-    *("additionalProperties", "additionalItems", "uniqueItems", "required"),
+    *("additionalProperties", "additionalItems", "uniqueItems", "required", QUOTE),
     *("exclusiveMinimum", "exclusiveMaximum"),
 }
 _MAPS = {
@@ -76,9 +78,10 @@ def mend(keywords: dict[str, Any], place: Place, notes: Notes) -> Meaning:
     if (written := keywords.get("type", "null")) in _ANY_TYPE:
         del keywords["type"]
         warn("type", "any type")
-    elif written not in _STANDARD and (typed := _mended_type(written, "items" not in keywords)):
+    elif written not in _STANDARD and (typed := _mended_type(written)):
+        typed = {key: value for key, value in typed.items() if key == "type" or key not in keywords}
         keywords.update(typed)
-        warn("type", json.dumps(typed if "items" in typed else typed["type"]))
+        warn("type", json.dumps(typed if len(typed) > 1 else typed["type"]))
     if "required" in keywords or "properties" in keywords:
         _mend_required(keywords, place, notes)
     if keywords.get("properties") == {} and keywords.keys().isdisjoint(_ON_OTHER_KEYS):
@@ -107,14 +110,16 @@ def _value(keyword: str, value: Any) -> Any:
     return [] if value == {} and keyword == "required" else value
 
 
-def _mended_type(written: Any, may_add_items: bool) -> dict[str, Any] | None:
+def _mended_type(written: Any) -> dict[str, Any] | None:
     """None if the names are standard, or one is not known."""
     if not isinstance(written, list):
-        found = _schema_named(written)
-        return found if found is None or may_add_items else {"type": found["type"]}
+        return _schema_named(written)
     schemas = [_schema_named("null" if name is None else name) or {} for name in written]
     names = [schema.get("type") for schema in schemas]
-    plain = all(len(schema) == 1 and isinstance(schema["type"], str) for schema in schemas)
+    plain = all(
+        schema.keys() - {"minimum"} == {"type"} and isinstance(schema["type"], str)
+        for schema in schemas
+    )
     return {"type": names} if plain and names != written else None
 
 
@@ -131,9 +136,12 @@ def _schema_named(name: Any) -> dict[str, Any] | None:
     if found := _LIST_OF(name):
         inner = _schema_named(found[1] or found[2])
         return inner and {"type": "array", "items": inner}
-    return next(
-        ({"type": t} for t, names in _TYPE_NAMES.items() if re.fullmatch(names, name)), None
-    )
+    if found := _MAP_OF(name):
+        inner = found[1].strip() == "any" or _schema_named(found[1])
+        return {"type": "object", "additionalProperties": inner} if inner else None
+    unsigned = {"minimum": 0} if name.startswith("uint") else {}
+    kinds = (kind for kind, names in _TYPE_NAMES.items() if re.fullmatch(names, name))
+    return next(({"type": kind, **unsigned} for kind in kinds), None)
 
 
 def _mend_required(keywords: dict[str, Any], place: Place, notes: Notes) -> None:

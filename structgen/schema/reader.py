@@ -61,6 +61,7 @@ _ANNOTATIONS = {
 }
 _PLAIN = _ANNOTATIONS - {"$schema"} | {"type"}  # half of all subschemas have no other keys
 _KNOWN = _ANNOTATIONS.union(_SINCE)
+_OTHER_NAMES = {"min": "minimum", "max": "maximum", "x-nullable": "nullable"}
 _WRAPPED = ("schema", "parameters", "input_schema", "inputSchema")
 _DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
 
@@ -78,8 +79,8 @@ def read(
 @lru_cache(maxsize=4096)
 def _misspelt(key: str) -> str | None:
     """The keyword that an unknown one is close to. A leading mark switches one off on purpose."""
-    if not key[:1].isalpha():
-        return None
+    if key in _OTHER_NAMES or not key[:1].isalpha():
+        return _OTHER_NAMES.get(key)
     spelling = key.replace("_", "").lower()
     # Only a quick sieve for what `difflib` takes, which is slow.
     near = [name for name in _BY_LOWER_CASE if 4 * abs(len(name) - len(spelling)) <= len(name)]
@@ -203,7 +204,7 @@ class _Reader:
                 if key == VALIDATOR:
                     reason = f"{place.value[key]!s:.200} may refuse the output when it is parsed"
                     self._notes.warn(place.pointer, f"not enforced: {reason}")
-                elif (meant := _misspelt(key[:40])) and meant not in schema:
+                elif (meant := _misspelt(key[:40])) and meant not in place.value:
                     pointer = f"{place.pointer}/{escape(key)}"
                     self._notes.warn(pointer, f"not enforced: it is no keyword; was {meant} meant?")
         return schema

@@ -26,6 +26,10 @@ CASES = [
     ({"type": "dict"}, "/type", [{"a": 1}], [[]]),
     ({"type": "list", "items": COUNT}, "/type", [[1]], [["a"], {}]),
     ({"type": "Optional[List[str]]"}, "/type", [["a"], None], [[1], "a"]),
+    ({"type": "Dict[str, int]"}, "/type", [{"a": 1}], [{"a": "b"}, []]),
+    ({"type": "dict[str, Any]"}, "/type", [{"a": [1]}], [[]]),
+    ({"type": "uint8"}, "/type", [0, 7], [-1]),
+    ({"type": "uint8", "minimum": 3}, "/type", [3], [2]),
     ({"type": "any"}, "/type", [1, "a"], []),
     ({"anyOf": [COUNT, {"type": None}]}, "/anyOf/1/type", [1, None], ["a"]),
     (
@@ -109,6 +113,25 @@ def test_what_has_a_meaning_as_written_keeps_it(schema, good, bad):
     assert toy.generable(grammar, good)
     assert not toy.generable(grammar, bad)
     assert not places(schema)
+
+
+@pytest.mark.parametrize(
+    ("schema", "keyword", "meant"),
+    [
+        ({**COUNT, "min": 1}, "min", "minimum"),
+        ({**TEXT, "x-nullable": True}, "x-nullable", "nullable"),
+        ({"type": "array", "maxLength": 2}, "maxLength", "maxItems"),
+        ({**TEXT, "minItems": 2}, "minItems", "minLength"),
+    ],
+)
+def test_what_may_mean_something_else_is_warned_of(schema, keyword, meant):
+    (warning,) = toy.compiled(schema).warnings
+    assert warning.startswith(f"/{keyword}: not enforced") and f"was {meant} meant" in warning
+
+
+def test_a_quoted_flag_still_asks_for_a_quote():
+    grammar = toy.compiled({**TEXT, "x-quote": "true"}, source="abc")
+    assert toy.generable(grammar, "bc") and not toy.generable(grammar, "ac")
 
 
 def test_empty_properties_do_not_open_an_object_that_lists_others():
