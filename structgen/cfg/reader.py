@@ -1,5 +1,6 @@
 """A grammar's text to the rules that the cursor and the backends are given."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -13,6 +14,9 @@ from structgen.regex.patterns import PatternError
 from structgen.regex.terms import NOTHING, Term
 
 Syntax = Literal["gbnf", "lark"]
+
+_HAS_BNF_RULE = re.compile(r"^[ \t]*+<?[\w-]++>?[ \t]*+::=", re.MULTILINE).search
+_NOT_GBNF = "GBNF opens with a rule such as root ::=, has no <> around names, and comments with #"
 
 
 def syntax_of(text: str) -> Syntax:
@@ -30,6 +34,10 @@ def read_grammar(text: str, syntax: Syntax | None = None) -> Cfg:
             cfg = gbnf.read(text) if (syntax or syntax_of(text)) == "gbnf" else lark.read(text)
         except PatternError as error:
             raise GrammarSyntaxError(f"a terminal is refused: {error}") from None
+        except GrammarSyntaxError as error:
+            if syntax or gbnf.is_gbnf(text) or not _HAS_BNF_RULE(text):
+                raise
+            raise type(error)(error.reason, hint=_NOT_GBNF) from None
         cfg.rules = seams.nest_at_brackets(loops.simplify(cfg.rules))
         if cfg.rules[ROOT] is NOTHING:
             raise ConstraintError("no text matches the grammar: its first rule can never finish")

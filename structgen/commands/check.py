@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from structgen.commands import constraints
-from structgen.commands.files import InputError
+from structgen.commands.files import InputError, read_text
 from structgen.commands.schemas import load_schemas
 from structgen.errors import ConstraintError
 from structgen.params import GuidedDecodingParams
@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--fail-on-warnings", action="store_true", help="exit with 1 if there is a warning"
     )
+    parser.add_argument("--source-file", metavar="FILE", help="a text for x-quote strings")
     constraints.add_arguments(parser)
 
 
@@ -50,6 +51,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _findings(arguments: argparse.Namespace) -> Iterator[_Finding]:
     sources = arguments.sources
+    if arguments.source_file is not None:
+        arguments.source = read_text(arguments.source_file)
     if arguments.schema is not None and not sources:
         sources, arguments.schema = [arguments.schema], None
     try:

@@ -92,7 +92,8 @@ def unwrap(document: Any, place: str) -> Any:
     if isinstance(document, bool):
         return document
     if not isinstance(document, dict):
-        raise InputError(f"{place} holds {document!r:.60}, and a schema is an object")
+        hint = "; for a grammar, use --grammar" if "::=" in str(document) else ""
+        raise InputError(f"{place} holds {document!r:.60}, and a schema is an object{hint}")
     if document == {"type": "json_object"}:
         return {"type": "object"}
     if (inner := _inner(document)) is not None:

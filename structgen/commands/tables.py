@@ -8,6 +8,7 @@ import csv
 import io
 import itertools
 import re
+import statistics
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -49,7 +50,7 @@ def read_table(
 
 
 def _find_header(lines: Iterator[tuple[int, str]], columns: Sequence[str], place: str) -> _Header:
-    widest: _Header | None = None
+    passed: list[tuple[int, _Header]] = []
     width_above = 0
     for number, line in itertools.islice(lines, _MAX_TITLE_LINES):
         while _OPEN_CELL.search(line) and line.count('"') % 2 and (more := next(lines, None)):
@@ -61,17 +62,19 @@ def _find_header(lines: Iterator[tuple[int, str]], columns: Sequence[str], place
         if _has(header, columns) and width > width_above:
             return header
         width_above = max(width, width_above) if width and not line.startswith("sep=") else 0
-        if width > (sum(bool(name.strip()) for name in widest.names) if widest else 0):
-            widest = header
-    if widest is None:
+        passed += [(width, header)] if width else []
+    if not passed:
         raise InputError(f"{place} has no rows")
-    place = f"{place}, line {widest.line}"
+    # Titles are narrower than most lines, and a row with a stray delimiter is wider.
+    usual = max(statistics.multimode(width for width, _ in passed))
+    likeliest = next(header for width, header in passed if width >= usual)
+    place = f"{place}, line {likeliest.line}"
     try:
-        checked(widest.delimiter.join(widest.names))
+        checked(likeliest.delimiter.join(likeliest.names))
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
-    column = next((each for each in columns if not places_of(each, widest.names)), columns[0])
-    raise InputError(f"{place}: {missing_column(column, widest.names)}")
+    column = next((each for each in columns if not places_of(each, likeliest.names)), columns[0])
+    raise InputError(f"{place}: {missing_column(column, likeliest.names)}")
 
 
 def _as_header(number: int, line: str, delimiter: str) -> _Header:

@@ -50,3 +50,16 @@ def test_warnings_fail_only_on_request(structgen):
     status, out, _ = structgen(*lenient, "--fail-on-warnings", "--json")
     assert status == 1 and [each["status"] for each in json.loads(out)] == ["ok", "warned"]
     assert structgen("check", "sound.json", "--fail-on-warnings")[0] == 0
+
+
+def test_a_quote_is_checked_with_its_source(structgen, tmp_path):
+    (tmp_path / "source.txt").write_text("The ferry left.")
+    check = ("check", '{"type": "string", "x-quote": true}', "--fail-on-warnings")
+    assert structgen(*check)[0] == 1
+    assert structgen(*check, "--source-file", str(tmp_path / "source.txt"))[0] == 0
+
+
+@pytest.mark.parametrize("text", ['<expr> ::= "a"', '// one letter\nroot ::= "a"'])
+def test_a_grammar_that_is_nearly_gbnf_is_told_how_to_be(structgen, text):
+    status, out, _ = structgen("check", "--grammar", text)
+    assert status == 1 and "has no <> around names, and comments with #" in out

@@ -86,6 +86,7 @@ def test_each_row_is_read_or_told_why_not(tmp_path, content, expected):
     [
         ("id;kind;body\n1;text;a", "{text}", "line 1: .*no column 'text'.* 'id', 'kind', 'body'"),
         ('{"id": 1, "body": "a"}', "{text}", "line 1: .*no column 'text'.* 'id', 'body'"),
+        ("Title\nid,body\n1,a\n2,b, c\n3,d", "{text}", "line 2: .* are 'id', 'body'$"),
         ("id,body\n1,a", None, "no column 'prompt'"),
         ("text,text\na,b", "{text}", "columns 1 and 2 are both named 'text'"),
         ("id,text\n", "{text}", "has no rows"),
