@@ -87,11 +87,13 @@ def test_every_option_reaches_the_constraint():
         "disable_any_whitespace": True,
         "close_on_limit": True,
         "strict": False,
+        "source": "text",
     }
     assert set(options) == set(OPTIONS)
-    plain = vars(GuidedDecodingParams(json={}).constraint())
+    quote = {"x-quote": True}
+    plain = vars(GuidedDecodingParams(json=quote).constraint())
     for name, value in options.items():
-        changed = GuidedDecodingParams(json={}, **{name: value}).constraint()
+        changed = GuidedDecodingParams(json=quote, **{name: value}).constraint()
         assert vars(changed) == {**plain, name: value} != plain
 
 

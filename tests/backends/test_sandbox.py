@@ -67,7 +67,7 @@ def test_others_compile_beside_a_hung_one_until_it_is_stopped(hung_pid, how):
         hung = threads.submit(pool.compile, "hangs", "gbnf", GRAMMAR, deadline)
         try:
             pid = hung_pid()
-            assert not compile_on(pool, "guidance", "gbnf", GRAMMAR).matcher().is_complete()
+            assert not compile_on(pool, "fifth", "gbnf", GRAMMAR).matcher().is_complete()
             assert running(pid)
         finally:
             deadline.cancel() if how == "cancel" else pool.close()
