@@ -5,6 +5,7 @@ Cold, with --maskbench: each schema is compiled and gets one valid document, whi
 a server sees when every request brings a schema of its own.
 """
 
+import gc
 import json
 import random
 import time
@@ -111,16 +112,25 @@ def warm_run(
     return np.concatenate(times[:half]), np.concatenate(times[half:])
 
 
-def cold_run(contender, path: Path, clock) -> tuple[float, np.ndarray] | None:
-    """The compile's time, and each token's. None if the schema has no valid instance."""
+def cold_run(contender, path: Path, clock) -> tuple[float, np.ndarray, float] | None:
+    """The compile's time, each token's, and the collector's longest pause meanwhile.
+
+    None if the schema has no valid instance.
+    """
     entry = json.loads(path.read_bytes())
     if not (documents := harness.valid_documents(entry)):
         return None
     schema, token_ids = json.dumps(entry["schema"]), contenders.token_ids_of(documents[0])
-    began = clock()
-    matcher = contender.compile({"json": schema}, extra_keys=True)()
-    compiling = clock() - began
-    return compiling, np.array(token_seconds(matcher, token_ids, contenders.new_bitmask(), clock))
+    times: list[float] = []  # of each collection's start and end
+    gc.callbacks.append(lambda *_: times.append(clock()))
+    try:
+        began = clock()
+        matcher = contender.compile({"json": schema}, extra_keys=True)()
+        compiling = clock() - began
+        tokens = token_seconds(matcher, token_ids, contenders.new_bitmask(), clock)
+    finally:
+        gc.callbacks.pop()
+    return compiling, np.array(tokens), max(np.diff(times)[::2], default=0.0)
 
 
 def microseconds(seconds: np.ndarray) -> list[str]:
@@ -180,9 +190,9 @@ def report_cold(arguments, log) -> None:
     rows = []
     for name, done in results.items():
         if not done:
-            rows.append([name, 0, *"-------"])
+            rows.append([name, 0, *"--------"])
             continue
-        compiles = np.percentile([compiling for compiling, _ in done.values()], [50, 99])
+        compiles = np.percentile([compiling for compiling, *_ in done.values()], [50, 99])
         rows.append(
             [
                 name,
@@ -190,7 +200,8 @@ def report_cold(arguments, log) -> None:
                 f"{total(name, done):.2f}",
                 f"{total(name, done) / total('llguidance', done):.2f}x",
                 *(f"{1000 * each:.1f}" for each in compiles),
-                *microseconds(np.concatenate([tokens for _, tokens in done.values()])),
+                *microseconds(np.concatenate([tokens for _, tokens, _ in done.values()])),
+                f"{1000 * max(pause for *_, pause in done.values()):.0f}",
             ]
         )
     print_table(
@@ -198,6 +209,7 @@ def report_cold(arguments, log) -> None:
         [
             *("Contender", "Finished", "Seconds", "Of llguidance's on those"),
             *("Compile p50, ms", "p99", "Token mean, µs", "p50", "p99"),
+            "Longest collection, ms",
         ],
         rows,
     )

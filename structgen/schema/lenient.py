@@ -137,8 +137,8 @@ def _schema_named(name: Any) -> dict[str, Any] | None:
         inner = _schema_named(found[1] or found[2])
         return inner and {"type": "array", "items": inner}
     if found := _MAP_OF(name):
-        inner = found[1].strip() == "any" or _schema_named(found[1])
-        return {"type": "object", "additionalProperties": inner} if inner else None
+        values = found[1].strip() == "any" or _schema_named(found[1])
+        return {"type": "object", "additionalProperties": values} if values else None
     unsigned = {"minimum": 0} if name.startswith("uint") else {}
     kinds = (kind for kind, names in _TYPE_NAMES.items() if re.fullmatch(names, name))
     return next(({"type": kind, **unsigned} for kind in kinds), None)

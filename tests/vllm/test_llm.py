@@ -32,7 +32,7 @@ COMPACT = {"disable_any_whitespace": True}
 
 @pytest.fixture(scope="module")
 def engine(tiny_model, log_path):
-    env = environment(STRUCTGEN_COMPILE_SECONDS="15")
+    env = environment(STRUCTGEN_COMPILE_SECONDS="15", STRUCTGEN_DEPUTIES="1")
     # A small cache, so that a batch of long outputs is preempted.
     with start_engine(tiny_model, log_path, env, block_size=128, num_gpu_blocks_override=9) as llm:
         yield llm
