@@ -85,6 +85,16 @@ class Structgen(Contender):
         warnings.simplefilter("ignore", ConstraintWarning)  # real schemas earn hundreds
         self._backend = backend
 
+    def warm_up(self) -> None:
+        """With what the plugin walks when vLLM starts."""
+        from structgen import compile_grammar
+        from structgen.grammar.warm_up import SAMPLES
+
+        super().warm_up()
+        for constraint, output in SAMPLES.items():
+            grammar = compile_grammar(constraint, llama3.vocabulary())
+            count_generable(grammar.matcher(), token_ids_of(output.decode()))
+
     def compile(self, constraint, **options):
         from structgen import ConstraintError, GuidedDecodingParams, compile_grammar
 

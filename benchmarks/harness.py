@@ -153,6 +153,7 @@ class _Worker:
         if hard == resource.RLIM_INFINITY:
             resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_CAP, hard))
         contender.warm_up()
+        gc.freeze()  # as vLLM does once it has started
         pipe.send(None)
         with contextlib.suppress(EOFError):
             while True:

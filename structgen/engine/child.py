@@ -1,5 +1,6 @@
 """The main programs of the scheduler process and of the worker process."""
 
+import gc
 import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -46,6 +47,7 @@ def run_scheduler(front_end: Connection, worker: Connection) -> None:
     except Exception as error:
         front_end.send(rpc.pack_error(error))
         return
+    gc.freeze()  # What was imported would lengthen each of the collector's pauses.
     front_end.send(rpc.pack_result(None))
     threading.Thread(target=_read_commands, args=(front_end, scheduler), daemon=True).start()
     scheduler.run()
