@@ -141,6 +141,8 @@ class Keywords:
             else:
                 found = _READERS[kind](self)
                 shapes[kind] = found and algebra.intersect(allowed, found)
+        if all(shape is None for shape in shapes):
+            self._notes.warn(self.place.pointer, "no value is possible: its keywords conflict")
         return Atom(self.place.pointer, shapes)
 
     def _typed(self) -> Sequence[Shape | None]:

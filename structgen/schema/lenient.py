@@ -31,8 +31,12 @@ _TYPE_NAMES = {
 _STANDARD = tuple(_TYPE_NAMES)
 _ANY_TYPE = ("any", "Any", "ANY", "TYPE_UNSPECIFIED")
 _OPTIONAL = re.compile(r"optional\[(.+)\]|(.+?) ?\| ?(?:none|null)").fullmatch
-_LIST_OF = re.compile(r"(?:list|array)[\[<](.+)[\]>]|(.+)\[\]").fullmatch
-_MAP_OF = re.compile(r"(?:dict|map|mapping)[\[<]str(?:ing)? ?,(.+)[\]>]").fullmatch
+_UNION = re.compile(r"union\[([\w ,]+)\]|(\w+(?: ?\| ?\w+)+)").fullmatch
+_LIST_OF = re.compile(r"(?:list|array|sequence)[\[<](.+)[\]>]|(.+)\[\]|\[\](.+)").fullmatch
+_MAP_OF = re.compile(
+    r"(?:dict|map|mapping)[\[<]str(?:ing)? ?,(.+)[\]>]|map\[string\](.+)"
+).fullmatch
+_VARCHAR = re.compile(r"n?(?:var)?char ?\(([0-9]{1,9})\)").fullmatch
 _LIMITS = {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *(end + what for end in ("min", "max") for what in ("Length", "Items", "Properties")),
@@ -88,6 +92,8 @@ def mend(keywords: dict[str, Any], place: Place, notes: Notes) -> Meaning:
         warn("properties", "a free object; for an empty one, set additionalProperties to false")
     if enum_of_items := "enum" in keywords and _is_for_items(keywords):
         warn("enum", "the values of the items, since none is an array")
+    elif "enum" in keywords and _is_quoted(keywords):
+        notes.warn(f"{place.pointer}/enum", "no value is possible: the type has none of these")
     return Meaning(
         "nullable" in place.value and _is_nullable(keywords, place, notes), enum_of_items
     )
@@ -133,12 +139,19 @@ def _schema_named(name: Any) -> dict[str, Any] | None:
         inner = _schema_named(found[1] or found[2])
         plain = inner and isinstance(inner["type"], str)
         return inner | {"type": [inner["type"], "null"]} if inner and plain else inner
-    if found := _LIST_OF(name):
-        inner = _schema_named(found[1] or found[2])
-        return inner and {"type": "array", "items": inner}
-    if found := _MAP_OF(name):
-        values = found[1].strip() == "any" or _schema_named(found[1])
-        return {"type": "object", "additionalProperties": values} if values else None
+    if found := _UNION(name):
+        names = re.findall(r"\w+", found[1] or found[2])
+        return _mended_type(names) or ({"type": names} if set(names) <= {*_STANDARD} else None)
+    if found := _VARCHAR(name):
+        return {"type": "string", "maxLength": int(found[1])}
+    for is_of, kind, keyword in (
+        (_LIST_OF, "array", "items"),
+        (_MAP_OF, "object", "additionalProperties"),
+    ):
+        if found := is_of(name):
+            element = next(filter(None, found.groups())).strip()
+            values = element == "any" or _schema_named(element)
+            return {"type": kind, keyword: values} if values else None
     unsigned = {"minimum": 0} if name.startswith("uint") else {}
     kinds = (kind for kind, names in _TYPE_NAMES.items() if re.fullmatch(names, name))
     return next(({"type": kind, **unsigned} for kind in kinds), None)
@@ -176,6 +189,16 @@ def _is_for_items(keywords: dict[str, Any]) -> bool:
         and any(value is not None for value in values)
         and not any(isinstance(value, list) for value in values)
     )
+
+
+def _is_quoted(keywords: dict[str, Any]) -> bool:
+    """Whether the type or the values are meant cannot be told."""
+    values, kind = keywords["enum"], keywords.get("type")
+    if not (isinstance(values, list) and values):
+        return False
+    if kind in ("integer", "number", "boolean"):
+        return all(isinstance(value, str) for value in values)
+    return kind == "string" and all(isinstance(value, int | float) for value in values)
 
 
 def _is_nullable(keywords: dict[str, Any], place: Place, notes: Notes) -> bool:

@@ -30,6 +30,11 @@ CASES = [
     ({"type": "dict[str, Any]"}, "/type", [{"a": [1]}], [[]]),
     ({"type": "uint8"}, "/type", [0, 7], [-1]),
     ({"type": "uint8", "minimum": 3}, "/type", [3], [2]),
+    ({"type": "List[Any]"}, "/type", [[1, "a"]], [{}]),
+    ({"type": "Union[str, int]"}, "/type", ["a", 1], [1.5]),
+    ({"type": "string | number"}, "/type", ["a", 1.5], [None]),
+    ({"type": "map[string][]int"}, "/type", [{"a": [1]}], [{"a": 1}]),
+    ({"type": "VARCHAR(2)"}, "/type", ["ab"], ["abc"]),
     ({"type": "any"}, "/type", [1, "a"], []),
     ({"anyOf": [COUNT, {"type": None}]}, "/anyOf/1/type", [1, None], ["a"]),
     (
@@ -127,6 +132,15 @@ def test_what_has_a_meaning_as_written_keeps_it(schema, good, bad):
 def test_what_may_mean_something_else_is_warned_of(schema, keyword, meant):
     (warning,) = toy.compiled(schema).warnings
     assert warning.startswith(f"/{keyword}: not enforced") and f"was {meant} meant" in warning
+
+
+@pytest.mark.parametrize(
+    "member",
+    [{**COUNT, "enum": ["1"]}, {**TEXT, "enum": [1]}, {**COUNT, "minimum": 5, "maximum": 1}],
+)
+def test_an_optional_property_that_a_slip_leaves_no_value_is_warned_of(member):
+    (warning,) = toy.compiled({"properties": {"a": member}}).warnings
+    assert warning.startswith("/properties/a") and "no value is possible" in warning
 
 
 def test_a_quoted_flag_still_asks_for_a_quote():
