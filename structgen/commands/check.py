@@ -114,10 +114,12 @@ def _print(finding: _Finding, *, titled: bool) -> None:
             lines = [f"refused: {error}"]
         case report:
             lines = [f"backend: {report.backend}"]
+            readings = [line for line in report.warnings if ": read as " in line]
             for title, notes in (
                 ("rewritten", report.rewrites),
                 ("guarded", report.guards),
-                ("not enforced", report.warnings),
+                *([("read leniently", readings)] if readings else []),
+                ("not enforced", [line for line in report.warnings if ": read as " not in line]),
             ):
                 lines += [f"{title}:" if notes else f"{title}: nothing"]
                 lines += [f"  {note}" for note in notes]

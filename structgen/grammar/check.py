@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from functools import cache
 
 from structgen.constraint import Constraint
+from structgen.errors import ConstraintError
 from structgen.grammar.cache import ConstraintCache
+from structgen.grammar.positions.closing import MAX_PLAN_BYTES, NO_PLAN
 from structgen.grammar.recursive import compiler as native
 from structgen.grammar.routing import on_cursor
 from structgen.limits import Deadline, Limits
@@ -43,5 +45,8 @@ def _check(constraint: Constraint, limits: Limits) -> Report:
     if routed is None:
         backend, warnings = native.check_native(constraint, limits)
         return Report(backend, warnings=warnings)
-    backend, notes = routed.backend, routed.parsed.notes
+    backend, parsed, notes = routed.backend, routed.parsed, routed.parsed.notes
+    must_close = constraint.close_on_limit and not constraint.close_if_possible
+    if must_close and (parsed.least_bytes > MAX_PLAN_BYTES or not parsed.start().completion()):
+        raise ConstraintError(NO_PLAN)
     return Report(backend, tuple(notes.rewrites), tuple(notes.guards), tuple(notes.warnings))

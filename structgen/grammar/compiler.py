@@ -10,7 +10,7 @@ from structgen.errors import ConstraintError, ConstraintWarning
 from structgen.grammar.cache import ConstraintCache
 from structgen.grammar.jump import JumpForward
 from structgen.grammar.matcher import Ends, Matcher
-from structgen.grammar.positions.closing import ClosingRecognizer, Plan, shortest_plan
+from structgen.grammar.positions.closing import NO_PLAN, ClosingRecognizer, Plan, shortest_plan
 from structgen.grammar.positions.compiled import CursorGrammar
 from structgen.grammar.positions.store import MaskStore
 from structgen.grammar.recognizer import Compiled, Recognizer
@@ -98,9 +98,7 @@ class Grammar:
             compiled = self._cursor_grammar()
             plan = shortest_plan(compiled, compiled.pricer(banned))
             if plan is None:
-                raise ConstraintError(
-                    "close_on_limit found no valid output of a size that could be generated"
-                )
+                raise ConstraintError(NO_PLAN)
             self._shortest = self._shortest if banned else plan
         return plan
 

@@ -115,3 +115,8 @@ def test_a_grammar_or_a_constraint_error(spoil, cases=400, seed=0):
             steps += 1
         matcher.rollback(steps)
     assert cases // 20 < compiled < cases * 9 // 10
+
+
+def test_bnf_is_told_how_it_differs_from_gbnf():
+    with pytest.raises(ConstraintError, match=r"line 1, column 1: .* no <> around names"):
+        grammar_of(grammar='<root> ::= "a"')

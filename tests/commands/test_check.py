@@ -63,3 +63,15 @@ def test_a_quote_is_checked_with_its_source(structgen, tmp_path):
 def test_a_grammar_that_is_nearly_gbnf_is_told_how_to_be(structgen, text):
     status, out, _ = structgen("check", "--grammar", text)
     assert status == 1 and "has no <> around names, and comments with #" in out
+
+
+def test_a_lenient_reading_is_not_listed_as_unenforced(structgen):
+    out = structgen("check", '{"type": "str"}')[1]
+    assert 'read leniently:\n  /type: read as "string"\nnot enforced: nothing' in out
+
+
+def test_closing_that_finds_no_way_is_refused_here_too(structgen):
+    schema = {"prefixItems": [{"enum": [1, 2]}, {"const": 1}], "minItems": 2, "uniqueItems": True}
+    assert structgen("check", json.dumps(schema))[0] == 0
+    status, out, _ = structgen("check", json.dumps(schema), "--close-on-limit")
+    assert status == 1 and "dead end" in out

@@ -20,7 +20,11 @@ from structgen.vocabulary.mask import Mask, Words
 _UNSPELLED_MARGIN = 2
 # Bytes by which the ways from two positions with one key may differ, beyond their own ways.
 _KEY_MARGIN = 24
-_MAX_PLAN_BYTES = 1 << 20
+MAX_PLAN_BYTES = 1 << 20
+NO_PLAN = (
+    "close_on_limit found no valid output of a size that could be generated, "
+    "or its first choices led to a dead end"
+)
 _SEARCH_WALKS = 80  # positions that the search for the shortest document may expand
 _SEARCH_READINGS = 10_000  # and readings that it may price
 
@@ -222,7 +226,7 @@ def shortest_plan(grammar: CursorGrammar, pricer: Pricer) -> Plan | None:
 
     The shortest text is not always the fewest tokens, so a small beam search tries to do better.
     """
-    if grammar.parsed.least_bytes > _MAX_PLAN_BYTES:
+    if grammar.parsed.least_bytes > MAX_PLAN_BYTES:
         return None
     cache = grammar.state_cache()
     table, start = cache.table, cache.start

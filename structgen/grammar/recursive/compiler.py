@@ -149,7 +149,12 @@ def _foreign_offers(
     """The text as it is. A backend that takes only Lark may have a greedy lexer, and comes last."""
     kind, text = syntax_of(constraint.text), constraint.text
     if kind == "lark":
-        text = lark.prepare(text, names.token, names.ranges)
+        try:
+            text = lark.prepare(text, names.token, names.ranges)
+        except ConstraintError:
+            if unread.hint:  # It is nearly GBNF, and its names in <> are no tokens.
+                raise unread from None
+            raise
     try:
         backends = sorted(_backends(kind, constraint), key=_may_have_lexer)
     except ConstraintError as error:
