@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 
 from structgen.backend import registry
@@ -9,7 +7,7 @@ from tests.backends.support import FAULT_BACKENDS, ROUTES
 @pytest.fixture
 def outside_backends(monkeypatch):
     """Installs tests/fault_backends, as putting it on PYTHONPATH would."""
-    monkeypatch.setattr(sys, "path", [*sys.path, FAULT_BACKENDS])
+    monkeypatch.syspath_prepend(FAULT_BACKENDS)
     registry._entry_points.cache_clear()
     yield
     registry._entry_points.cache_clear()
