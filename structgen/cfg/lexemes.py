@@ -5,6 +5,7 @@ go on. So it loses a text where one lexeme is complete, and a character that may
 continues a lexeme. That lexeme is then opened into its parts, down to single characters.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from math import inf
 
@@ -102,7 +103,7 @@ class Lexemes:
         return stops
 
 
-def _samples(states: frozenset[Char]) -> list[int]:
+def _samples(states: frozenset[Char]) -> Sequence[int]:
     """A character for each way in which the states can move together."""
     if len(states) == 1:
         return next(iter(states)).partition.samples

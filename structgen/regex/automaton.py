@@ -27,9 +27,9 @@ _FILLER_RANK = {ord(filler): rank for rank, filler in enumerate(FILLERS)}
 class Partition(NamedTuple):
     """Code points from `starts[i]` up to the next start are in class `classes[i]`."""
 
-    starts: list[int]
-    classes: list[int]
-    samples: list[int]  # one character of each class, the best filler first
+    starts: tuple[int, ...]
+    classes: tuple[int, ...]
+    samples: tuple[int, ...]  # one character of each class, the best filler first
 
 
 @lru_cache(maxsize=2048)
@@ -39,7 +39,7 @@ def partition_by(sets: frozenset[Ranges]) -> Partition:
         for low, high in ranges:
             flips[low] = flips.get(low, 0) ^ 1 << bit
             flips[high + 1] = flips.get(high + 1, 0) ^ 1 << bit
-    starts = sorted(flips)
+    starts = tuple(sorted(flips))
     members = list(itertools.accumulate((flips[start] for start in starts), int.__xor__))
     samples: dict[int, int] = {}
     for code in (*_FILLER_RANK, *starts):
@@ -47,7 +47,8 @@ def partition_by(sets: frozenset[Ranges]) -> Partition:
         if member & 1:
             samples.setdefault(member, code)
     order = {member: index for index, member in enumerate(samples)}
-    return Partition(starts, [order.get(member, -1) for member in members], [*samples.values()])
+    classes = tuple(order.get(member, -1) for member in members)
+    return Partition(starts, classes, tuple(samples.values()))
 
 
 class Automaton:

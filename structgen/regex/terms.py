@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 from structgen.limits import tick
 from structgen.regex import charsets
 from structgen.regex.charsets import Ranges
+from structgen.untracked import untrack
 
 
 class Op(IntEnum):
@@ -34,6 +35,7 @@ class Op(IntEnum):
 _OUTLINE = 4  # parts of two sequences to compare for one that covers the other
 _SHORT_COUNT = 4
 _NONE: frozenset["Term"] = frozenset()
+_Outline = tuple[Hashable, tuple[float, ...]]
 
 
 _BEHIND, _COUNTING, _LEAST = map(attrgetter, ("behind", "counting", "least"))
@@ -71,6 +73,7 @@ class Term:
     high: float
 
     def __init__(self, op: Op, parts: tuple["Term", ...], least: float, plain: bool) -> None:
+        untrack(self)
         self.op = op
         self.parts = parts
         self.least = least
@@ -78,13 +81,18 @@ class Term:
         self.behind = _NONE if plain else _NONE.union(*map(_BEHIND, parts))
         self.counting: bool = any(map(_COUNTING, parts))
         self.reach = 1
-        self.outline: tuple[Hashable, list[float]] | None = None
+        self.outline: _Outline | None = None
 
 
 _interned: WeakValueDictionary[Hashable, Term] = WeakValueDictionary()
 
 EMPTY = Term(Op.EMPTY, (), 0, True)
 NOTHING = Term(Op.ALT, (), inf, True)
+
+
+def _intern(key: tuple[Hashable, ...], term: Term) -> None:
+    untrack(key)
+    _interned[key] = term
 
 
 def chars(ranges: Ranges) -> Term:
@@ -155,7 +163,7 @@ def _prepend(head: Term, tail: Term) -> Term:
     if term is None:
         term = Term(Op.CAT, key, head.least + tail.least, head.plain and tail.plain)
         term.reach = 1 if head.least else 1 + tail.reach
-        _interned[key] = term
+        _intern(key, term)
     return term
 
 
@@ -182,7 +190,7 @@ def _without_covered(parts: dict[Term, None]) -> dict[Term, None]:
     outlines = [part.outline or _outline(part) for part in parts]
     if len(dict(outlines)) == len(parts):
         return parts
-    kept: dict[Hashable, list[tuple[list[float], Term]]] = {}
+    kept: dict[Hashable, list[tuple[tuple[float, ...], Term]]] = {}
     for part, (outline, highs) in zip(parts, outlines, strict=True):
         rivals = kept.setdefault(outline, [])
         if not any(all(map(le, highs, other)) for other, _ in rivals):
@@ -191,7 +199,7 @@ def _without_covered(parts: dict[Term, None]) -> dict[Term, None]:
     return {part: None for rivals in kept.values() for _, part in rivals}
 
 
-def _outline(term: Term) -> tuple[Hashable, list[float]]:
+def _outline(term: Term) -> _Outline:
     """The sequence but for the limits on its first optional repeats, and those limits."""
     heads: list[int] = []  # by id, since a term that held itself would wait for the collector
     highs: list[float] = []
@@ -201,7 +209,7 @@ def _outline(term: Term) -> tuple[Hashable, list[float]]:
         optional = head.op is Op.REPEAT and not head.low
         heads.append(-id(head.parts[0]) if optional else id(head))
         highs += [head.high] if optional else []
-    term.outline = array("q", (*heads, id(rest))).tobytes(), highs  # bytes keep their hash
+    term.outline = array("q", (*heads, id(rest))).tobytes(), tuple(highs)  # bytes keep their hash
     return term.outline
 
 
@@ -231,7 +239,8 @@ def _combine(op: Op, parts: Collection[Term], least: float, plain: bool) -> Term
     if term is None:
         term = Term(op, tuple(parts), least, plain)
         term.reach = max(map(_REACH, parts))
-        _interned[key] = term
+        untrack(term.parts)
+        _intern(key, term)
     return term
 
 
@@ -254,7 +263,8 @@ def repeat(part: Term, low: int, high: float) -> Term:
         term = Term(Op.REPEAT, (part,), part.least * low, part.plain)
         term.low, term.high = low, high
         term.counting |= (low if high == inf else high) > _SHORT_COUNT
-        _interned[key] = term
+        untrack(term.parts)
+        _intern(key, term)
     return term
 
 

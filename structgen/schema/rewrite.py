@@ -68,9 +68,13 @@ class Rewriter:
         self._looking = 0
         self._open: set[Hashable] = set()
         self._work = [0, 0]  # in all, and when the outermost node was begun
-        # That no value is left proves nothing once shapes were left out: ask one that keeps all.
-        self._exact = self if extra_keys else Rewriter(Notes(), extra_keys=True)
+        self._keeping_all = None if extra_keys else Rewriter(Notes(), extra_keys=True)
         self._exact._work = self._work
+
+    @property
+    def _exact(self) -> "Rewriter":
+        """That no value is left proves nothing once shapes were left out: ask this one."""
+        return self._keeping_all or self
 
     def shapes(self, conjunction: Conjunction) -> Shapes:
         key = key_of(conjunction)

@@ -16,6 +16,7 @@ from structgen.grammar.positions.splits import fits
 from structgen.lazy import lazy
 from structgen.limits import tick
 from structgen.regex.lexeme import Lex
+from structgen.untracked import untrack
 from structgen.vocabulary.mask import Words, pack
 
 _DEAD, _UNKNOWN = 0, -1
@@ -117,6 +118,8 @@ class TokenScan:
     """
 
     def __init__(self, groups: list[tuple[Lex, int]], numbers: NDArray[np.unsignedinteger]) -> None:
+        for each in (groups, *groups):
+            untrack(each)
         self.groups = groups
         self.numbers = numbers
         self.size_bytes = 2 * numbers.nbytes + 100 * len(groups)

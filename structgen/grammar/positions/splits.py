@@ -119,9 +119,9 @@ class Split:
                 too_long = not quoted and lex.counts and BLANKS.issuperset(children)
                 if not too_long and (rest := children.get(quote[0]) if quoted else node):
                     self.exits.append(Exit(chars, node is not trie, lex, rest))
-        for each in (self.exits, *self.exits):
-            untrack(each)
         self.groups = {after: tuple(ids) for after, ids in groups.items() if ids}
+        for each in (self.exits, *self.exits, self.groups, *self.groups):
+            untrack(each)
         self._longest = max((exit_.chars for exit_ in self.exits), default=0)
         self._free = isinstance(start.language, TextLanguage) and start.language.text.free
         self._most_chars = max((chars for _, chars in self.groups), default=0)
