@@ -117,6 +117,11 @@ class StepDeadline(Deadline):
 
     _MOST_IN_A_TURN = 0.1
 
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        # Most masks end within a turn, and the processor's clock is slow to read.
+        self._turn_ends = time.monotonic() + self._TURN_SECONDS
+
     def _end_turn(self, spent: float) -> None:
         pass
 

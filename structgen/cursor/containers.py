@@ -247,6 +247,8 @@ class Members(Place):
     closing quote.
     """
 
+    first = b""
+
     def __init__(
         self,
         space: Lex,
@@ -263,20 +265,16 @@ class Members(Place):
         self.progress = (gone, count, owed)
         self.taken = taken
         self.next = following
-        self._first = first
+        self.first = first
 
     def local(self) -> Hashable:
-        return self.form, self.progress, self.taken.key(), self._first
+        return self.form, self.progress, self.taken.key(), self.first
 
     def followed_by(self, following: State) -> State:
-        return Members(self.space, self.form, *self.progress, self.taken, following, self._first)
-
-    @property
-    def first(self) -> bytes:
-        return self._first
+        return Members(self.space, self.form, *self.progress, self.taken, following, self.first)
 
     def take(self, byte: int) -> State | None:
-        if byte not in self._first:
+        if byte not in self.first:
             return None
         if byte == CLOSE_OBJECT:
             return self.next if self.form.can_close(*self.progress) else None
@@ -322,9 +320,9 @@ class Members(Place):
     def onward(self) -> Stretch | None:
         tick()
         form = self.form
-        if CLOSE_OBJECT in self._first and form.can_close(*self.progress):
+        if CLOSE_OBJECT in self.first and form.can_close(*self.progress):
             return b"}", self.next
-        if COMMA in self._first:
+        if COMMA in self.first:
             at_key = self.take(COMMA)
             return (b",", at_key) if at_key else None
         choice = form.next_choice(*self.progress)
@@ -345,7 +343,7 @@ class Members(Place):
                 self.taken.within(index.closed, index.closed_trie) if endless else self.taken.key()
             )
             detail = None
-        return (self.form, self.progress, self._first, taken, key), detail
+        return (self.form, self.progress, self.first, taken, key), detail
 
 
 class Name(Word):
@@ -379,6 +377,12 @@ class FreeKey(Recorder):
         value = members.after(
             self.extra.option, members.progress[0], members.rivals.add(text + b'"')
         )
+        return Mark(members.space, COLON, value)
+
+    def unrecorded(self) -> State:
+        """`record`, for a walk that only tries the tokens which repeat the key."""
+        members = self.members
+        value = members.after(self.extra.option, members.progress[0], members.taken)
         return Mark(members.space, COLON, value)
 
     def signature(self, table: StateTable) -> Signature:

@@ -85,9 +85,9 @@ class ArrayForm(Form):
         return count + (self.high < inf or count < max(self.low, len(self.slots) - 1))
 
     def can_close(self, count: int, hits: Hits) -> bool:
-        return count >= self.low and all(
-            hit >= clause.least for hit, clause in zip(hits, self.contains, strict=True)
-        )
+        if count < self.low or not hits:
+            return count >= self.low
+        return all(hit >= clause.least for hit, clause in zip(hits, self.contains, strict=True))
 
     def moves(self, count: int, hits: Hits) -> list[tuple[Option, Hits]]:
         """The items that may come next, whether or not the array can end after them."""

@@ -1,17 +1,22 @@
 """A mask is what `accept_token` takes, whether it is computed now or comes from the cache."""
 
+import gc
 import random
 import weakref
+from functools import cache
 
 import numpy as np
 import pytest
 
 from benchmarks.judge import judge_of
-from structgen import ConstraintError, GuidedDecodingParams
+from structgen import ConstraintError, GuidedDecodingParams, Vocabulary, compile_grammar
 from structgen.grammar import GrammarManager
 from structgen.limits import Limits
+from structgen.schema.rewrite import Rewriter
+from structgen.schema.shapes import Formula
+from structgen.schema.tree import build_tree
 from tests import random_schemas, toy
-from tests.grammar.examples import SCHEMAS
+from tests.grammar.examples import SCHEMAS, record
 from tests.walks import draw_token, walk
 
 
@@ -65,6 +70,50 @@ def test_the_mask_is_what_is_accepted(name):
 def test_the_mask_is_what_is_accepted_on_generated_schemas():
     for schema, options in satisfiable_cases(range(15)):
         check_token_by_token(schema, options, 15)
+
+
+@cache
+def tokens_with_two_keys():
+    keys = ("", "a", "b", "ab")
+    pairs = [f'{first}":1,"{second}":' for first in keys for second in keys]
+    words = [
+        start + pair + end for start in ("", '"', ',"') for pair in pairs for end in ("", "1}")
+    ]
+    tokens = [*(bytes([byte]) for byte in range(256)), *map(str.encode, words), None]
+    return Vocabulary(tokens, [len(tokens) - 1])
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "object"},
+        {"properties": {"a": {"type": "integer"}, "ab": {"type": "null"}}, "required": ["a"]},
+        {"properties": {"b": True}, "minProperties": 2, "maxProperties": 3},
+    ],
+)
+@pytest.mark.parametrize("before", ["{", '{"b":1,', '{"":1,"a":1,'])
+def test_a_token_that_ends_one_key_and_holds_another_repeats_none(schema, before):
+    vocabulary = tokens_with_two_keys()
+    grammar = compile_grammar(GuidedDecodingParams(json=schema, extra_keys=True), vocabulary)
+    for key in ("", '"', '"a', '"b', '"ab', '"c'):
+        matcher = grammar.matcher()
+        assert matcher.accept_bytes((before + key).encode())
+        accepted = {i for i in range(vocabulary.logits_width) if matcher.validate_tokens([i])}
+        assert toy.allowed(matcher) == accepted, key
+
+
+@pytest.mark.parametrize("extra_keys", [False, True])
+def test_a_schema_with_no_recursion_leaves_the_collector_nothing(extra_keys):
+    schema = record(a={"type": "array", "items": {"type": "null"}}, b={"const": "b"})
+    schema["additionalProperties"] = False
+    constraint = GuidedDecodingParams(json=schema, extra_keys=extra_keys).constraint()
+    gc.collect()
+    gc.disable()
+    try:
+        build_tree(constraint, Limits())
+        assert not [each for each in gc.get_objects(0) if isinstance(each, Rewriter | Formula)]
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("backend", toy.BACKENDS[1:])

@@ -80,11 +80,13 @@ class CursorGrammar:
 
     def mask_at(self, cache: StateCache, state: State) -> Mask:
         """Compute the mask of a position that has none yet, and keep it."""
-        if in_force() is None:
-            with StepDeadline(self.store.limits.mask_seconds):
-                return self.mask_at(cache, state)
-        if not cache.table.sharing:
-            return self._compute(cache, state)
+        find = self._compute_once if cache.table.sharing else self._compute
+        if in_force():
+            return find(cache, state)
+        with StepDeadline(self.store.limits.mask_seconds):
+            return find(cache, state)
+
+    def _compute_once(self, cache: StateCache, state: State) -> Mask:
         return self.store.once(cache.masks, state.key, lambda: self._compute(cache, state))
 
     def _compute(self, cache: StateCache, state: State) -> Mask:

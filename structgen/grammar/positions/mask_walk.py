@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Collection
 
-from structgen.cursor.containers import CLOSE_OBJECT, COLON, COMMA, Members, Name, Value
+from structgen.cursor.containers import CLOSE_OBJECT, COLON, COMMA, FreeKey, Members, Name, Value
 from structgen.cursor.guard import Guarded, blind, guards
-from structgen.cursor.scalars import QUOTE, UNSPELLED, Scalar
+from structgen.cursor.scalars import QUOTE, Scalar
 from structgen.cursor.spacing import Mark, Place
 from structgen.cursor.state import END, State, Union
 from structgen.cursor.tags.formats import InLiteral
@@ -95,6 +95,8 @@ class MaskWalk(Walk):
             self._cached(self._cache, state, node, None)
 
     def _leave_free(self, recorder: State, rests: Trie, after: Callable[[], State]) -> None:
+        if type(recorder) is FreeKey:
+            after = recorder.unrecorded
         if self._cache is None:
             self._arrive(after(), rests)
         else:
@@ -208,8 +210,7 @@ class MaskWalk(Walk):
             self.parts.append(split.all_rests)
             past = self._past_blanks(members.space, split.all_rests)
             if colon := past and past.children.get(COLON):
-                taken = members.rivals.add(UNSPELLED) if colon.children else members.taken
-                self._arrive(members.after(extra.option, members.progress[0], taken), colon)
+                self._arrive(members.after(extra.option, members.progress[0], members.taken), colon)
 
     def _value(self, value: Value, node: Trie) -> None:
         """A simple value is walked once for all schemas, as far as its end."""
