@@ -92,8 +92,10 @@ class Structgen(Contender):
 
         super().warm_up()
         for constraint, output in SAMPLES.items():
-            grammar = compile_grammar(constraint, llama3.vocabulary())
-            count_generable(grammar.matcher(), token_ids_of(output.decode()))
+            matcher = compile_grammar(constraint, llama3.vocabulary()).matcher()
+            for byte in output:
+                matcher.mask()
+                matcher.accept_bytes(bytes((byte,)))
 
     def compile(self, constraint, **options):
         from structgen import ConstraintError, GuidedDecodingParams, compile_grammar

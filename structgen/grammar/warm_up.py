@@ -13,10 +13,19 @@ _TAG = {
     "triggers": ["<tool_call>"],
     "tags": [{"begin": "<tool_call>\n", "content": _CALL, "end": "\n</tool_call>"}],
 }
+_BY_FORMAT = {
+    "date-time": "2020-11-12T10:30:00.5Z",
+    "date": "2020-11-12",
+    "uri": "https://www.example.com/a?b=c",
+    "email": "first.last@example.com",
+    "uuid": "01234567-89ab-4def-8123-456789abcdef",
+}
+_FORMATS = {"properties": {name: {"type": "string", "format": name} for name in _BY_FORMAT}}
 _DOCUMENT = json.dumps(_VALUES, ensure_ascii=False)
 
 SAMPLES = {
     Constraint("json", json.dumps(_SCHEMA), extra_keys=True): _DOCUMENT.encode(),
+    Constraint("json", json.dumps(_FORMATS)): json.dumps(_BY_FORMAT).encode(),
     Constraint("structural_tag", json.dumps({"format": _TAG}), extra_keys=True): (
         f"a<tool_call>\n{_DOCUMENT}\n</tool_call>".encode()
     ),

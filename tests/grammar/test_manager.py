@@ -6,6 +6,7 @@ import pytest
 from structgen import ConstraintError, GuidedDecodingParams
 from structgen.grammar import routing
 from structgen.grammar.positions.lexemes import LexemeMasks
+from structgen.grammar.warm_up import SAMPLES
 from structgen.limits import tick
 from structgen.vocabulary.mask import token_ids_of
 from tests import toy
@@ -179,6 +180,11 @@ def test_after_a_warm_up_a_first_string_needs_no_backend_work(manager_with, monk
     matcher = manager.compile(constraint({"type": "string"})).result(WAIT).matcher()
     assert matcher.accept_bytes(b'"')
     assert not manager.masks([matcher])[0].empty and matcher.error is None
+
+
+def test_the_warm_up_walks_valid_outputs(manager_with):
+    compiler = manager_with().compiler
+    assert all(compiler.compile(each).accepts(output) for each, output in SAMPLES.items())
 
 
 def test_a_warm_up_that_fails_stops_no_host(manager_with, monkeypatch, caplog):
