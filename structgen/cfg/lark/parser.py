@@ -33,6 +33,8 @@ _ESCAPE = re.compile(
 _ESCAPES = dict(zip('nftr\\"', '\n\f\t\r\\"', strict=True))
 _LIBRARIES = ("common", "unicode", "python", "lark")
 _IDLE_OPTIONS = {"no_forcing", "allow_initial_skip"}
+_CLASS = re.compile(r"\[(?:\^.|\\|\w*\w-\w)")
+_CLASS_HINT = "a character class goes between slashes, as in /[a-z]/"
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,14 @@ class Name:
 
     def error(self, reason: str) -> ConstraintError:
         return self.module.scanner.error(self.piece, reason, ConstraintError)
+
+    def undefined(self) -> ConstraintError:
+        reason = f"{self.text!r} is not defined"
+        if self.text in _library("common").definitions:
+            reason += f"; add %import common.{self.text}"
+        elif _is_in_class(self.module.scanner.text, self.piece):
+            reason += f"; {_CLASS_HINT}"
+        return self.error(reason)
 
 
 @dataclass(frozen=True)
@@ -111,6 +121,11 @@ def parse(text: str) -> Module:
 
 def _is_terminal(name: str) -> bool:
     return name.lstrip("_")[:1].isupper()
+
+
+def _is_in_class(text: str, piece: Piece) -> bool:
+    """Whether it follows a bracket that was meant as in a regex, and not as an option."""
+    return piece.offset > 0 and bool(_CLASS.match(text, piece.offset - 1))
 
 
 @cache
@@ -326,6 +341,8 @@ class _Parser:
                 raise scanner.error(piece, f"{piece.text} is a backend's", ExtensionError)
             case _, '"' | "'" | "/":
                 raise scanner.error(piece, f"{piece.text!r} is not closed")
+        if _is_in_class(scanner.text, piece):
+            raise scanner.error(piece, _CLASS_HINT)
         raise scanner.unexpected(piece, "a name, a literal or a group")
 
     def _literal(self, piece: Piece) -> Node:

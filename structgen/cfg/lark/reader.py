@@ -72,7 +72,9 @@ class _Reader:
         own = (each.name for each in self._module.definitions.values())
         names = [name for name in own if name.module is self._module and not name.is_terminal]
         if not names:
-            raise ConstraintError("the Lark grammar has no rule", hint="begin with start: ...")
+            raise ConstraintError(
+                "the Lark grammar has no rule", hint="begin with start: in lower case"
+            )
         return next((name for name in names if name.text == "start"), names[0])
 
     def _ref(self, name: Name) -> Ref:
@@ -145,7 +147,7 @@ def _filled_in(node: Node, bound: dict[str, Node]) -> Node:
 def _definition_of(name: Name) -> Definition:
     definition = name.module.definitions.get(name.text)
     if definition is None:
-        raise name.error(f"{name.text!r} is not defined")
+        raise name.undefined()
     if len(definition.parameters) != len(name.arguments):
         count = len(definition.parameters)
         raise name.error(f"{name.text!r} takes {count} arguments, not {len(name.arguments)}")
