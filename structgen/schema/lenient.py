@@ -6,6 +6,7 @@ and so do its references and the pointers in warnings and refusals.
 
 import json
 import re
+from collections.abc import Iterator
 from math import inf
 from typing import Any, NamedTuple
 
@@ -83,7 +84,7 @@ def mend(keywords: dict[str, Any], place: Place, notes: Notes) -> Meaning:
         del keywords["type"]
         warn("type", "any type")
     elif written not in _STANDARD and (typed := _mended_type(written)):
-        typed = {key: value for key, value in typed.items() if key == "type" or key not in keywords}
+        typed = dict(_beside(typed, keywords))
         keywords.update(typed)
         warn("type", json.dumps(typed if len(typed) > 1 else typed["type"]))
     if "required" in keywords or "properties" in keywords:
@@ -127,6 +128,16 @@ def _mended_type(written: Any) -> dict[str, Any] | None:
         for schema in schemas
     )
     return {"type": names} if plain and names != written else None
+
+
+def _beside(typed: dict[str, Any], keywords: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """What a type's name says gives way to the keywords, but fills in their elements' type."""
+    for key, value in typed.items():
+        own = keywords.get(key)
+        if key == "type" or own is None:
+            yield key, value
+        elif type(own) is type(value) is dict and own.keys().isdisjoint(("type", "$ref")):
+            yield key, value | own
 
 
 def _schema_named(name: Any) -> dict[str, Any] | None:

@@ -30,6 +30,8 @@ CASES = [
     ({"type": "dict[str, Any]"}, "/type", [{"a": [1]}], [[]]),
     ({"type": "uint8"}, "/type", [0, 7], [-1]),
     ({"type": "uint8", "minimum": 3}, "/type", [3], [2]),
+    ({"type": "List[int]", "items": {"minimum": 3}}, "/type", [[3]], [[2], [3.5], ["a"]]),
+    ({"type": "List[int]", "items": TEXT}, "/type", [["a"]], [[1]]),
     ({"type": "List[Any]"}, "/type", [[1, "a"]], [{}]),
     ({"type": "Union[str, int]"}, "/type", ["a", 1], [1.5]),
     ({"type": "string | number"}, "/type", ["a", 1.5], [None]),
