@@ -1,6 +1,6 @@
 """The scheduler's record of which masks the workers hold, and the message that keeps them so."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,8 +53,11 @@ class MaskLedger:
         self.capacity = capacity
         self._step = 0
         self._slot_of: dict[int, int] = {}
+        self.slot_of = self._slot_of.get  # by a mask's id, until the next update
+        self._nothing_new = np.empty((0, self._num_words), np.int32), np.empty(0, np.int32)
         self._mask_ids = [-1] * capacity
-        self._last_used = np.zeros(capacity, dtype=np.int64)
+        # The last two are for FRESH and UNCONSTRAINED.
+        self._last_used = np.zeros(capacity + 2, dtype=np.int64)
         self._free = list(reversed(range(capacity)))
 
     def update(self, masks: Sequence[Mask | None]) -> MaskUpdate:
@@ -62,11 +65,21 @@ class MaskLedger:
 
         Every table must be given every update, so ask only for one that will be sent.
         """
-        find = self._slot_of.get
+        find = self.slot_of
         found = [UNCONSTRAINED if mask is None else find(mask.id, FRESH) for mask in masks]
+        return self.update_from(found, masks)
+
+    def update_from(
+        self, found: list[int], masks: Sequence[Mask | None] | Mapping[int, Mask | None]
+    ) -> MaskUpdate:
+        """`update`, for a caller that has looked up the slots. `masks` has those of FRESH rows."""
         slots = np.fromiter(found, np.int32, len(found))
+        if FRESH not in found:
+            self._note_step(slots)
+            return MaskUpdate(self._step, self.capacity, slots, *self._nothing_new)
 
         fresh: dict[Mask, int] = {}
+        numbered = slots.copy()
         for row in (slots == FRESH).nonzero()[0].tolist():
             mask = masks[row]
             assert mask is not None
@@ -75,22 +88,24 @@ class MaskLedger:
                     f"the mask of row {row} has {len(mask.words)} words, "
                     f"but these logits need {self._num_words}"
                 )
-            slots[row] = FRESH - fresh.setdefault(mask, len(fresh))
+            numbered[row] = FRESH - fresh.setdefault(mask, len(fresh))
 
-        self._step += 1
-        self._last_used[slots[slots >= 0]] = self._step
+        self._note_step(slots)
         self._make_room(len([mask for mask in fresh if mask.shared]))
         keep = [self._admit(mask) if mask.shared and self._free else -1 for mask in fresh]
         # One array, since each array costs more to pickle than its words cost to copy.
-        words = np.concatenate([mask.words for mask in fresh] or [slots[:0]])
-        words = words.reshape(len(fresh), self._num_words)
-        return MaskUpdate(self._step, self.capacity, slots, words, np.array(keep, dtype=np.int32))
+        words = np.concatenate([mask.words for mask in fresh]).reshape(len(fresh), self._num_words)
+        return MaskUpdate(self._step, self.capacity, numbered, words, np.array(keep, np.int32))
+
+    def _note_step(self, slots: NDArray[np.int32]) -> None:
+        self._step += 1
+        self._last_used.put(slots, self._step)
 
     def _make_room(self, needed: int) -> None:
         """Free `needed` rows, or as many as this step does not read."""
         if needed <= len(self._free):
             return
-        idle = self._last_used < self._step
+        idle = self._last_used[: self.capacity] < self._step
         idle[self._free] = False
         victims = np.flatnonzero(idle)
         # A few more than needed, so that a full table is not searched at every step.
