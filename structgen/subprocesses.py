@@ -27,9 +27,12 @@ _BOOT = (
 _lines: WeakSet[Connection] = WeakSet()
 
 
-def line_pair() -> tuple[Connection, Connection]:
-    """The ends of a socket pair, which has no address that another process could connect to."""
-    one, other = socket.socketpair()
+def line_pair(*, packets: bool = False) -> tuple[Connection, Connection]:
+    """The ends of a socket pair, which has no address that another process could connect to.
+
+    With `packets`, each `os.write` to its descriptor arrives whole, as one `os.read`.
+    """
+    one, other = socket.socketpair(type=socket.SOCK_SEQPACKET if packets else socket.SOCK_STREAM)
     for end in (one, other):
         end.setblocking(True)  # whatever `socket.setdefaulttimeout` says
     return _line(one.detach()), _line(other.detach())

@@ -66,6 +66,9 @@ class State:
     key: int | None = None  # equal keys have equal masks
     detail: Detail = None
     jumps: dict[int, "State"] | None = None  # by token, for a state that outputs share
+    # The id of its mask, and the end-of-sequence ids that are applied in that.
+    mask_id = -1
+    ends: object = None
     forced: bytes | None = None
     _completion: Completion | None = None
     _planned = False

@@ -7,7 +7,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,9 +19,10 @@ from structgen.errors import printable
 from structgen.grammar.background import Lane, Task, Turns
 from structgen.grammar.compile_queue import CompileQueue
 from structgen.grammar.compiler import Compiler, Grammar
-from structgen.grammar.deputies.deputy import Delegated
+from structgen.grammar.deputies.output import Delegated
 from structgen.grammar.deputies.pool import Deputies
 from structgen.grammar.matcher import Matcher
+from structgen.grammar.shortcut import Shortcut
 from structgen.grammar.warm_up import SAMPLES
 from structgen.limits import Late, Limits, LoopBudget, StepDeadline
 from structgen.vocabulary import Vocabulary
@@ -103,6 +104,34 @@ class GrammarManager:
         """
         return (self._deputies if plain and self._deputies else self._compiles).submit(constraint)
 
+    def wants_foresight(self) -> bool:
+        """Whether `foresee` would be of use."""
+        return self._deputies is not None and self._deputies.has_outputs()
+
+    def foresee(self, tokens: Iterable[tuple[Shortcut, int]]) -> None:
+        """These are about to be accepted. Deputies begin on them, while the host does its work."""
+        for shortcut, token_id in tokens:
+            if type(cursor := shortcut.cursor) is Delegated:
+                cursor.foresee(token_id)
+        if self._deputies:
+            self._deputies.flush()
+
+    def known_masks(
+        self, shortcuts: Iterable[Shortcut], find: Callable[[int, int], int], none: int
+    ) -> list[int]:
+        """What `find` has for the id of each one's mask. Ask `step_masks` where it is `none`."""
+        self._gather()
+        found = [
+            find(state.mask_id, none) if (state := each.cursor.state).ends is each.ends else none
+            for each in shortcuts
+        ]
+        self._stats.mask_cache_hits += len(found) - found.count(none)
+        return found
+
+    def _gather(self) -> None:
+        if self._deputies and self._deputies.running:
+            self._deputies.gather()
+
     def step_masks(self, matchers: Sequence[Matcher]) -> list[Mask | None]:
         """Each matcher's mask, or None for one that is late: its request sits out this step.
 
@@ -110,8 +139,7 @@ class GrammarManager:
         passed to this class alone, and not to `accept` or `rollback`. One that fails, or has no
         token left, gets its `error` set and the end ids.
         """
-        if self._deputies and self._deputies.running:
-            self._deputies.gather()
+        self._gather()
         masks: list[Mask | None] = []
         misses: list[int] = []
         late = self._late

@@ -43,6 +43,7 @@ _RESPONSES = "entrypoints.openai.responses.serving:OpenAIServingResponses"
 _REQUEST_STATE = "v1.engine.output_processor:RequestState"
 _GPU_MASKS = "v1.worker.gpu.structured_outputs:StructuredOutputsWorker"
 _CPU_MASKS = "v1.worker.cpu.structured_outputs:CPUStructuredOutputsWorker"
+_ASYNC_OUTPUT = "v1.worker.gpu.async_utils:AsyncOutput"
 _APPLY = "self logits input_batch grammar_req_ids grammar_bitmask"
 _SPECULATION = "v1.worker.gpu.spec_decode"
 _RENDER_CHAT = Seam(
@@ -262,6 +263,11 @@ SERVING = (
         reason="an abort leaves its compile running",
     ),
     Seam(
+        f"{_ASYNC_OUTPUT}.__init__",
+        wrapper="foresight:wrap_output_init",
+        reason="the scheduler takes a step's tokens too late for deputies to work beside it",
+    ),
+    Seam(
         f"{_GPU_MASKS}.__init__",
         "self max_num_logits vocab_size device mask_stride",
         wrapper="worker:wrap_init",
@@ -335,9 +341,13 @@ SERVING = (
         "is_prefill_chunk spec_token_ids resumable",
         record="scheduler.request_grammar:RequestGrammar",
     ),
-    Seam(_SCHEDULER, attributes="running current_step structured_output_manager"),
+    Seam(_SCHEDULER, attributes="requests running current_step structured_output_manager"),
     Seam(f"{_SCHEDULER}._preempt_request", "self request timestamp drop_stale_output"),
     Seam("v1.core.sched.output:SchedulerOutput", attributes="total_num_scheduled_tokens"),
+    Seam(
+        _ASYNC_OUTPUT,
+        attributes="copy_event sampled_token_ids num_sampled_tokens_np model_runner_output",
+    ),
     Seam("v1.outputs:ModelRunnerOutput", attributes="req_ids sampled_token_ids"),
     Seam(f"{_MANAGER}._get_constraint_bounds", "self request spec_tokens spec_tokens_committed"),
     Seam(f"{_MANAGER}._masked_reasoning_ends", "self request"),

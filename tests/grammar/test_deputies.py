@@ -11,7 +11,8 @@ import pytest
 from structgen import ConstraintError, GuidedDecodingParams, compile_grammar
 from structgen.grammar import GrammarManager
 from structgen.grammar.deputies import deputy, pool
-from structgen.grammar.deputies.deputy import Delegated
+from structgen.grammar.deputies.output import Delegated
+from structgen.grammar.shortcut import Shortcut
 from tests import toy
 from tests.cursor.support import of_schema, tag, triggered, whole
 from tests.grammar.examples import SCHEMAS, STRING, record
@@ -53,6 +54,12 @@ def is_away(matcher):
     return type(matcher._recognizer) is Delegated and matcher._recognizer.home is None
 
 
+def foresee(manager, matcher, mask, token_id):
+    shortcut = Shortcut()
+    shortcut.note(matcher, mask)
+    manager.foresee([(shortcut, token_id)])
+
+
 def run(manager, constraints, at_step=lambda step: None):
     """Step all together, and return how many ended in a deputy."""
     rng, vocabulary, away = random.Random(0), toy.vocabulary(), 0
@@ -71,6 +78,8 @@ def run(manager, constraints, at_step=lambda step: None):
             assert matcher.error is None
             assert (mask.words == twins[matcher].mask().words).all()
             token_id = draw_token(mask.words, vocabulary, rng, 0.3 if step > 8 else 0)
+            if rng.random() < 0.5:
+                foresee(manager, matcher, mask, token_id)
             assert manager.accept(matcher, [token_id]) and twins[matcher].accept_token(token_id)
             if matcher.is_terminated() or len(matcher._steps) > 60:
                 away += is_away(matcher)
@@ -122,6 +131,29 @@ def test_a_rollback_brings_the_output_home(manager):
     matcher.rollback(2)
     assert not is_away(matcher)
     assert matcher.validate_tokens(b'b"') == 2
+
+
+@pytest.mark.parametrize("foreseen", b"abx")
+def test_a_foreseen_token_counts_only_once_it_is_accepted(manager, foreseen):
+    constraint = unseen({"enum": ["ac", "bd"]})
+    matcher = manager.compile(constraint, plain=True).result(WAIT).matcher()
+    twin = compile_grammar(constraint, toy.vocabulary()).matcher()
+    for byte in b'"ac"':
+        [mask] = manager.masks([matcher])
+        if byte == ord("a"):
+            foresee(manager, matcher, mask, foreseen)
+            assert manager.masks([matcher]) == [mask]
+        assert (mask.words == twin.mask().words).all()
+        assert manager.accept(matcher, [byte]) and twin.accept_token(byte)
+    assert matcher.is_complete()
+    assert is_away(matcher) == (foreseen == ord("a"))
+    manager.release(matcher)
+
+
+def test_more_masks_than_a_line_remembers(manager):
+    schema = {"enum": ["".join(random.Random(n).choices("abcdefghijklm", k=9)) for n in range(900)]}
+    constraints = [unseen({"enum": schema["enum"][n % 300 :: 7 + n % 90]}) for n in range(1200)]
+    assert run(manager, constraints) == len(constraints)
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["crash", "hang"])

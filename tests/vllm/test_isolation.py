@@ -1,5 +1,8 @@
 """Under real vLLM, a request whose backend is slow, hangs or crashes holds up no other."""
 
+import json
+
+import jsonschema
 import pytest
 
 from tests.bad_requests import moody_grammar
@@ -23,7 +26,7 @@ SCHEDULING = [pytest.param("triton", id="async"), pytest.param("torch", id="sync
 @pytest.fixture(scope="module", params=SCHEDULING)
 def engine(request, tiny_model, log_path):
     """No limit ends a hang, so whatever finishes beside one has passed it."""
-    env = environment(request.param, STRUCTGEN_MASK_SECONDS="600")
+    env = environment(request.param, STRUCTGEN_MASK_SECONDS="600", STRUCTGEN_DEPUTIES="1")
     small = {"max_model_len": 64, "max_num_seqs": 4, "max_num_batched_tokens": 64}
     with start_engine(tiny_model, log_path, env, **small) as llm:
         is_async = llm.run(lambda llm: llm.llm_engine.vllm_config.scheduler_config.async_scheduling)
@@ -39,6 +42,15 @@ def alone(engine):
 def test_late_masks_change_no_text(engine, alone):
     late, *others = engine.generate(moody("DOZE"), *NEIGHBOURS)
     assert others == alone and late == alone[-1]
+
+
+def test_a_deputy_and_the_scheduler_write_the_same_text(engine):
+    """The first two of a constraint's requests go to the deputy, and the last takes shortcuts."""
+    schema = {"items": {"enum": ["ab", "cd", 12]}, "type": "array", "minItems": 2, "maxItems": 2}
+    one = request(json=schema, disable_any_whitespace=True, max_tokens=12)
+    first, *others = [engine.generate(one)[0] for _ in range(5)]
+    assert first.finish_reason == "stop" and others == [first] * 4
+    jsonschema.validate(json.loads(first.text), schema)
 
 
 def test_a_crash_in_a_mask_ends_its_request_alone(engine, alone):

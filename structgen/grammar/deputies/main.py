@@ -2,24 +2,58 @@
 
 import gc
 import os
+import pickle
 import select
+import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from multiprocessing.connection import Connection
 
 from structgen.errors import ConstraintError
 from structgen.grammar.compiler import Grammar
-from structgen.grammar.deputies.messages import HEARTBEAT_SECONDS, Admitted, Moves, Orders, Reply
+from structgen.grammar.deputies.messages import (
+    HEARTBEAT_SECONDS,
+    PACKET_BYTES,
+    Admitted,
+    Compiles,
+    Moves,
+    Orders,
+    Positions,
+)
 from structgen.grammar.manager import GrammarManager
 from structgen.grammar.matcher import Matcher
 from structgen.limits import Limits
 from structgen.vocabulary import Vocabulary
+from structgen.vocabulary.mask import Mask
 
 _MASKS_REMEMBERED = 1024
 
+_Found = list[tuple[int, Mask, bool]]
+
 
 def serve(orders: Connection, steps: Connection) -> None:
-    _Loop(*orders.recv()).run(orders, steps)
+    _Loop(*orders.recv()).run(orders, steps.fileno())
+
+
+class _Reporter:
+    """One line, and the masks that the host has from it."""
+
+    def __init__(self, write: Callable[[bytes], object]) -> None:
+        self._write = write
+        self._places: dict[int, int] = {}
+
+    def report(self, compiles: Compiles, found: _Found, failed: list[int]) -> None:
+        places = self._places
+        if len(places) > _MASKS_REMEMBERED:
+            places.clear()
+        positions: Positions = []
+        for number, mask, complete in found:
+            if (place := places.get(mask.id)) is None:
+                place = places[mask.id] = len(places)
+                self._write(pickle.dumps((place, mask.words.tobytes())))
+            positions.append((number, place, complete))
+        self._write(pickle.dumps((compiles, positions, failed)))
 
 
 class _Loop:
@@ -30,7 +64,8 @@ class _Loop:
         self._compiled: deque[int] = deque()
         self._matchers: dict[int, Matcher] = {}
         self._owed: dict[int, Matcher] = {}  # those whose mask the host lacks
-        self._sent: set[int] = set()
+        self._new: dict[int, Matcher] = {}  # the same, where it is their first
+        self._failed: list[int] = []
         self._manager.warm_up()
         # Nothing else lives in this process, so its collector can be told to look less often.
         gc.freeze()
@@ -39,36 +74,38 @@ class _Loop:
     def _ring(self) -> None:
         os.write(self._bell[1], b".")
 
-    def run(self, orders: Connection, steps: Connection) -> None:
-        poller, answered = select.poll(), 0
+    def run(self, orders: Connection, steps: int) -> None:
+        news = _Reporter(orders.send_bytes)
+        answers = _Reporter(lambda packet: os.write(steps, packet))
+        poller, packet, heartbeat = select.poll(), bytearray(PACKET_BYTES), 0.0
         for descriptor in (steps, orders, self._bell[0]):
             poller.register(descriptor, select.POLLIN)
-        steps.send(Reply())
         while True:
-            ready = dict(poller.poll(1000 * HEARTBEAT_SECONDS))
-            reply = Reply()
-            if steps.fileno() in ready:
-                self._move(steps.recv(), reply)
-                answered += 1
-            else:  # The host is not waiting for these.
-                if orders.fileno() in ready:
-                    self._obey(orders.recv())
-                if self._bell[0] in ready:
-                    os.read(self._bell[0], 4096)
-                self._admit(reply)
-            self._find_masks(reply)
-            if not ready or steps.fileno() in ready or reply != Reply():
-                reply.answered = answered
-                steps.send(reply)
+            if (now := time.monotonic()) >= heartbeat:
+                news.report({}, [], [])
+                heartbeat = now + HEARTBEAT_SECONDS
+            ready = dict(poller.poll(1000 * (heartbeat - now)))
+            if steps in ready:
+                if not os.readv(steps, [packet]):
+                    return
+                self._move(pickle.loads(packet))
+                answers.report({}, *self._find_masks(self._owed))
+                continue
+            if orders.fileno() in ready:
+                self._obey(orders.recv())
+            if self._bell[0] in ready:
+                os.read(self._bell[0], 4096)
+            if any(report := (self._admit(), *self._find_masks(self._owed | self._new))):
+                news.report(*report)
 
-    def _move(self, moves: Moves, reply: Reply) -> None:
+    def _move(self, moves: Moves) -> None:
         for number, token_id in moves:
             if (matcher := self._matchers.get(number)) is None:
                 continue
             if self._manager.accept(matcher, (token_id,)):
                 self._owed[number] = matcher
             else:
-                reply.failed.append(number)
+                self._failed.append(number)
 
     def _obey(self, orders: Orders) -> None:
         def note(number: int) -> None:
@@ -82,10 +119,11 @@ class _Loop:
             elif number in self._compiling:
                 self._compiling.pop(number).cancel()
             elif number in self._matchers:
-                self._owed.pop(number, None)
+                self._settle(number)
                 self._manager.release(self._matchers.pop(number))
 
-    def _admit(self, reply: Reply) -> None:
+    def _admit(self) -> Compiles:
+        compiles: Compiles = {}
         while self._compiled:
             number = self._compiled.popleft()
             if (future := self._compiling.pop(number, None)) is None:
@@ -93,26 +131,28 @@ class _Loop:
             try:
                 grammar = future.result()
             except ConstraintError as error:
-                reply.compiled[number] = error.with_traceback(None)
+                compiles[number] = error.with_traceback(None)
                 continue
             special_tokens = dict(grammar.special_tokens)
-            reply.compiled[number] = Admitted(grammar.backend, grammar.warnings, special_tokens)
-            self._matchers[number] = self._owed[number] = grammar.matcher()
+            compiles[number] = Admitted(grammar.backend, grammar.warnings, special_tokens)
+            self._matchers[number] = self._new[number] = grammar.matcher()
+        return compiles
 
-    def _find_masks(self, reply: Reply) -> None:
-        if len(self._sent) > _MASKS_REMEMBERED:
-            self._sent.clear()
-            reply.forget_masks = True
-        owed = list(self._owed.items())
+    def _settle(self, number: int) -> None:
+        self._owed.pop(number, None)
+        self._new.pop(number, None)
+
+    def _find_masks(self, matchers: dict[int, Matcher]) -> tuple[_Found, list[int]]:
+        """The positions that have their masks now, and the outputs that have failed."""
+        owed, found = list(matchers.items()), []
+        failed, self._failed = self._failed, []
         masks = self._manager.step_masks([matcher for _, matcher in owed])
         for (number, matcher), mask in zip(owed, masks, strict=True):
             if mask is None:
                 continue
-            del self._owed[number]
-            if matcher.error is not None:
-                reply.failed.append(number)
-                continue
-            if mask.id not in self._sent:
-                self._sent.add(mask.id)
-                reply.masks[mask.id] = mask.words.tobytes()
-            reply.positions.append((number, mask.id, matcher.is_complete()))
+            self._settle(number)
+            if matcher.error is None:
+                found.append((number, mask, matcher.is_complete()))
+            else:
+                failed.append(number)
+        return found, failed

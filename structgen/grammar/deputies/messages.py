@@ -1,15 +1,17 @@
-"""What a host and its deputy say to each other. An output is known by a number."""
+"""What a host and its deputy say to each other. An output is known by a number.
 
-from dataclasses import dataclass, field
+They have two lines. On the first, the host's step loop sends moves and reads the answers itself,
+in packets, so that it never waits for half a message. On the second, threads send orders and read
+the news: all that the loop is not waiting for. Messages are plain tuples, which pickle soonest.
+"""
+
 from typing import NamedTuple
 
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 
 HEARTBEAT_SECONDS = 1.0
-
-Orders = list[tuple[int, Constraint | None]]  # outputs to begin, or with None to forget
-Moves = list[tuple[int, int]]  # outputs, each with its next token
+PACKET_BYTES = 1 << 18
 
 
 class Admitted(NamedTuple):
@@ -18,14 +20,12 @@ class Admitted(NamedTuple):
     special_tokens: dict[int, bytes]
 
 
-@dataclass(slots=True)
-class Reply:
-    """`answered` counts the lists of moves so far. The mask after a move may still be to come."""
+Orders = list[tuple[int, Constraint | None]]  # outputs to begin, or with None to forget
+Moves = list[tuple[int, int]]  # outputs, each with its next token
 
-    answered: int = 0
-    compiled: dict[int, Admitted | ConstraintError] = field(default_factory=dict)
-    forget_masks: bool = False
-    masks: dict[int, bytes] = field(default_factory=dict)  # those not sent before, by id
-    # Each output with its mask's id, and whether it is complete.
-    positions: list[tuple[int, int, bool]] = field(default_factory=list)
-    failed: list[int] = field(default_factory=list)
+# A line has its own table of masks: this puts one in a place, before a report names the place.
+NewMask = tuple[int, bytes]
+Compiles = dict[int, Admitted | ConstraintError]
+Positions = list[tuple[int, int, bool]]  # outputs, each with its mask's place and if it is complete
+# The last are the outputs that failed. Each list of moves gets one, which may still lack masks.
+Report = tuple[Compiles, Positions, list[int]]

@@ -5,6 +5,7 @@ is work, and under one GIL that work would bound the host's steps.
 """
 
 import os
+import select
 import threading
 import time
 from collections import OrderedDict, deque
@@ -17,8 +18,9 @@ from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.grammar.compile_queue import CompileQueue
 from structgen.grammar.compiler import Grammar
-from structgen.grammar.deputies.deputy import Delegated, Deputy
+from structgen.grammar.deputies.deputy import Deputy
 from structgen.grammar.deputies.messages import Admitted
+from structgen.grammar.deputies.output import Delegated
 from structgen.grammar.recognizer import Recognizer
 
 VARIABLE = "STRUCTGEN_DEPUTIES"
@@ -29,14 +31,15 @@ _DELEGATED_SIGHTINGS = 2  # after which a constraint is worth having at home
 _MAX_REMEMBERED = 1 << 15
 # For a deputy that is held up as a whole. Each mask's own bound is kept in there.
 _PATIENCE_SECONDS = 0.03
+# Most answers come sooner than this, and sooner than a loop that slept would be up to speed again.
+_AWAKE_SECONDS = 0.002
 
 
 class Deputies:
-    """`submit` is for the thread that admits requests, and `gather` for the step loop."""
+    """`submit` is for the thread that admits requests, and the rest for the step loop."""
 
     def __init__(self, queue: CompileQueue, spare_cores: int) -> None:
         self._queue = queue
-        self._changed = threading.Condition()
         self._sightings: OrderedDict[int, int] = OrderedDict()
         self._arrivals: deque[float] = deque(maxlen=_BURST)
         self._may_start_at = 0.0
@@ -85,7 +88,7 @@ class Deputies:
         self.running = [deputy for deputy in self.running if not deputy.ended]
         with suppress(OSError):  # With no room for a process, the host does the work itself.
             while len(self.running) < self._count:
-                self.running = [*self.running, Deputy(self._queue.compiler, self._changed)]
+                self.running = [*self.running, Deputy(self._queue.compiler)]
 
     def _done(
         self, future: Future[Grammar], output: Delegated, outcome: Admitted | ConstraintError | None
@@ -106,19 +109,33 @@ class Deputies:
             else:
                 future.set_exception(outcome)
 
-    def gather(self) -> None:
-        """Wait a little for the masks after the tokens that were accepted since the last call."""
-        before, running = self._awaited, self.running
-        for deputy in running:
+    def has_outputs(self) -> bool:
+        return bool(self.running) and any(deputy.outputs for deputy in self.running)
+
+    def flush(self) -> None:
+        for deputy in self.running:
             if deputy.moves:
                 deputy.flush()
-        self._awaited = {deputy: deputy.sent for deputy in running}
-        if due := [deputy for deputy in running if deputy.sent != before.get(deputy, 0)]:
-            with self._changed:
-                self._changed.wait_for(
-                    lambda: all(each.ended or each.answered >= each.sent for each in due),
-                    _PATIENCE_SECONDS,
-                )
+
+    def gather(self) -> None:
+        """Wait a little for the masks after the tokens that were sent since the last call."""
+        self.flush()
+        if not (due := {each.descriptor: each for each in self.running if each.unanswered}):
+            return
+        awaited = [each for each in due.values() if each.sent != self._awaited.get(each)]
+        self._awaited = {each: each.sent for each in due.values()}
+        poller, began, waited = select.poll(), time.monotonic(), 0.0
+        for descriptor in due:
+            poller.register(descriptor, select.POLLIN)
+        while True:
+            # In short turns, since another thread may collect an answer first.
+            for descriptor, _ in poller.poll(waited > _AWAKE_SECONDS):
+                due[descriptor].collect()
+                if not due[descriptor].unanswered:
+                    poller.unregister(descriptor)
+            waited = time.monotonic() - began
+            if waited > _PATIENCE_SECONDS or not any(each.unanswered for each in awaited):
+                return
 
     def close(self) -> None:
         self._count = 0

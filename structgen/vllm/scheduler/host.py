@@ -1,6 +1,7 @@
 """structgen's part of one vLLM scheduler, around the scheduler's own methods."""
 
 import os
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from vllm.v1.request import RequestStatus
 from vllm.v1.structured_output.request import StructuredOutputRequest
 
 from structgen.grammar import GrammarManager
-from structgen.vllm import messages, settings
+from structgen.vllm import foresight, messages, settings
 from structgen.vllm.messages import Failed, Verdict
 from structgen.vllm.scheduler.admission import Admission
 from structgen.vllm.scheduler.pacing import Pacer
@@ -58,7 +59,7 @@ class Host:
         )
         self._has_metrics = not settings.has_rust_front_end()
         self._verdicts: dict[str, Verdict] = {}
-        self._empty = False
+        self._empty = self._foreseen = False
 
     def join(self, scheduler: Any) -> None:
         """Wrap the object's methods and not its class's, which a platform may have overridden."""
@@ -79,10 +80,28 @@ class Host:
         # One empty step may only be waiting for the one before it.
         was_empty, self._empty = self._empty, not step.total_num_scheduled_tokens
         self.manager.set_idle(was_empty and self._empty)
+        if self.manager.wants_foresight() and (tokens := foresight.sampled()):
+            self._foresee(tokens)
+            self._foreseen = True
         return step
+
+    def _foresee(self, tokens: Iterable[tuple[str, list[int]]]) -> None:
+        find = self._scheduler.requests.get
+        self.manager.foresee(
+            (request._structgen, token_ids[0])
+            for request_id, token_ids in tokens
+            if token_ids
+            and (request := find(request_id))
+            and request._structgen
+            and not (request.num_stale_output_tokens and request.drop_stale_output)
+        )
 
     def _update_from_output(self, original: Any, step: Any, sampled: Any) -> Any:
         cut = self._cut_short(sampled) if self.masks.watched else ()
+        foresight.forget()
+        if not self._foreseen and self.manager.wants_foresight():
+            self._foresee(zip(sampled.req_ids, sampled.sampled_token_ids, strict=False))
+        self._foreseen = False
         outputs = original(step, sampled)
         for request, late in cut:
             if request.status == RequestStatus.RUNNING:

@@ -80,11 +80,18 @@ def wrap_accept_tokens(original: Any) -> Any:
         if record is None:
             free = request.structured_output_request is None
             return free or original(self, request, new_token_ids)
+        cursor = record.cursor
+        jumps = cursor.state.jumps
+        if jumps and len(new_token_ids) == 1 and (state := jumps.get(new_token_ids[0])):
+            cursor.state = state
+            return True
         matcher = record.plain
         if matcher is None or len(new_token_ids) != 1 or matcher.error is not None:
             return self._structgen.commit(request, new_token_ids)
         try:  # The manager's `accept` would do, at the price of a call.
             if matcher.accept_token(new_token_ids[0]):
+                if matcher._num_ends:
+                    record.close()
                 return True
         except BaseException as error:
             self._structgen.manager.fail(matcher, error)

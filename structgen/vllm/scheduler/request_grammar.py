@@ -11,6 +11,7 @@ from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.grammar import Grammar, GrammarManager, Matcher
+from structgen.grammar.shortcut import Shortcut
 from structgen.grammar.stop_strings import StopStrings
 from structgen.vllm.messages import Failed, Refused, Steered, StoppedAtString, Verdict
 from structgen.vllm.scheduler.stop_strings import TokenStops
@@ -44,7 +45,7 @@ class Shared:
         return self.stride == 1 and self.reasoning_end is None and not self.in_unison
 
 
-class RequestGrammar:
+class RequestGrammar(Shortcut):
     """A request holds this as `_structgen`. Once it is bound no method raises, since that would
     end the engine: a fault ends the request instead.
     """
@@ -71,6 +72,7 @@ class RequestGrammar:
     _forced: tuple[int, list[int]] = (-1, [])
 
     def __init__(self, shared: Shared, constraint: Constraint) -> None:
+        super().__init__()
         self._shared = shared
         self._manager = shared.manager
         self.constraint = constraint

@@ -8,7 +8,8 @@ import numpy as np
 from vllm.v1.structured_output.utils import strip_speculative_padding
 
 from structgen.grammar import Matcher
-from structgen.masks import MaskLedger, MaskUpdate
+from structgen.grammar.shortcut import Shortcut
+from structgen.masks.ledger import FRESH, UNCONSTRAINED, MaskLedger, MaskUpdate
 from structgen.vllm import settings
 from structgen.vllm.scheduler.pacing import Pacer, is_dropped
 from structgen.vllm.scheduler.request_grammar import RequestGrammar, Shared
@@ -16,6 +17,8 @@ from structgen.vocabulary.mask import Mask, Words, num_words, pack, words_of
 
 Drafts = dict[str, list[int]]
 VllmFill = Callable[[list[str]], Words]
+
+_FOREIGN = Shortcut()  # stands for a request that one of vLLM's own backends serves
 
 
 class StepMasks:
@@ -40,22 +43,37 @@ class StepMasks:
         self, requests: dict[str, Any], request_ids: list[str], drafts: Drafts, fill: VllmFill
     ) -> MaskUpdate | Words:
         """A block of masks for each request: one a draft, and one for the token after them."""
-        try:
-            matchers = [requests[request_id]._structgen.plain for request_id in request_ids]
-        except AttributeError:
-            if not any(requests[request_id]._structgen for request_id in request_ids):
+        if self._ledger is not None and self._stride == 1:
+            records = [requests[request_id]._structgen or _FOREIGN for request_id in request_ids]
+            slots = self._manager.known_masks(records, self._ledger.slot_of, FRESH)
+            if FRESH not in slots:
+                return self._ledger.update_from(slots, ())
+            if records.count(_FOREIGN) == len(records):
                 return fill(request_ids)
-            matchers = [None]
-        masks: Sequence[Mask | None]
-        if self._stride == 1 and all(matchers):
-            masks = self._masks(matchers)
-            if None in masks:
-                for request_id, mask in zip(request_ids, masks, strict=True):
-                    if mask is None:
-                        self._pacer.take_back(requests[request_id], late=True)
-        else:
-            masks = self._blocks([requests[i] for i in request_ids], drafts, fill)
+            rows = [row for row, slot in enumerate(slots) if slot == FRESH]
+            others = [requests[request_ids[row]] for row in rows]
+            found = dict(zip(rows, self._single(others, fill), strict=True))
+            for row, mask in found.items():
+                slots[row] = UNCONSTRAINED if mask is None else self._ledger.slot_of(mask.id, FRESH)
+                if isinstance(record := records[row], RequestGrammar) and record.plain:
+                    record.note(record.plain, mask)
+            return self._ledger.update_from(slots, found)
+        batch = [requests[request_id] for request_id in request_ids]
+        if not any(request._structgen for request in batch):
+            return fill(request_ids)
+        masks = self._blocks(batch, drafts, fill)
         return self._plain_rows(masks) if self._ledger is None else self._ledger.update(masks)
+
+    def _single(self, requests: list[Any], fill: VllmFill) -> Sequence[Mask | None]:
+        """One mask a request, where there are no drafts."""
+        matchers = [request._structgen and request._structgen.plain for request in requests]
+        if not all(matchers):
+            return self._blocks(requests, {}, fill)
+        masks = self._masks(matchers)
+        for request, mask in zip(requests, masks, strict=True):
+            if mask is None:
+                self._pacer.take_back(request, late=True)
+        return masks
 
     def _blocks(self, requests: list[Any], drafts: Drafts, fill: VllmFill) -> list[Mask | None]:
         stride = self._stride

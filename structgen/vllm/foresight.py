@@ -1,0 +1,39 @@
+"""A step's tokens, before vLLM asks for them.
+
+With one device, the scheduler and the worker share a process, which prepares the next forward pass
+before it takes the last one's tokens. Deputies can find the next masks meanwhile.
+"""
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+_latest: Callable[[], Any] | None = None
+
+
+def wrap_output_init(original: Any) -> Any:
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        global _latest
+        original(self, *args, **kwargs)
+        _latest = weakref.ref(self)
+
+    return __init__
+
+
+def sampled() -> Iterable[tuple[str, list[int]]] | None:
+    """Each request's tokens, if this process has them already. It never waits for the device."""
+    output = _latest and _latest()
+    # On a CPU the event is a placeholder, and nothing is ever under way.
+    if output is None or not getattr(output.copy_event, "query", lambda: True)():
+        return None
+    forget()
+    rows = zip(
+        output.sampled_token_ids.tolist(), output.num_sampled_tokens_np.tolist(), strict=True
+    )
+    token_ids = [row[:count] for row, count in rows]
+    return zip(output.model_runner_output.req_ids, token_ids, strict=False)
+
+
+def forget() -> None:
+    global _latest
+    _latest = None
