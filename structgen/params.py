@@ -102,7 +102,7 @@ class GuidedDecodingParams:
             bool(self.disable_any_whitespace),
             bool(self.close_on_limit),
             bool(self.strict),
-            self.source if may_quote(text) else None,
+            self.source if self.source is not None and may_quote(text) else None,
         )
 
     def _is_type(self) -> bool:

@@ -25,11 +25,16 @@ class CompileQueue:
         self.num_hits = self.num_done = self.num_refused = 0
         self.seconds = 0.0
 
+    def cached(self, constraint: Constraint) -> Grammar | None:
+        """Raises a refusal that is cached."""
+        if grammar := self.compiler.cache.get(constraint):
+            self.num_hits += 1
+        return grammar
+
     def submit(self, constraint: Constraint) -> Future[Grammar]:
         future: Future[Grammar] = Future()
         try:
-            if grammar := self.compiler.cache.get(constraint):
-                self.num_hits += 1
+            if grammar := self.cached(constraint):
                 future.set_result(grammar)
                 return future
         except ConstraintError as error:

@@ -15,7 +15,7 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from structgen.constraint import Constraint
-from structgen.errors import printable
+from structgen.errors import ConstraintError, printable
 from structgen.grammar.background import Lane, Task, Turns
 from structgen.grammar.compile_queue import CompileQueue
 from structgen.grammar.compiler import Compiler, Grammar
@@ -61,7 +61,7 @@ class ManagerStats:
 
 
 class GrammarManager:
-    """Any thread may call `compile` and `stats`. The rest is for the step loop.
+    """Any thread may call `compile`, `cached` and `stats`. The rest is for the step loop.
 
     `on_ready` is called, on another thread, whenever a late mask has arrived. A host that gives
     `spare_cores`, even none, may get deputies.
@@ -103,6 +103,13 @@ class GrammarManager:
         A `plain` request has one matcher, which only takes a mask and a token in turn.
         """
         return (self._deputies if plain and self._deputies else self._compiles).submit(constraint)
+
+    def cached(self, constraint: Constraint) -> Grammar | None:
+        """What `compile` would have at once, without the cost of a future."""
+        try:
+            return self._compiles.cached(constraint)
+        except ConstraintError:
+            return None
 
     def wants_foresight(self) -> bool:
         """Whether `foresee` would be of use."""

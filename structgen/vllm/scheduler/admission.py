@@ -1,7 +1,7 @@
 """Gives an arriving request its record and its grammar."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future
 from functools import lru_cache
 from typing import Any
@@ -27,18 +27,21 @@ class Admission:
         structured = request.structured_output_request
         constraint = attachment.attached(request.sampling_params)
         request._structgen = record = RequestGrammar(self._shared, constraint)
+        # The least budget may take a while to find.
+        slow_to_bind = constraint.close_on_limit or constraint.close_if_possible
+        if not slow_to_bind and (known := self._shared.manager.cached(constraint)):
+            structured.grammar = self._bind(record, request, lambda: known, None)
+            return
         plain = self._shared.steps_plainly and not request.sampling_params.stop
         compiled = self._shared.manager.compile(constraint, plain=plain)
         began = None if compiled.done() else time.monotonic()
-        # The least budget may take a while to find.
-        slow_to_bind = constraint.close_on_limit or constraint.close_if_possible
         if self._shared.in_unison or (began is None and not slow_to_bind):
-            structured.grammar = self._bind(record, request, compiled, began)
+            structured.grammar = self._bind(record, request, compiled.result, began)
             return
         ready: Future[RequestGrammar] = Future()
 
         def bind() -> None:
-            bound = self._bind(record, request, compiled, began)
+            bound = self._bind(record, request, compiled.result, began)
             if isinstance(bound, RequestGrammar):
                 ready.set_result(bound)
             else:
@@ -59,10 +62,14 @@ class Admission:
         compiled.add_done_callback(on_compiled)
 
     def _bind(
-        self, record: RequestGrammar, request: Any, compiled: Future[Grammar], began: float | None
+        self,
+        record: RequestGrammar,
+        request: Any,
+        result: Callable[[], Grammar],
+        began: float | None,
     ) -> RequestGrammar | ConstraintError:
         try:
-            grammar = compiled.result()
+            grammar = result()
             record.bind(grammar, request)
         except Exception as error:
             return record.refuse(error)
