@@ -21,6 +21,9 @@ from benchmarks import llama3, workloads
 from benchmarks.report import print_table
 
 SHAPES = {"1B": (2048, 8192, 16), "8B": (4096, 14336, 32)}
+# guidance refuses vLLM's tool formats, and auto is far behind it on unseen schemas.
+# Either runs those if it is the only engine.
+LEFT_OUT = {"guidance": "tools", "auto": "new-schemas"}
 NATIVE_OPS = ("rms_norm", "fused_add_rms_norm", "rotary_embedding", "rotary_embedding_query_only")
 
 
@@ -152,14 +155,15 @@ def serve(pipe, name: str, folder: str, most_seconds: float) -> None:
         engine.close()
 
 
-def measure(pipes: dict, workload: str, rounds: list) -> list[list[str]]:
-    runs: dict[str, list[list[Run]]] = {name: [] for name in pipes}
-    for requests in rounds:
-        for name, pipe in pipes.items():
-            # Two rounds that mostly run out of time are enough.
-            if len(runs[name]) < 2 or runs[name][-1][1].whole > 0.5:
-                pipe.send(requests)
-                runs[name].append(pipe.recv())
+def measure(pipes: dict, workload: str, rounds: list, stock_rounds: int) -> list[list[str]]:
+    left_out = [name for name, part in LEFT_OUT.items() if part in workload]
+    names = [name for name in pipes if name not in left_out] or list(pipes)
+    runs: dict[str, list[list[Run]]] = {name: [] for name in names}
+    for number, requests in enumerate(rounds):
+        for name in names:
+            if name == "structgen" or number <= stock_rounds:
+                pipes[name].send(requests)
+                runs[name].append(pipes[name].recv())
     rows = []
     for name, (_, *timed) in runs.items():
         free, bound = (
@@ -186,6 +190,7 @@ def main() -> None:
     parser.add_argument("--engines", nargs="+", default=["structgen", "auto", "guidance"])
     parser.add_argument("--only", nargs="+", help="workloads")
     parser.add_argument("--rounds", type=int, default=3, help="timed, after one that is not")
+    parser.add_argument("--stock-rounds", type=int, default=3, help="of those, for stock vLLM")
     parser.add_argument("--seconds", type=float, default=35, help="after which a run is cut off")
     parser.add_argument("--ranks", type=Path, help="Llama 3's tokenizer.model (llama-models')")
     arguments = parser.parse_args()
@@ -202,7 +207,8 @@ def main() -> None:
             for pipe in pipes.values():
                 pipe.recv()
             for workload in arguments.only or stored:
-                rows += measure(pipes, workload, stored[workload][: 1 + arguments.rounds])
+                rounds = stored[workload][: 1 + arguments.rounds]
+                rows += measure(pipes, workload, rounds, arguments.stock_rounds)
             for pipe in pipes.values():
                 pipe.send(None)
         finally:
