@@ -33,6 +33,7 @@ logger = logging.getLogger("structgen")
 T = TypeVar("T")
 
 DEAD_END = "the output reached a point from which no token leads to a valid end"
+_STOP_TOKENS = "; it may need a token in stop_token_ids, which are never written as text"
 
 # A mask may hold up a step for the first of these for nothing, and never for more than the second.
 _FREE_SECONDS, _MOST_SECONDS = 0.001, 0.005
@@ -354,7 +355,7 @@ class GrammarManager:
         if matcher.error is None:
             self._stats.failed_matchers += 1
             if error is None:
-                matcher.error = DEAD_END
+                matcher.error = DEAD_END + _STOP_TOKENS * bool(matcher._ends.text_ids)
             else:
                 matcher.error = printable(f"the matcher failed: {type(error).__name__}: {error}")
                 logger.warning("A request ends, since %s", matcher.error)

@@ -132,7 +132,7 @@ def test_a_dead_end_is_an_error_for_that_matcher_alone(manager_with):
     stuck, healthy = grammar.matcher(stop_token_ids=[ord("y")]), grammar.matcher()
     assert manager.accept(stuck, b"x") and manager.accept(healthy, b"x")
     ends, onward = manager.masks([stuck, healthy])
-    assert "no token leads to a valid end" in stuck.error
+    assert "no token leads to a valid end" in stuck.error and "stop_token_ids" in stuck.error
     assert toy.END in ends
     assert not manager.accept(stuck, [toy.END]) and not stuck.is_terminated()
     assert healthy.error is None
