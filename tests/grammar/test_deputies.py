@@ -157,7 +157,7 @@ def test_more_masks_than_a_line_remembers(manager):
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["crash", "hang"])
-def test_no_output_fails_with_its_deputy(monkeypatch, fault):
+def test_no_output_fails_with_its_deputy(monkeypatch, caplog, fault):
     manager, pending = started(), []
     [only] = manager._deputies.running
 
@@ -175,6 +175,7 @@ def test_no_output_fails_with_its_deputy(monkeypatch, fault):
         assert run(manager, constraints, strike) == 0
         assert pending[0].result(WAIT).accepts(b'""')
         assert only.process.status() is not None
+        assert f"deputy (process {only.process.pid}) crashed or fell silent" in caplog.text
     finally:
         manager.close()
 

@@ -1,5 +1,6 @@
 """One deputy's process, as its host sees it."""
 
+import logging
 import os
 import pickle
 import threading
@@ -17,6 +18,8 @@ from structgen.grammar.deputies.messages import HEARTBEAT_SECONDS, PACKET_BYTES,
 from structgen.grammar.deputies.output import Delegated, Position
 from structgen.subprocesses import Child, line_pair
 
+logger = logging.getLogger("structgen")
+
 _START_SECONDS, _SILENT_SECONDS, _IDLE_SECONDS = 120, 10, 600
 _MOVES_IN_A_PACKET = 4096
 _ENV = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -33,7 +36,7 @@ class Deputy:
         self.outputs: dict[int, Delegated] = {}
         self.moves: deque[tuple[int, int]] = deque()
         self.sent = self.unanswered = 0
-        self.ended = False
+        self.ended = self._dismissed = False
         self._heard = -float("inf")
         self._changed = threading.Condition()
         self._orders: SimpleQueue[tuple[int, Constraint | None] | None] = SimpleQueue()
@@ -96,6 +99,10 @@ class Deputy:
         self.collect()
         with self._changed:
             self._changed.wait_for(done, seconds)
+
+    def dismiss(self) -> None:
+        self._dismissed = True
+        self.process.kill()
 
     def _send_orders(self) -> None:
         with suppress(OSError):
@@ -163,6 +170,12 @@ class Deputy:
         with self._changed:
             self.ended = True
             outputs = list(self.outputs.values())
+        if outputs and not self._dismissed:
+            logger.warning(
+                "A deputy (process %d) crashed or fell silent. The scheduler takes its %d outputs.",
+                self.process.pid,
+                len(outputs),
+            )
         for output in outputs:
             output.lose()
         with self._changed:

@@ -140,7 +140,7 @@ class Deputies:
     def close(self) -> None:
         self._count = 0
         for deputy in self.running:
-            deputy.process.kill()
+            deputy.dismiss()
 
 
 def _pass_on(future: Future[Grammar], done: Future[Grammar]) -> None:
