@@ -355,7 +355,7 @@ class GrammarManager:
         if matcher.error is None:
             self._stats.failed_matchers += 1
             if error is None:
-                matcher.error = DEAD_END + _STOP_TOKENS * bool(matcher._ends.text_ids)
+                matcher.error = DEAD_END + (_STOP_TOKENS if matcher._ends.text_ids else "")
             else:
                 matcher.error = printable(f"the matcher failed: {type(error).__name__}: {error}")
                 logger.warning("A request ends, since %s", matcher.error)

@@ -41,7 +41,7 @@ class Shortcut:
             mask is None
             or type(cursor) not in (CursorRecognizer, Delegated)
             or matcher.error is not None
-            or matcher._num_ends
+            or matcher.is_terminated()
             or matcher._ends.text_ids
         ):
             self.close()

@@ -65,7 +65,6 @@ class _Loop:
         self._matchers: dict[int, Matcher] = {}
         self._owed: dict[int, Matcher] = {}  # those whose mask the host lacks
         self._new: dict[int, Matcher] = {}  # the same, where it is their first
-        self._failed: list[int] = []
         self._manager.warm_up()
         # Nothing else lives in this process, so its collector can be told to look less often.
         gc.freeze()
@@ -88,8 +87,9 @@ class _Loop:
             if steps in ready:
                 if not os.readv(steps, [packet]):
                     return
-                self._move(pickle.loads(packet))
-                answers.report({}, *self._find_masks(self._owed))
+                rejected = self._move(pickle.loads(packet))
+                found, failed = self._find_masks(self._owed)
+                answers.report({}, found, rejected + failed)
                 continue
             if orders.fileno() in ready:
                 self._obey(orders.recv())
@@ -98,14 +98,17 @@ class _Loop:
             if any(report := (self._admit(), *self._find_masks(self._owed | self._new))):
                 news.report(*report)
 
-    def _move(self, moves: Moves) -> None:
+    def _move(self, moves: Moves) -> list[int]:
+        """Returns the outputs that reject their token."""
+        rejected = []
         for number, token_id in moves:
             if (matcher := self._matchers.get(number)) is None:
                 continue
             if self._manager.accept(matcher, (token_id,)):
                 self._owed[number] = matcher
             else:
-                self._failed.append(number)
+                rejected.append(number)
+        return rejected
 
     def _obey(self, orders: Orders) -> None:
         def note(number: int) -> None:
@@ -144,8 +147,7 @@ class _Loop:
 
     def _find_masks(self, matchers: dict[int, Matcher]) -> tuple[_Found, list[int]]:
         """The positions that have their masks now, and the outputs that have failed."""
-        owed, found = list(matchers.items()), []
-        failed, self._failed = self._failed, []
+        owed, found, failed = list(matchers.items()), [], []
         masks = self._manager.step_masks([matcher for _, matcher in owed])
         for (number, matcher), mask in zip(owed, masks, strict=True):
             if mask is None:

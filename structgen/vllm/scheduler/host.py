@@ -13,7 +13,7 @@ from structgen.grammar import GrammarManager
 from structgen.vllm import foresight, messages, settings
 from structgen.vllm.messages import Failed, Verdict
 from structgen.vllm.scheduler.admission import Admission
-from structgen.vllm.scheduler.pacing import Pacer
+from structgen.vllm.scheduler.pacing import Pacer, drops_next_output
 from structgen.vllm.scheduler.request_grammar import RequestGrammar, Shared
 from structgen.vllm.scheduler.step_masks import StepMasks
 from structgen.vllm.scheduler.tallies import Tallies
@@ -93,7 +93,7 @@ class Host:
             if token_ids
             and (request := find(request_id))
             and request._structgen
-            and not (request.num_stale_output_tokens and request.drop_stale_output)
+            and not drops_next_output(request)
         )
 
     def _update_from_output(self, original: Any, step: Any, sampled: Any) -> Any:
@@ -127,7 +127,7 @@ class Host:
         watched, cut = self.masks.watched, []
         for request_id, token_ids in zip(sampled.req_ids, sampled.sampled_token_ids, strict=False):
             request = watched.get(request_id)
-            if request is None or (request.num_stale_output_tokens and request.drop_stale_output):
+            if request is None or drops_next_output(request):
                 continue
             del watched[request_id]
             record: RequestGrammar = request._structgen

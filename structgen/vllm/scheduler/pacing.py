@@ -27,10 +27,15 @@ class _Pace:
     patience: int = 0
 
 
+def drops_next_output(request: Any) -> bool:
+    """Whether vLLM will drop what the oldest step under way samples for the request."""
+    return bool(request.num_stale_output_tokens and request.drop_stale_output)
+
+
 def is_dropped(request: Any) -> bool:
     """Whether vLLM will drop whatever is sampled for the request in the steps under way."""
     stale = request.num_stale_output_tokens
-    return bool(stale and request.drop_stale_output and stale >= request.num_in_flight_tokens)
+    return drops_next_output(request) and stale >= request.num_in_flight_tokens
 
 
 class Pacer:

@@ -90,7 +90,7 @@ def wrap_accept_tokens(original: Any) -> Any:
             return self._structgen.commit(request, new_token_ids)
         try:  # The manager's `accept` would do, at the price of a call.
             if matcher.accept_token(new_token_ids[0]):
-                if matcher._num_ends:
+                if matcher.is_terminated():
                     record.close()
                 return True
         except BaseException as error:
