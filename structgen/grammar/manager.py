@@ -12,13 +12,13 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
-from weakref import WeakKeyDictionary
 
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError, printable
 from structgen.grammar.background import Lane, Task, Turns
 from structgen.grammar.compile_queue import CompileQueue
 from structgen.grammar.compiler import Compiler, Grammar
+from structgen.grammar.credits import Credits
 from structgen.grammar.deputies.output import Delegated
 from structgen.grammar.deputies.pool import Deputies
 from structgen.grammar.matcher import Matcher
@@ -34,11 +34,6 @@ T = TypeVar("T")
 
 DEAD_END = "the output reached a point from which no token leads to a valid end"
 _STOP_TOKENS = "; it may need a token in stop_token_ids, which are never written as text"
-
-# A mask may hold up a step for the first of these for nothing, and never for more than the second.
-_FREE_SECONDS, _MOST_SECONDS = 0.001, 0.005
-# The rest comes off its request's credit, which grows back at this part of the time that passes.
-_CREDIT_SECONDS, _CREDIT_RATE = 0.025, 0.03
 
 
 @dataclass
@@ -85,7 +80,7 @@ class GrammarManager:
         self._filling = Lane("structgen-mask", min(os.cpu_count() or 1, 4), self._turns)
         self._late: dict[Matcher, _MaskTask] = {}
         self._arrived = threading.Event()
-        self._in_credit_at: WeakKeyDictionary[Matcher, float] = WeakKeyDictionary()
+        self._credits = Credits()
 
     def warm_up(self) -> None:
         """Build the default backend and the commonest masks now, while no request can wait."""
@@ -181,7 +176,7 @@ class GrammarManager:
                 self._stats.computed_masks += 1
                 masks[row] = self._within_budget(matcher, budget)
                 if masks[row] is None:
-                    started[row] = _MaskTask(self, matcher, self._allowance(matcher))
+                    started[row] = _MaskTask(self, matcher, self._credits.allowance(matcher))
         if started:
             self._run_beside(started.values())
             for row, task in started.items():
@@ -195,15 +190,15 @@ class GrammarManager:
         self._filling.settle()
         for task in tasks:
             if task.mask is not None:
-                self._spend(task.matcher, task.used)
+                self._credits.spend(task.matcher, task.used)
                 continue
-            self._spend(task.matcher, task.patience)
+            self._credits.spend(task.matcher, task.patience)
             self._stats.late_masks += 1
             self._late[task.matcher] = task
             task.announce()
 
     def _within_budget(self, matcher: Matcher, budget: LoopBudget) -> Mask | None:
-        if not (allowance := self._allowance(matcher)):
+        if not (allowance := self._credits.allowance(matcher)):
             return None
         began = time.monotonic()
         budget.ends = began + allowance
@@ -217,23 +212,7 @@ class GrammarManager:
         finally:
             spent = time.monotonic() - began
             self._stats.mask_seconds += spent
-            self._spend(matcher, spent)
-
-    def _allowance(self, matcher: Matcher) -> float:
-        """How long the matcher may hold up this step."""
-        if type(recognizer := matcher._recognizer) is Delegated and recognizer.home is None:
-            return 0.0  # Its deputy has had that time.
-        if (full_at := self._in_credit_at.get(matcher)) is None:
-            return _MOST_SECONDS
-        credit = _CREDIT_SECONDS - (full_at - time.monotonic()) * _CREDIT_RATE
-        return min(max(credit, _FREE_SECONDS), _MOST_SECONDS) if credit > 0 else 0.0
-
-    def _spend(self, matcher: Matcher, seconds: float) -> None:
-        if seconds > _FREE_SECONDS:
-            # A pause of the collector may have fallen into it, so only so much counts.
-            cost = min(seconds - _FREE_SECONDS, 2 * _MOST_SECONDS)
-            since = max(self._in_credit_at.get(matcher, 0), time.monotonic())
-            self._in_credit_at[matcher] = since + cost / _CREDIT_RATE
+            self._credits.spend(matcher, spent)
 
     def masks(self, matchers: Sequence[Matcher]) -> list[Mask]:
         """`step_masks` for a host that cannot leave a request out: it waits for late masks."""
@@ -318,12 +297,12 @@ class GrammarManager:
         find = partial(matcher.forced_tokens, encode, limit)
         if (forced := self._glance(matcher, find, None)) is not None or matcher.error:
             return forced or []
-        task = _MaskTask(self, matcher, self._allowance(matcher), find)
+        task = _MaskTask(self, matcher, self._credits.allowance(matcher), find)
         self._run_beside([task])
         return None if matcher in self._late else task.forced
 
     def _glance(self, matcher: Matcher, look: Callable[[], T], default: T) -> T:
-        if self.is_late(matcher) or not (allowance := self._allowance(matcher)):
+        if self.is_late(matcher) or not (allowance := self._credits.allowance(matcher)):
             return default
         depth, began = _depth(matcher), time.monotonic()
         try:
@@ -334,7 +313,7 @@ class GrammarManager:
             self._guarded(matcher, lambda: matcher.rollback(_depth(matcher) - depth), None)
             return default
         finally:
-            self._spend(matcher, time.monotonic() - began)
+            self._credits.spend(matcher, time.monotonic() - began)
 
     def _guarded(self, matcher: Matcher, work: Callable[[], T], default: T) -> T:
         try:

@@ -110,7 +110,7 @@ def test_a_slow_mask_after_a_draft_leaves_the_matcher_free(manager_with, held):
 @pytest.mark.parametrize("backend", ["guidance", "moody"])
 def test_forced_tokens_are_the_same_however_late_they_come(manager_with, monkeypatch, backend):
     manager = manager_with()
-    monkeypatch.setattr(manager, "_allowance", lambda _: 0.0)
+    monkeypatch.setattr(manager._credits, "allowance", lambda _: 0.0)
     matcher = start(manager, moody(backend=backend))
     assert manager.accept(matcher, b"(")
 
@@ -145,7 +145,7 @@ def test_work_that_was_interrupted_anywhere_leaves_no_trace(manager_with, monkey
             raise Late
 
     monkeypatch.setattr(LoopBudget, "check", check)
-    monkeypatch.setattr(interrupted, "_allowance", lambda _: 1.0)
+    monkeypatch.setattr(interrupted._credits, "allowance", lambda _: 1.0)
     for schema in SCHEMAS.values():
         wanted = constraint(schema, close_on_limit=closing)
         one, other = (m.compile(wanted).result(WAIT).matcher(90) for m in (plain, interrupted))
