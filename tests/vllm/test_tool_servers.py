@@ -11,12 +11,12 @@ import urllib.request
 
 import jsonschema
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests.vllm.engines import PERMUTATION, write_lora
 from tests.vllm.processes import client_of, environment, serve
 
 openai = pytest.importorskip("openai")
+prometheus = pytest.importorskip("prometheus_client.parser")
 
 END = 1
 MESSAGES = [{"role": "user", "content": "Go."}]
@@ -98,7 +98,7 @@ def calls_of(client, stream, **body):
 def metric(server, name, **labels):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(f"{server.url}/metrics", timeout=60) as reply:
-        families = text_string_to_metric_families(reply.read().decode())
+        families = prometheus.text_string_to_metric_families(reply.read().decode())
     samples = (sample for family in families for sample in family.samples if sample.name == name)
     return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
