@@ -12,6 +12,7 @@ import urllib.request
 import jsonschema
 import pytest
 
+from structgen.grammar.cache import _MAX_ON_TRIAL
 from tests.vllm.engines import PERMUTATION, write_lora
 from tests.vllm.processes import client_of, environment, serve
 
@@ -45,6 +46,7 @@ def server(request, tiny_model, tmp_path_factory):
     (folder / "tools.json").write_text(json.dumps(TOOLS), encoding="utf-16")
     options = {"close_on_limit": True, "disable_any_whitespace": True}
     options["warm_start"] = [str(folder / "tools.json"), WARM]
+    options["warm_start"] += [{"enum": [number]} for number in range(_MAX_ON_TRIAL)]
     arguments = ["--max-model-len=512", "--max-num-seqs=8", "--served-model-name=tiny"]
     arguments += ["--enable-auto-tool-choice", "--tool-strict-level=parameter"]
     arguments += ["--reasoning-parser=deepseek_r1", *request.cls.arguments(folder)]

@@ -94,6 +94,7 @@ class Admission:
                 grammar = manager.compiler.compile(constraint)
             except ConstraintError as error:
                 raise ValueError(f"{source} is refused: {error}") from None
+            manager.compiler.cache.get(constraint)  # ends its trial, or later ones would evict it
             manager.masks([grammar.matcher()])
             self._warn(source, grammar)
 
