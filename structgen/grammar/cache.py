@@ -18,7 +18,7 @@ class Sized(Protocol):
 
 T = TypeVar("T", bound=Sized)
 
-_MAX_ON_TRIAL = 256
+_MAX_ON_TRIAL = 64
 _MAX_REMEMBERED = 1 << 16
 _COSTLY_SECONDS = 0.05
 

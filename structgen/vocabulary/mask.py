@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from structgen.untracked import untrack
+
 Words = NDArray[np.int32]
 
 _ids = itertools.count()
@@ -21,6 +23,7 @@ class Mask:
     __slots__ = ("__weakref__", "empty", "id", "shared", "words")
 
     def __init__(self, words: Words, *, shared: bool = False) -> None:
+        untrack(self)
         words.flags.writeable = False
         self.words = words
         self.shared = shared

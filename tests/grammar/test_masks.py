@@ -11,6 +11,7 @@ import pytest
 from benchmarks.judge import judge_of
 from structgen import ConstraintError, GuidedDecodingParams, Vocabulary, compile_grammar
 from structgen.grammar import GrammarManager
+from structgen.grammar.compiler import Compiler
 from structgen.limits import Limits
 from structgen.schema.rewrite import Rewriter
 from structgen.schema.shapes import Formula
@@ -114,6 +115,23 @@ def test_a_schema_with_no_recursion_leaves_the_collector_nothing(extra_keys):
         assert not [each for each in gc.get_objects(0) if isinstance(each, Rewriter | Formula)]
     finally:
         gc.enable()
+
+
+def test_what_the_collector_does_not_see_is_freed_with_its_store():
+    compiler, masks = Compiler(toy.vocabulary(), Limits()), weakref.WeakSet()
+    for schema in SCHEMAS.values():
+        matcher = compiler.compile(GuidedDecodingParams(json=schema).constraint()).matcher()
+        rng = random.Random(0)
+        for _ in range(40):
+            if not matcher.is_terminated():
+                masks.add(matcher.mask())
+                assert matcher.accept_token(rng.choice(sorted(toy.allowed(matcher))))
+    store = weakref.ref(compiler.store)
+    assert len(masks) > 20 and not any(map(gc.is_tracked, masks))
+    del compiler, matcher
+    for _ in range(3):
+        gc.collect()
+    assert store() is None and not masks
 
 
 @pytest.mark.parametrize("backend", toy.BACKENDS[1:])

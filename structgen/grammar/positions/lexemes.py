@@ -6,7 +6,7 @@ A backend finds them for a plain regex with few states, and a scan for all the o
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 from structgen.backend import registry
 from structgen.backend.protocol import BackendGrammar
@@ -23,6 +23,7 @@ from structgen.regex.lexeme import Language, Lex
 from structgen.regex.render import backend_regex, suits_backend
 from structgen.regex.states import Footing
 from structgen.regex.strings import Text
+from structgen.untracked import untrack
 from structgen.vocabulary.mask import Mask
 
 
@@ -56,9 +57,6 @@ class _Shared:
         self.masks: dict[tuple[str | None, Lex, int, float], Mask] = store.table()
 
 
-_shared: WeakKeyDictionary[MaskStore, _Shared] = WeakKeyDictionary()
-
-
 class LexemeMasks:
     """All of a grammar's regexes are compiled here, so that none compiles in the step loop."""
 
@@ -67,7 +65,7 @@ class LexemeMasks:
     ) -> None:
         self._store = store
         self._backend = backend
-        self._shared = shared = _shared.get(store) or _shared.setdefault(store, _Shared(store))
+        self._shared = shared = store.only(_Shared)
         self._sources: dict[Text, _Source] = {}
         self.size_bytes = 0
         for text in texts:
@@ -125,6 +123,7 @@ class LexemeMasks:
             else:
                 mask = store.mask_of(self.scan(lex).within(low, high))
             self._shared.masks[key] = mask
+            untrack(key)
             store.charge(ENTRY_BYTES)
         return mask
 

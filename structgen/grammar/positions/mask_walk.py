@@ -17,6 +17,7 @@ from structgen.limits import tick
 from structgen.regex.lexeme import Lex
 from structgen.schema.forms import Entries
 from structgen.schema.object_form import Extra
+from structgen.untracked import untrack
 from structgen.vocabulary.trie import Trie
 
 _WORDS = (Name, Word, InLiteral)
@@ -220,6 +221,8 @@ class MaskWalk(Walk):
             walk = _ValueWalk(store, self.lexemes, value, node)
             rests = store.merge(walk.ends) if walk.ends else None
             found = store.values[key] = tuple(walk.parts), tuple(walk.suspects), rests
+            for each in (key, found, found[0]):
+                untrack(each)
             store.charge(3 * ENTRY_BYTES + 8 * (len(walk.parts) + len(walk.suspects)))
         self.parts += found[0]
         self.suspects.update(found[1])

@@ -27,6 +27,7 @@ class TokenGroup:
     __slots__ = ("mask", "values")
 
     def __init__(self, values: Sequence[int], width: int = 0) -> None:
+        untrack(self)
         self.values = tuple(values)
         self.mask = Mask(words_of(values, width)) if width and len(values) >= _MANY else None
 

@@ -1,10 +1,10 @@
 """One vocabulary's masks and what they are made from, within a bound in bytes."""
 
 from collections import deque
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
 import numpy as np
@@ -19,6 +19,7 @@ from structgen.vocabulary.index import TokenIndex
 from structgen.vocabulary.mask import Mask, Words, num_words, unpack
 from structgen.vocabulary.trie import Trie
 
+T = TypeVar("T")
 TokenSet = Mask | TokenGroup | Trie
 
 # Those that stay inside a value, those to be tried one by one, and the rest of those that leave.
@@ -50,8 +51,10 @@ class MaskStore:
         self.limits = pool.limits
         self.index = TokenIndex(pool.vocabulary)
         self._tables: list[Table[Any, Any]] = []
+        self._made: dict[object, Any] = {}
         self._retired = Retired()
         self.once = Claims().once
+        self._merge = self.merge  # one bound method for all splits
         self._by_content: dict[bytes, Mask] = self.table()
         self._by_parts: dict[tuple[TokenSet, ...], Mask] = self.table()
         self.splits: dict[tuple[Trie, Lex, bytes, bytes | None], Split] = self.table()
@@ -73,6 +76,11 @@ class MaskStore:
     def size_bytes(self) -> int:
         lexes = Lex.created - self._lexes_before
         return self._old_bytes + self._young_bytes + lexes * STATE_BYTES
+
+    def only(self, make: Callable[["MaskStore"], T]) -> T:
+        """The one `make(self)`, which is freed with the store."""
+        made: T = self._made.get(make) or self._made.setdefault(make, make(self))
+        return made
 
     def table(self) -> dict[Any, Any]:
         """A new cache that ages with the store. Whoever fills it charges for the entries."""
@@ -126,7 +134,6 @@ class MaskStore:
         mask = self._by_content.get(content)
         if mask is None:
             mask = self._by_content[content] = Mask(np.frombuffer(content, np.int32), shared=True)
-            untrack(mask)
             self.charge(len(content) + 2 * ENTRY_BYTES)
         return mask
 
@@ -135,8 +142,9 @@ class MaskStore:
         return self.splits.get(key) or self.once(self.splits, key, partial(self._split, *key))
 
     def _split(self, trie: Trie, lex: Lex, quote: bytes, before: bytes | None) -> Split:
-        split = Split(trie, lex, self.index.width, self.merge, quote, before)
-        self.splits[trie, lex, quote, before] = split
+        key = (trie, lex, quote, before)
+        split = self.splits[key] = Split(trie, lex, self.index.width, self._merge, quote, before)
+        untrack(key)
         self.charge(split.size_bytes)
         return split
 
@@ -171,6 +179,7 @@ class MaskStore:
         merged = self._merged.get(key)
         if merged is None:
             merged = self._merged[key] = Trie.merged(tries)
+            untrack(key)
             self.charge(STATE_BYTES * len(tries))  # it grows as it is walked
         return merged
 
