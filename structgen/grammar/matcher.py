@@ -89,7 +89,7 @@ class Matcher:
         """Overwrite the row: bit t % 32 of word t // 32 is set if token t may follow."""
         if bitmask is not self._checked:
             bitmask = self._check(bitmask)
-        bitmask[row] = self.mask().words
+        (self._ready_mask() or self._with_ends(self._recognizer.mask())).fill(bitmask, row)
 
     def _check(self, bitmask: NDArray[np.int32]) -> NDArray[np.int32]:
         array = np.asarray(bitmask)  # a view, for a tensor on the CPU

@@ -83,9 +83,9 @@ class MaskLedger:
         for row in (slots == FRESH).nonzero()[0].tolist():
             mask = masks[row]
             assert mask is not None
-            if len(mask.words) != self._num_words:
+            if mask.num_words != self._num_words:
                 raise ValueError(
-                    f"the mask of row {row} has {len(mask.words)} words, "
+                    f"the mask of row {row} has {mask.num_words} words, "
                     f"but these logits need {self._num_words}"
                 )
             numbered[row] = FRESH - fresh.setdefault(mask, len(fresh))
@@ -94,7 +94,9 @@ class MaskLedger:
         self._make_room(len([mask for mask in fresh if mask.shared]))
         keep = [self._admit(mask) if mask.shared and self._free else -1 for mask in fresh]
         # One array, since each array costs more to pickle than its words cost to copy.
-        words = np.concatenate([mask.words for mask in fresh]).reshape(len(fresh), self._num_words)
+        words = np.empty((len(fresh), self._num_words), np.int32)
+        for mask, row in fresh.items():
+            mask.fill(words, row)
         return MaskUpdate(self._step, self.capacity, numbered, words, np.array(keep, np.int32))
 
     def _note_step(self, slots: NDArray[np.int32]) -> None:

@@ -36,6 +36,60 @@ class Mask:
     def is_empty(self) -> bool:
         return self.empty
 
+    @property
+    def num_words(self) -> int:
+        return len(self.words)
+
+    def fill(self, bitmask: Words, row: int) -> None:
+        bitmask[row] = self.words
+
+
+class Patched(Mask):
+    """A shared mask and a few more tokens. Most of a new schema's masks are such, and are used
+    once or twice, so none has a row of its own: `words` is made anew for each who asks.
+    """
+
+    __slots__ = ("_patch", "base", "token_ids", "whole")
+
+    def __init__(self, base: Mask, token_ids: tuple[int, ...]) -> None:
+        untrack(self)
+        self.base = base
+        self.token_ids = token_ids
+        self.whole: Mask | None = None  # its equal with a row, if one was made
+        self.shared, self.empty = True, False
+        self.id = next(_ids)
+        self._patch: tuple[NDArray[np.intp], Words] | None = None
+
+    @property
+    def words(self) -> Words:  # type: ignore[override]
+        rows = np.empty((1, self.num_words), dtype=np.int32)
+        self.fill(rows, 0)
+        rows.flags.writeable = False
+        words: Words = rows[0]
+        return words
+
+    def __contains__(self, token_id: int) -> bool:
+        return token_id in self.token_ids or token_id in self.base
+
+    @property
+    def num_words(self) -> int:
+        return len(self.base.words)
+
+    def fill(self, bitmask: Words, row: int) -> None:
+        places, words = self._patch or self._find_patch()
+        target = bitmask[row]
+        target[:] = self.base.words
+        target[places] = words
+
+    def _find_patch(self) -> tuple[NDArray[np.intp], Words]:
+        bits: dict[int, int] = {}
+        for token_id in self.token_ids:
+            bits[token_id >> 5] = bits.get(token_id >> 5, 0) | 1 << (token_id & 31)
+        places = np.fromiter(bits, np.intp)
+        words = np.fromiter(bits.values(), np.uint32).view(np.int32) | self.base.words[places]
+        self._patch = places, words
+        return places, words
+
 
 def num_words(width: int) -> int:
     return -(-width // 32)

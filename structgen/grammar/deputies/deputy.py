@@ -14,7 +14,7 @@ import numpy as np
 
 from structgen.constraint import Constraint
 from structgen.grammar.compiler import Compiler
-from structgen.grammar.deputies.messages import HEARTBEAT_SECONDS, PACKET_BYTES, NewMask, Report
+from structgen.grammar.deputies.messages import HEARTBEAT_SECONDS, PACKET_BYTES, Message
 from structgen.grammar.deputies.output import Delegated, Position
 from structgen.subprocesses import Child, line_pair
 
@@ -142,13 +142,20 @@ class Deputy:
                 elif now - last_used > _IDLE_SECONDS:
                     return
 
-    def _take(self, message: NewMask | Report, table: _Table) -> bool:
-        """Whether it was a report."""
-        if len(message) == 2:
-            mask = self.compiler.store.mask_of(np.frombuffer(message[1], np.int32))
-            table[message[0]] = Position(mask, False), Position(mask, True)
+    def _take(self, message: Message, table: _Table) -> bool:
+        """Whether it had a report."""
+        store, (masks, report) = self.compiler.store, message
+        for place, content in masks:
+            if isinstance(content, bytes):
+                mask = store.mask_of(np.frombuffer(content, np.int32))
+            else:
+                base = table[content[0]][0].mask
+                assert base
+                mask = store.patched(base, content[1])
+            table[place] = Position(mask, False), Position(mask, True)
+        if report is None:
             return False
-        (compiles, positions, failed), find = message, self.outputs.get
+        (compiles, positions, failed), find = report, self.outputs.get
         for number, outcome in compiles.items():
             if output := find(number):
                 output.compiled(outcome)

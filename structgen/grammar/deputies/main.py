@@ -18,14 +18,15 @@ from structgen.grammar.deputies.messages import (
     Admitted,
     Compiles,
     Moves,
+    NewMask,
     Orders,
-    Positions,
+    Report,
 )
 from structgen.grammar.manager import GrammarManager
 from structgen.grammar.matcher import Matcher
 from structgen.limits import Limits
 from structgen.vocabulary import Vocabulary
-from structgen.vocabulary.mask import Mask
+from structgen.vocabulary.mask import Mask, Patched
 
 _MASKS_REMEMBERED = 1024
 
@@ -42,18 +43,32 @@ class _Reporter:
     def __init__(self, write: Callable[[bytes], object]) -> None:
         self._write = write
         self._places: dict[int, int] = {}
+        self._unsent: list[NewMask] = []
+        self._unsent_bytes = 0
 
     def report(self, compiles: Compiles, found: _Found, failed: list[int]) -> None:
-        places = self._places
-        if len(places) > _MASKS_REMEMBERED:
-            places.clear()
-        positions: Positions = []
-        for number, mask, complete in found:
-            if (place := places.get(mask.id)) is None:
-                place = places[mask.id] = len(places)
-                self._write(pickle.dumps((place, mask.words.tobytes())))
-            positions.append((number, place, complete))
-        self._write(pickle.dumps((compiles, positions, failed)))
+        if len(self._places) > _MASKS_REMEMBERED:
+            self._places.clear()
+        positions = [(number, self._place(mask), complete) for number, mask, complete in found]
+        self._send((compiles, positions, failed))
+
+    def _place(self, mask: Mask) -> int:
+        if (place := self._places.get(mask.id)) is not None:
+            return place
+        if isinstance(mask, Patched):
+            base = self._place(mask.base)
+            self._unsent.append((len(self._places), (base, mask.token_ids)))
+            self._unsent_bytes += 20 + 5 * len(mask.token_ids)
+        else:
+            self._unsent.append((len(self._places), mask.words.tobytes()))
+            self._unsent_bytes += mask.words.nbytes
+        if self._unsent_bytes > PACKET_BYTES // 8:
+            self._send(None)
+        return self._places.setdefault(mask.id, len(self._places))
+
+    def _send(self, report: Report | None) -> None:
+        self._write(pickle.dumps((self._unsent, report)))
+        self._unsent, self._unsent_bytes = [], 0
 
 
 class _Loop:

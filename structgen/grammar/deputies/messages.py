@@ -24,8 +24,11 @@ Orders = list[tuple[int, Constraint | None]]  # outputs to begin, or with None t
 Moves = list[tuple[int, int]]  # outputs, each with its next token
 
 # A line has its own table of masks: this puts one in a place, before a report names the place.
-NewMask = tuple[int, bytes]
+# It comes as its words or, if it is `Patched`, as its base's place and its further tokens.
+NewMask = tuple[int, bytes | tuple[int, tuple[int, ...]]]
 Compiles = dict[int, Admitted | ConstraintError]
 Positions = list[tuple[int, int, bool]]  # outputs, each with its mask's place and if it is complete
 # The last are the outputs that failed. Each list of moves gets one, which may still lack masks.
 Report = tuple[Compiles, Positions, list[int]]
+# A report comes with the last of the masks that it needs.
+Message = tuple[list[NewMask], Report | None]

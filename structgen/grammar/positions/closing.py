@@ -146,8 +146,9 @@ class ClosingRecognizer(CursorRecognizer):
         shared = state.jumps is not None and promise is None
         if left <= 0:
             return whole if whole.is_empty() else store.empty
+        allowed = whole.words
         if shared and (found := self.cache.masks.get(key)):
-            return whole if np.array_equal(found.words, whole.words) else found
+            return whole if np.array_equal(found.words, allowed) else found
         words, longest = store.empty.words.copy(), 0.0
         # Where its key tells all of a state, its own way need not be known.
         completion = END.completion() if state.detail == () else state.completion()
@@ -157,7 +158,7 @@ class ClosingRecognizer(CursorRecognizer):
                 options = _Options(walk, self._pricer, left - 1)
                 words |= options.words()
                 longest = max(longest, options.longest)
-                if not np.any(whole.words & ~words):
+                if not np.any(allowed & ~words):
                     break  # one reading that fits is enough for a token
             for tokens, after in self._grammar.by_id.options(state):
                 rest = after.completion()
@@ -168,12 +169,12 @@ class ClosingRecognizer(CursorRecognizer):
         if completion:
             self.cache.growth[state.key, state.detail == ()] = longest - completion.length
             self.cache.table.size += 0.1
-        words &= whole.words
-        if np.array_equal(words, whole.words):
+        words &= allowed
+        if np.array_equal(words, allowed):
             return whole
         if 0 < len(plan := self._plan(state, promise)) <= left:
             words |= store.words([TokenGroup([plan[0]])])
-        if np.array_equal(words, whole.words):
+        if np.array_equal(words, allowed):
             return whole
         if shared:
             return self.cache.keep(key, store.mask_of(words))

@@ -99,7 +99,8 @@ class CursorGrammar:
         if walk.suspects:
             tick()
             banned = [*banned, *(i for i in walk.suspects if by_id.take(state, i) is None)]
-        return cache.keep(state.key, self.store.combine(walk.parts, banned))
+        mask = self.store.combine(walk.parts, banned)
+        return cache.keep(state.key, self.store.whole(mask) if cache.table.sharing else mask)
 
 
 class CursorRecognizer:

@@ -16,7 +16,7 @@ from structgen.grammar.positions.tables import Retired, Table
 from structgen.regex.lexeme import Lex, Lexeme
 from structgen.untracked import untrack
 from structgen.vocabulary.index import TokenIndex
-from structgen.vocabulary.mask import Mask, Words, num_words, unpack
+from structgen.vocabulary.mask import Mask, Patched, Words, num_words, unpack
 from structgen.vocabulary.trie import Trie
 
 T = TypeVar("T")
@@ -28,6 +28,7 @@ ValueTokens = tuple[tuple[TokenSet, ...], tuple[int, ...], Trie | None]
 ENTRY_BYTES = 200
 STATE_BYTES = 1000
 _FEW = 64  # up to so many bits, a plain loop sets them sooner than numpy
+_MOST_IN_A_PATCH = 128
 _RECENT = 4
 _FEW_BANNED = 8
 _FEW_TOKENS = 12_000  # that are walked byte by byte in well under a second
@@ -56,6 +57,7 @@ class MaskStore:
         self.once = Claims().once
         self._merge = self.merge  # one bound method for all splits
         self._by_content: dict[bytes, Mask] = self.table()
+        self._patched: dict[tuple[int, tuple[int, ...]], Mask] = self.table()
         self._by_parts: dict[tuple[TokenSet, ...], Mask] = self.table()
         self.splits: dict[tuple[Trie, Lex, bytes, bytes | None], Split] = self.table()
         self._merged: dict[frozenset[Trie], Trie] = self.table()
@@ -88,7 +90,7 @@ class MaskStore:
         return self._tables[-1]
 
     def _promoted(self, entry: object) -> None:
-        size = entry.words.nbytes if isinstance(entry, Mask) else getattr(entry, "size_bytes", 0)
+        size = 4 * entry.num_words if isinstance(entry, Mask) else getattr(entry, "size_bytes", 0)
         self._young_bytes += ENTRY_BYTES + size
         self._old_bytes = max(self._old_bytes - ENTRY_BYTES - size, 0)
 
@@ -136,6 +138,22 @@ class MaskStore:
             mask = self._by_content[content] = Mask(np.frombuffer(content, np.int32), shared=True)
             self.charge(len(content) + 2 * ENTRY_BYTES)
         return mask
+
+    def patched(self, base: Mask, token_ids: tuple[int, ...]) -> Mask:
+        """The ids are sorted, and the base is not patched itself."""
+        key = (base.id, token_ids)
+        mask = self._patched.get(key)
+        if mask is None:
+            mask = self._patched[key] = Patched(base, token_ids)
+            self.charge(4 * ENTRY_BYTES + 20 * len(token_ids))
+        return mask
+
+    def whole(self, mask: Mask) -> Mask:
+        """Its equal with a row of its own, which is quicker to use."""
+        if not isinstance(mask, Patched):
+            return mask
+        mask.whole = mask.whole or self.mask_of(mask.words)
+        return mask.whole
 
     def split(self, trie: Trie, lex: Lex, quote: bytes = b"", before: bytes | None = None) -> Split:
         key = (trie, lex, quote, before)
@@ -187,23 +205,24 @@ class MaskStore:
         key = tuple(parts)
         mask = self._by_parts.get(key)
         if mask is None:
-            mask = self._by_parts[key] = self.mask_of(self.words(key))
+            mask = self._by_parts[key] = self._union(key)
             untrack(key)
             self.charge(ENTRY_BYTES + 8 * len(key))
         if len(banned) > _FEW_BANNED:
             return Mask(self.words([mask], banned))  # one output's own
         return self.mask_of(self.words([mask], banned)) if banned else mask
 
+    def _union(self, parts: tuple[TokenSet, ...]) -> Mask:
+        rows, token_ids = _sorted_out(parts)
+        if not 0 < len(token_ids) <= _MOST_IN_A_PATCH:
+            return self.mask_of(self.words(parts))
+        return self.patched(self.combine(rows), tuple(sorted(set(token_ids))))
+
     def words(self, parts: Iterable[TokenSet], banned: Iterable[int] = ()) -> Words:
         words = self.empty.words.copy()
-        token_ids: list[int] = []
-        for part in parts:
-            if isinstance(part, Mask):
-                words |= part.words
-            elif isinstance(part, TokenGroup) and part.mask:
-                words |= part.mask.words
-            else:
-                token_ids += part.values
+        rows, token_ids = _sorted_out(parts)
+        for mask in rows:
+            words |= mask.words
         if len(token_ids) > _FEW:
             np.bitwise_or.at(words, *_bits(token_ids))
         else:
@@ -214,6 +233,22 @@ class MaskStore:
             places, bits = _bits(list(banned))
             np.bitwise_and.at(words, places, ~bits)
         return words
+
+
+def _sorted_out(parts: Iterable[TokenSet]) -> tuple[list[Mask], list[int]]:
+    """The parts that are rows, and the tokens of the others."""
+    rows: list[Mask] = []
+    token_ids: list[int] = []
+    for part in parts:
+        if isinstance(part, Trie):
+            token_ids += part.values
+        elif isinstance(part, Mask):
+            rows.append(part)
+        elif part.mask:
+            rows.append(part.mask)
+        else:
+            token_ids += part.values
+    return rows, token_ids
 
 
 def _bits(token_ids: list[int]) -> tuple[Words, Words]:

@@ -188,8 +188,11 @@ class StepMasks:
     def _plain_rows(self, masks: Sequence[Mask | None]) -> Words:
         width = self._shared.vocabulary.logits_width
         rows = np.empty((len(masks), num_words(width)), dtype=np.int32)
-        for row, mask in zip(rows, masks, strict=True):
-            row[:] = -1 if mask is None else mask.words
+        for row, mask in enumerate(masks):
+            if mask is None:
+                rows[row] = -1
+            else:
+                mask.fill(rows, row)
         return rows
 
 
