@@ -75,7 +75,7 @@ def mask_from_bitmask(
 
 
 @triton.jit(
-    do_not_specialize=["num_rows", "num_slots", "num_fresh", "num_words"],
+    do_not_specialize=["num_rows", "offset", "num_slots", "num_fresh", "num_words"],
     do_not_specialize_on_alignment=["rows_ptr", "table_ptr", "staged_ptr"],
 )
 def mask_from_table(
@@ -87,6 +87,7 @@ def mask_from_table(
     rows_ptr,
     table_ptr,
     staged_ptr,
+    offset,
     num_slots,
     num_fresh,
     num_words,
@@ -96,9 +97,10 @@ def mask_from_table(
 ):
     """Mask `num_slots` rows, and copy the fresh masks that are to be kept into the table.
 
-    `staged` holds the fresh masks' words, then the rows (read unless `rows_ptr` is given),
-    the slots, and the table row of each fresh mask.
+    From `offset` on, `staged` holds the fresh masks' words, then the rows (read unless
+    `rows_ptr` is given), the slots, and the table row of each fresh mask.
     """
+    staged_ptr += offset
     num_blocks = tl.cdiv(width, LANES * CHUNKS)
     index = tl.program_id(0) // num_blocks
     block = tl.program_id(0) % num_blocks

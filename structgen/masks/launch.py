@@ -2,6 +2,8 @@
 
 import os
 import warnings
+from collections.abc import Hashable
+from typing import Any
 
 import torch
 
@@ -16,6 +18,9 @@ _WARPS = 8
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
 _failure: str | None = None
+# By kernel: all that its last launch was specialised on, and what Triton compiled for that.
+# To look that up again would take Triton longer than the launch.
+_last: dict[str, tuple[Hashable, Any]] = {}
 
 
 def has_kernel(logits: torch.Tensor) -> bool:
@@ -41,17 +46,23 @@ def launch(
         with torch.cuda.device(device):
             return launch(name, logits, num_jobs, rows, buffers, counts)
 
-    integer, minus_infinity = AS_BITS[logits.dtype]
+    dtype = logits.dtype
+    integer, minus_infinity = AS_BITS[dtype]
     lanes = 16 // integer.itemsize
     shape, strides = logits.shape, logits.stride()
     num_programs = num_jobs * -(-shape[1] // (lanes * _CHUNKS))
-    scalars = (*counts, minus_infinity, lanes, _CHUNKS)
+    rest = (*shape, *strides, rows, *buffers, *counts, minus_infinity, lanes, _CHUNKS)
+    kind = (device, dtype, logits.data_ptr() % 16, shape[1], strides, rows is None or rows.dtype)
+    last_kind, compiled = _last.get(name, (None, None))
     try:
-        from structgen.masks import kernel
+        if kind == last_kind and device >= 0:
+            stream = torch._C._cuda_getCurrentRawStream(device)
+            compiled[num_programs, 1, 1](logits, *rest, stream=stream)
+        else:
+            from structgen.masks import kernel
 
-        getattr(kernel, name)[(num_programs,)](
-            logits.view(integer), *shape, *strides, rows, *buffers, *scalars, num_warps=_WARPS
-        )
+            run = getattr(kernel, name)[(num_programs,)]
+            _last[name] = kind, run(logits.view(integer), *rest, num_warps=_WARPS)
     except Exception as error:
         _failure = f"{type(error).__name__}: {error}"
         warnings.warn(

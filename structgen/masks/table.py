@@ -32,7 +32,7 @@ class MaskTable:
     def apply(self, logits: torch.Tensor, update: MaskUpdate, rows: Rows | None = None) -> None:
         """Mask `logits[rows[i]]` in place by the update's i-th mask; a negative row is skipped.
 
-        On CUDA this queues one copy from pinned memory and one kernel, and waits for neither.
+        On CUDA this queues one kernel, after a copy if many masks are new, and does not wait.
         """
         self._begin(update)
         try:
@@ -113,15 +113,16 @@ class MaskTable:
             self._only_on_host.clear()
         if not self._device.run(logits, rows, update.slots, update.masks, update.keep):
             return False
-        self._only_on_device.update(update.keep.tolist())
-        self._only_on_device.discard(-1)
+        if len(update.keep):
+            self._only_on_device.update(update.keep.tolist())
+            self._only_on_device.discard(-1)
         return True
 
 
 class _DeviceTable:
     def __init__(self, device: torch.device, capacity: int, num_words: int) -> None:
         self.words = torch.empty((max(capacity, 1), num_words), dtype=torch.int32, device=device)
-        self.staging = Staging(device)
+        self.staging = Staging(self.words)
 
     def run(
         self,
@@ -131,13 +132,10 @@ class _DeviceTable:
         masks: NDArray[np.int32],
         keep: NDArray[np.int32],
     ) -> bool:
-        """One copy and one launch. False if Triton does not work here."""
+        """False if Triton does not work here."""
         device_rows = None if isinstance(rows, np.ndarray) else rows
         host_rows = rows if isinstance(rows, np.ndarray) else slots  # then only a filler
-        self.staging.follow_current_stream()
-        buffers = (self.words, self.staging.upload(masks.ravel(), host_rows, slots, keep))
-        counts = (len(slots), *masks.shape)
+        staged, offset = self.staging.upload(masks.ravel(), host_rows, slots, keep)
+        buffers, counts = (self.words, staged), (offset, len(slots), *masks.shape)
         num_jobs = len(slots) + len(masks)
-        done = launch("mask_from_table", logits, num_jobs, device_rows, buffers, counts)
-        self.staging.release(self.words)
-        return done
+        return launch("mask_from_table", logits, num_jobs, device_rows, buffers, counts)

@@ -102,6 +102,8 @@ for mask_width in (100, 9000):
 cases.check_argument_forms("cpu", torch.float32)
 cases.check_table("cpu", torch.float32, 100, num_steps=12)
 staging._THREADED_WORDS = 8
+staging._READ_IN_PLACE, staging._BLOCK_WORDS = 20, 64
+cases.check_table("cpu", torch.float32, 100, num_steps=12)
 cases.check_many_fresh_masks("cpu", 100, 3)
 
 # Where Triton stops working, torch takes over with a warning.

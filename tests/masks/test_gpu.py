@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from structgen.masks import MaskTable, apply_bitmask, kernel_status, launch
+from structgen.masks import MaskTable, apply_bitmask, kernel_status, launch, staging
 from tests.masks import cases
 
 pytestmark = [
@@ -35,8 +35,10 @@ def test_many_fresh_masks_in_one_step():
     cases.check_many_fresh_masks("cuda", 151936, 70)
 
 
+@pytest.mark.parametrize("block_words", [64, staging._BLOCK_WORDS])
 @pytest.mark.parametrize("num_streams", [1, 2])
-def test_steps_in_flight_neither_wait_nor_disturb_each_other(num_streams):
+def test_steps_in_flight_neither_wait_nor_disturb_each_other(monkeypatch, num_streams, block_words):
+    monkeypatch.setattr(staging, "_BLOCK_WORDS", block_words)
     steps = list(cases.table_steps("cuda", torch.bfloat16, 128256, capacity=5, num_steps=40))
     streams = [torch.cuda.Stream() for _ in range(num_streams)]
 
@@ -58,6 +60,17 @@ def test_steps_in_flight_neither_wait_nor_disturb_each_other(num_streams):
     assert still_busy
     for actual, (*_, expected) in zip(results, steps, strict=True):
         cases.assert_same_bits(actual, expected)
+
+
+def test_a_table_can_be_dropped_while_its_step_is_in_flight():
+    [(logits, _, update, rows, expected)] = cases.table_steps("cuda", torch.bfloat16, 1000, 5, 1)
+    MaskTable().apply(logits.clone(), update, rows)
+    torch.cuda._sleep(10**8)
+    MaskTable().apply(logits, update, rows)
+    size = staging._BLOCK_WORDS
+    others = [torch.empty(size, dtype=torch.int32, pin_memory=True).fill_(-1) for _ in range(4)]
+    cases.assert_same_bits(logits, expected)
+    assert all(other.eq(-1).all() for other in others)
 
 
 def test_a_host_bitmask_can_be_refilled_at_once():
