@@ -20,6 +20,7 @@ import numpy as np
 from benchmarks import llama3, workloads
 from benchmarks.report import print_table
 
+SEATS = 256
 SHAPES = {"1B": (2048, 8192, 16), "8B": (4096, 14336, 32)}
 # guidance refuses vLLM's tool formats, and auto is far behind it on unseen schemas.
 # Either runs those if it is the only engine.
@@ -32,6 +33,7 @@ class Run(NamedTuple):
     whole: float  # the share of requests that ended with "stop"
     first: float  # median seconds from a request's submission to its first token
     gap: float  # the 99th percentile of seconds between a request's tokens
+    burst: float  # as `first`, but from the run's start, for the requests that need no seat freed
 
 
 def write_model(folder: str, shape: str, ranks: Path) -> None:
@@ -74,7 +76,7 @@ class Engine:
             load_format="dummy",
             attention_backend="TRITON_ATTN",
             max_model_len=1024,
-            max_num_seqs=256,
+            max_num_seqs=SEATS,
             gpu_memory_utilization=0.05,
             kv_cache_memory_bytes=6 << 30,
             enable_trace_replay=True,
@@ -128,17 +130,19 @@ class Engine:
             whole += sum(result.outputs[0].finish_reason == "stop" for result in engine.step())
         seconds = time.monotonic() - began
         engine.abort_request(list(params))
-        firsts, gaps, last = [], [], {}
+        firsts, gaps, last = {}, [], {}
         for when, request_ids in self._steps:
             for request_id in filter(submitted.__contains__, request_ids):
                 if request_id in last:
                     gaps.append(when - last[request_id])
                 else:
-                    firsts.append(when - submitted[request_id])
+                    firsts[request_id] = when
                 last[request_id] = when
         rate = (len(firsts) + len(gaps)) / seconds
-        first, gap = np.median(firsts or [np.nan]), np.percentile(gaps or [np.nan], 99)
-        return Run(rate, whole / len(requests), float(first), float(gap))
+        first = np.median([when - submitted[key] for key, when in firsts.items()] or [np.nan])
+        burst = np.median([*firsts.values()][:SEATS] or [np.nan]) - began
+        gap = np.percentile(gaps or [np.nan], 99)
+        return Run(rate, whole / len(requests), float(first), float(gap), float(burst))
 
     def close(self) -> None:
         """A child of multiprocessing would otherwise wait at its exit for vLLM's processes."""
@@ -177,6 +181,7 @@ def measure(pipes: dict, workload: str, rounds: list, stock_rounds: int) -> list
                 f"{bound.whole:.0%}",
                 f"{1000 * bound.first:.0f} ({1000 * free.first:.0f})",
                 f"{1000 * bound.gap:.1f} ({1000 * free.gap:.1f})",
+                f"{1000 * bound.burst:.0f} ({1000 * free.burst:.0f})",
             ]
         )
         print("RESULT", *rows[-1], sep=" | ", flush=True)
@@ -216,7 +221,8 @@ def main() -> None:
                 pipe.close()
     header = ["Workload", "Engine", "Free tokens/s", "Kept", "By round", "Whole"]
     header += ["First token, ms (free)", "p99 between tokens, ms (free)"]
-    print_table(f"The {arguments.shape} shape, 256 sequences at once", header, rows)
+    header += ["First token from the start, ms (free)"]
+    print_table(f"The {arguments.shape} shape, {SEATS} sequences at once", header, rows)
 
 
 if __name__ == "__main__":
