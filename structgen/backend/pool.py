@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from structgen.backend import registry, sandbox
 from structgen.backend.matchers import HostedGrammar, HostedMatcher, LocalGrammar, RemoteGrammar
 from structgen.backend.protocol import Backend, BackendGrammar, BackendMatcher, refusal
 from structgen.backend.sandbox_main import Source
+from structgen.lazy import lazy
 from structgen.limits import Deadline, Limits, off_the_clock
 from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.mask import Words, num_words, pack
@@ -46,7 +47,7 @@ class BackendPool:
         self._locks: dict[str, threading.Lock] = {}
         self._compiling: set[Deadline] = set()
 
-    @cached_property
+    @lazy
     def token_ids(self) -> dict[bytes, int]:
         """The text tokens by their bytes."""
         return {token: i for i, token in enumerate(self.vocabulary.tokens) if token is not None}

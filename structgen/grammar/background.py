@@ -25,6 +25,8 @@ _QUICK_SHARE, _SLOW_SHARE, _SHARE_EACH = 0.5, 0.04, 0.03
 # that ends earns them some time at the quick share.
 _CREDIT_EACH, _MOST_CREDIT = 0.005, 0.25
 _POLL_SECONDS = 0.001
+# A task that keeps the baton for so long is blocked, perhaps by a lock of one that waits for it.
+_STALL_SECONDS = 1.0
 _MAX_ASIDE = 512  # threads for each lane; past that, tasks run in their order
 _MAX_OVERRUNS = 8  # in one `settle`; past that, it has no patience with any task
 
@@ -78,8 +80,7 @@ class Task(Deadline, ABC):
         self.slow = self.slow or self.used > _QUICK_SECONDS
         in_the_way = self.used > _HEAD_SECONDS and self._lane.has_queue()
         if self._has_baton or ((self.slow or in_the_way) and self._lane.release(self)):
-            turns.take_baton(self, self._has_baton)
-            self._has_baton = True
+            self._has_baton = turns.take_baton(self, self._has_baton)
         self._loop_clock = turns.loop_clock()
 
     def _drop_baton(self) -> None:
@@ -98,6 +99,7 @@ class Turns:
         self._lock = threading.Lock()
         self._waiting: dict[Task, threading.Lock] = {}
         self._taken = False
+        self._handed_at = 0.0
         self._loop_thread = 0
         self._clock_id: int | None = None
         self.follow()
@@ -133,22 +135,30 @@ class Turns:
             share = min(max(_SLOW_SHARE, _SHARE_EACH * self.num_late), share)
         time.sleep(cost * (1 / share - 1))
 
-    def take_baton(self, task: Task, has_it: bool) -> None:
-        """Wait until no task ranks before this one."""
+    def take_baton(self, task: Task, has_it: bool) -> bool:
+        """Wait until no task ranks before this one. False, to go on without, while it is stuck."""
         handed = threading.Lock()
         handed.acquire()
         with self._lock:
             self._waiting[task] = handed
             if has_it or not self._taken:
                 self._hand_on()
-        handed.acquire()
+        while not handed.acquire(timeout=self._until_stall()):
+            with self._lock:
+                if not self._until_stall() and task in self._waiting:
+                    del self._waiting[task]
+                    return False
+        return True
+
+    def _until_stall(self) -> float:
+        return max(self._handed_at + _STALL_SECONDS - time.monotonic(), 0)
 
     def drop_baton(self) -> None:
         with self._lock:
             self._hand_on()
 
     def _hand_on(self) -> None:
-        self._taken = bool(self._waiting)
+        self._taken, self._handed_at = bool(self._waiting), time.monotonic()
         if self._waiting:
             self._waiting.pop(min(self._waiting, key=Task.rank)).release()
 

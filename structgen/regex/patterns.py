@@ -10,7 +10,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from importlib import import_module
 from math import inf
 from typing import Any
@@ -18,6 +18,7 @@ from typing import Any
 import regex
 
 from structgen.errors import ConstraintError
+from structgen.lazy import lazy
 from structgen.limits import tick
 from structgen.regex import charsets, terms
 from structgen.regex.charsets import Ranges
@@ -67,7 +68,7 @@ class Pattern:
         self._wide_source = wide_source or source
         self.narrow = _term(source, search, wide=False)
 
-    @cached_property
+    @lazy
     def wide(self) -> Term:
         return _term(self._wide_source, self._search, wide=True)
 

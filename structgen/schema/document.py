@@ -2,11 +2,11 @@
 
 import re
 from enum import IntEnum
-from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
 from structgen.errors import ConstraintError
+from structgen.lazy import lazy
 from structgen.limits import tick
 
 
@@ -83,7 +83,7 @@ class Document:
         identifier = schema.get("id" if draft is Draft.DRAFT_4 else "$id")
         return identifier if isinstance(identifier, str) else None
 
-    @cached_property
+    @lazy
     def _index(self) -> dict[str, Place]:
         """Resources by URI, and anchors by URI and fragment."""
         index: dict[str, Place] = {self.root.base: self.root}

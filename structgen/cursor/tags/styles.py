@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import cached_property
 
 
 class Type(Enum):
@@ -34,7 +33,7 @@ class Style:
     guesses_types: bool = True  # the parser tells a string from other values by the schema alone
     trims_newlines: bool = False  # the parser drops one from each end of a value
 
-    @cached_property
+    @property
     def markers(self) -> str:
         """Its fixed text, in which some vocabularies have special tokens."""
         brackets = (text for pair in self.brackets.values() for text in pair)
