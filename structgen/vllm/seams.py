@@ -43,6 +43,7 @@ _RESPONSES = "entrypoints.openai.responses.serving:OpenAIServingResponses"
 _REQUEST_STATE = "v1.engine.output_processor:RequestState"
 _GPU_MASKS = "v1.worker.gpu.structured_outputs:StructuredOutputsWorker"
 _CPU_MASKS = "v1.worker.cpu.structured_outputs:CPUStructuredOutputsWorker"
+_PARSER = "parser.abstract_parser:DelegatingParser"
 _ASYNC_OUTPUT = "v1.worker.gpu.async_utils:AsyncOutput"
 _APPLY = "self logits input_batch grammar_req_ids grammar_bitmask"
 _SPECULATION = "v1.worker.gpu.spec_decode"
@@ -179,6 +180,19 @@ SERVING = (
         for module in ("abstract_parser", "beam")
     ),
     Seam(
+        f"{_PARSER}._extract_tool_calls",
+        "self content request enable_auto_tools",
+        wrapper="front_end.documents:wrap_extract_calls",
+        reason="a tool parser cuts a document at a string that spells a call's marker",
+    ),
+    Seam(
+        f"{_PARSER}._extract_tool_calls_streaming",
+        "self previous_text current_text delta_text previous_token_ids current_token_ids "
+        "delta_token_ids request tool_call_idx tool_call_id_type function_name_returned",
+        wrapper="front_end.documents:wrap_stream_calls",
+        reason="it does so in a stream too",
+    ),
+    Seam(
         "parser.engine.parser_engine:find_tool_properties",
         "tools tool_name",
         wrapper="front_end.argument_types:wrap_find_properties",
@@ -291,6 +305,8 @@ SERVING = (
     Seam("exceptions:VLLMValidationError", "message parameter value"),
     Seam("exceptions:GenerationError"),
     Seam("entrypoints.serve.exception_handling.error_response:create_error_response"),
+    Seam("entrypoints.generate.base.protocol:DeltaMessage"),
+    Seam(_PARSER, attributes="tool_parser", record="front_end.documents:Reply"),
     Seam("outputs:RequestError", "code message retryable"),
     Seam("tool_parsers.utils:get_function_tools", "tools"),
     Seam("tool_parsers.utils:require_function_tools", "tools"),
@@ -320,7 +336,8 @@ SERVING = (
     Seam(
         "sampling_params:StructuredOutputsParams",
         attributes="json json_object regex choice grammar structural_tag whitespace_pattern "
-        "disable_any_whitespace disable_additional_properties _backend",
+        "disable_any_whitespace disable_additional_properties _backend "
+        "all_non_structural_tag_constraints_none",
     ),
     Seam("v1.engine:EngineCoreOutput", attributes="finish_reason stop_reason error"),
     Seam("v1.engine:FinishReason", attributes="LENGTH ERROR"),

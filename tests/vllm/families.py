@@ -119,18 +119,25 @@ def whole_calls(parser, request, text):
     return [(call.name, call.arguments) for call in parser.parse(text, request, True)[2] or ()]
 
 
-def streamed_calls(parser, request, text, tokenizer):
+def deltas(parser, request, text, tokenizer):
     from tokenizers.decoders import DecodeStream
 
     token_ids = tokenizer.encode(text, add_special_tokens=False)
-    stream, calls, waiting = DecodeStream(skip_special_tokens=False), {}, []
+    stream, waiting = DecodeStream(skip_special_tokens=False), []
     for index, token_id in enumerate(token_ids, 1):
         waiting.append(token_id)
         if (piece := stream.step(tokenizer.backend_tokenizer, token_id)) is None:
             continue
         delta = parser.parse_delta(piece, waiting, request, [], finished=index == len(token_ids))
         waiting = []
-        for part in delta.tool_calls if delta else ():
+        if delta:
+            yield delta
+
+
+def streamed_calls(parser, request, text, tokenizer):
+    calls = {}
+    for delta in deltas(parser, request, text, tokenizer):
+        for part in delta.tool_calls:
             call = calls.setdefault(part.index, ["", ""])
             if part.function:
                 call[0] += part.function.name or ""
@@ -148,8 +155,8 @@ def are_valid(calls):
         return False
 
 
-def results(walks, seed=0):
-    """By parser: the number of replies, and those that it did not return as valid calls."""
+def set_up():
+    """Turns the plugin on. The parsers' classes by name, and a tokenizer with their markers."""
     from vllm.parser.parser_manager import ParserManager
     from vllm.tokenizers.hf import get_cached_tokenizer
     from vllm.tool_parsers.structural_tag_registry import get_model_structural_tag
@@ -160,7 +167,7 @@ def results(walks, seed=0):
     logging.disable()
     register()
     options.serving = options.ServerOptions({}, describe=False)
-    tokenizer, found = smollm2(), {}
+    tokenizer = smollm2()
     classes = {name: ParserManager.get_parser(name, enable_auto_tools=True) for name in PARSERS}
     sample = next(requests()).tools
     for kind in classes.values():
@@ -168,7 +175,12 @@ def results(walks, seed=0):
         tag = get_model_structural_tag(family, sample, "required", False).model_dump_json()
         tokenizer.add_tokens(sorted(set(MARKER.findall(tag + "<arg_key><arg_value>"))))
     tokenizer.add_tokens(["</arg_key>", "</arg_value>"])
-    cached = get_cached_tokenizer(tokenizer)
+    return classes, tokenizer, get_cached_tokenizer(tokenizer)
+
+
+def results(walks, seed=0):
+    """By parser: the number of replies, and those that it did not return as valid calls."""
+    (classes, tokenizer, cached), found = set_up(), {}
     for name, kind in classes.items():
         rng, replies, faults = random.Random(f"{name}{seed}"), 0, {"whole": [], "streamed": []}
         for request in requests():

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.vllm import families
@@ -15,3 +17,34 @@ def test_the_parser_returns_valid_calls_streamed_or_not(results, parser):
         faults["whole"] = [fault for fault in faults["whole"] if fault[0] != "auto"]
     assert replies == 12
     assert faults == {"whole": [], "streamed": []}
+
+
+def changed_documents():
+    """Those that a parser does not return as they were written, and the number tried."""
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+
+    classes, tokenizer, cached = families.set_up()
+    tools = [{"type": "function", "function": {"name": "note"}}]
+    as_json = {"response_format": {"type": "json_object"}}
+    bodies = [as_json, {"structured_outputs": {"regex": ".*"}}]
+    bodies += [as_json | {"tools": tools, "tool_choice": choice} for choice in ("none", "auto")]
+    changed, tried = [], 0
+    for name, kind in classes.items():
+        required = next(families.requests())
+        tag = json.loads(families.tag_of(kind(cached, required.tools), required))
+        markers = families.texts_in(tag, {"value", "begin", "end"})
+        text = json.dumps({"a": " ".join(markers)}, ensure_ascii=False)
+        # Under "auto", Llama's document may be a call, and GLM's masks escape its markers.
+        for body in bodies[:3] if name in ("llama3_json", "glm47") else bodies:
+            request = ChatCompletionRequest(model="m", messages=[], **body)
+            request = kind(cached, request.tools).adjust_request(request)
+            whole = kind(cached, request.tools).parse(text, request, True)[1]
+            deltas = families.deltas(kind(cached, request.tools), request, text, tokenizer)
+            streamed, tried = "".join(delta.content or "" for delta in deltas), tried + 1
+            if not whole == streamed == text:
+                changed.append((name, request.tool_choice, text, whole, streamed))
+    return changed, tried
+
+
+def test_a_document_that_spells_a_calls_markers_is_returned_whole(fresh):
+    assert fresh(changed_documents) == ([], 4 * len(families.PARSERS) - 2)
