@@ -4,6 +4,7 @@ The schemas differ in their keys, enums, patterns and bounds, so that little can
 structgen's memory should level off near the sum of its two cache limits.
 """
 
+import gc
 import json
 import random
 import string
@@ -13,6 +14,9 @@ from functools import partial
 from benchmarks import contenders, harness, llama3
 from benchmarks.harness import Failure
 from benchmarks.report import print_table
+from structgen.grammar.cache import ConstraintCache
+from structgen.grammar.positions.store import MaskStore
+from structgen.grammar.positions.tables import Retired
 from structgen.limits import Limits
 from tests.walks import walk
 
@@ -50,8 +54,29 @@ def random_schema(rng: random.Random, depth: int = 0) -> dict:
     }
 
 
-def soak(contender, count: int, arguments) -> tuple[list[float], list[dict], float]:
-    """The MiB gained at each reading, the schemas that failed, and the seconds taken."""
+def time_evictions() -> list[float]:
+    """Holds the seconds of structgen's longest eviction so far, without the collector's."""
+    longest = [0.0]
+
+    def timed(evict):
+        def run(self):
+            gc.disable()
+            began = time.perf_counter()
+            result = evict(self)
+            longest[0] = max(longest[0], time.perf_counter() - began)
+            gc.enable()
+            return result
+
+        return run
+
+    for owner, name in (MaskStore, "_age"), (Retired, "free_some"), (ConstraintCache, "_evict"):
+        setattr(owner, name, timed(getattr(owner, name)))
+    return longest
+
+
+def soak(contender, count: int, arguments) -> tuple[list[float], list[dict], float, float]:
+    """The MiB gained at each reading, the failures, the seconds taken, and the longest eviction."""
+    eviction = time_evictions()
     rng, vocabulary = random.Random(arguments.seed), llama3.vocabulary()
     walk(contender.compile({"regex": "a"})(), vocabulary, rng)
     before, began = harness.baseline_memory_bytes(), time.monotonic()
@@ -68,7 +93,7 @@ def soak(contender, count: int, arguments) -> tuple[list[float], list[dict], flo
             failures.append({"outcome": "refused", "detail": str(error), "case": schema})
         while len(readings) < number * NUM_READINGS // count:
             readings.append((harness.memory_bytes() - before) / 2**20)
-    return readings, failures, time.monotonic() - began
+    return readings, failures, time.monotonic() - began, eviction[0]
 
 
 def main() -> None:
@@ -85,20 +110,19 @@ def main() -> None:
             [(_, result)] = harness.run_cases(name, work, [arguments.sample], arguments)
             if isinstance(result, Failure):
                 log(contender=name, **vars(result))
-                rows.append([name, *"-" * NUM_READINGS, result.outcome, "-"])
+                rows.append([name, *"-" * NUM_READINGS, result.outcome, "-", "-"])
                 continue
-            readings, failures, seconds = result
+            readings, failures, seconds, eviction = result
             for failure in failures:
                 log(contender=name, **failure)
-            rows.append(
-                [name, *(f"{each:.0f}" for each in readings), len(failures), f"{seconds:.0f}"]
-            )
+            row = [name, *(f"{each:.0f}" for each in readings), len(failures), f"{seconds:.0f}"]
+            rows.append([*row, f"{1000 * eviction:.0f}" if eviction else "-"])
     limits = Limits.from_environment()
     bound = (limits.grammar_cache_bytes + limits.mask_cache_bytes) >> 20
     counts = [str(-(-arguments.sample * (i + 1) // NUM_READINGS)) for i in range(NUM_READINGS)]
     print_table(
         f"MiB gained after so many schemas; structgen's caches are limited to {bound} MiB",
-        ["Contender", *counts, "Failed", "Seconds"],
+        ["Contender", *counts, "Failed", "Seconds", "Longest eviction, ms"],
         rows,
     )
 

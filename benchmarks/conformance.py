@@ -30,6 +30,7 @@ DRAFTS = {
     "draft2020-12": "https://json-schema.org/draft/2020-12/schema",
 }
 OUTCOMES = ("refused", "rejects valid", "accepts invalid", "crashed", "over time", "lenient")
+BEGIN, END = '<tool_call>\n{"name": "f", "arguments": ', "}\n</tool_call>"
 
 
 @dataclass
@@ -78,20 +79,34 @@ def fault_cases(path: Path) -> list[Case]:
     return cases
 
 
-def mistakes(contender, case: Case | Path, key_order: str) -> list[Failure]:
+def tag_around(schema: str) -> dict[str, str]:
+    content = {"type": "json_schema", "json_schema": json.loads(schema)}
+    call = {"type": "tag", "begin": BEGIN, "content": content, "end": END}
+    calls = {"type": "triggered_tags", "triggers": ["<tool_call>"], "tags": [call]}
+    return {"structural_tag": json.dumps({"type": "structural_tag", "format": calls})}
+
+
+def mistakes_both_ways(contender, case: Case | Path, key_order: str) -> list[Failure]:
+    """The call finds the masks of the schema alone in the cache."""
+    return mistakes(contender, case, key_order) + mistakes(contender, case, key_order, True)
+
+
+def mistakes(contender, case: Case | Path, key_order: str, in_call: bool = False) -> list[Failure]:
     if isinstance(case, Path):
         entry = json.loads(case.read_bytes())
         case = schema_case(case.name, entry["schema"], entry.get("tests", []))
     options = {"extra_keys": True, "key_order": key_order} if "json" in case.constraint else {}
+    in_call = in_call and "json" in case.constraint
+    constraint = tag_around(case.constraint["json"]) if in_call else case.constraint
     try:
-        start = contender.compile(case.constraint, **options, **case.options)
+        start = contender.compile(constraint, **options, **case.options)
     except contenders.RefusedError:
         if case.instances and not any(valid for _, valid in case.instances):
             return []
         raise
     found = []
     for text, valid in case.instances:
-        token_ids = contenders.token_ids_of(text)
+        token_ids = contenders.token_ids_of(f"One moment.\n{BEGIN}{text}{END}" if in_call else text)
         count = contenders.count_generable(start(), token_ids)
         if valid != (count == len(token_ids)) and _is_lenient(contender, case, text, valid):
             found.append(Failure("lenient", f"{'rejects' if valid else 'accepts'} {text[:2000]}"))
@@ -122,7 +137,7 @@ def score(title: str, cases: list, orders: list[str], arguments, log) -> None:
         for key_order in orders if name.startswith("structgen") else [""]:
             label = f"{name}, {key_order} order" if key_order else name
             counts, began = Counter(), time.monotonic()
-            work = partial(mistakes, key_order=key_order)
+            work = partial(mistakes_both_ways if arguments.calls else mistakes, key_order=key_order)
             for case, result in harness.run_cases(name, work, cases, arguments):
                 failures = [result] if isinstance(result, Failure) else result
                 counts.update({failure.outcome for failure in failures} or {"passed"})
@@ -139,6 +154,9 @@ def main() -> None:
     harness.add_maskbench(parser)
     parser.add_argument("--suite", type=Path, help="a checkout of JSON-Schema-Test-Suite")
     parser.add_argument("--faults", type=Path, help="reported faults, as JSON lines")
+    parser.add_argument(
+        "--calls", action="store_true", help="judge each schema alone and then in a tool call's tag"
+    )
     parser.add_argument(
         "--key-orders", nargs="+", choices=["declared", "any"], default=["declared", "any"]
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import contenders, harness, workloads
 from benchmarks.report import print_table
 
-WORKLOADS = ["20-tools-json", "20-tools-xml", "new-tools-json"]
+WORKLOADS = ["20-tools-json", "20-tools-xml", "new-tools-json", workloads.FOR_THE_CPU]
 
 
 def run(contender, rounds) -> list[tuple[float, float, int, int]]:

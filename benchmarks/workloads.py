@@ -11,6 +11,7 @@ import random
 from pathlib import Path
 
 ROUNDS, REQUESTS = 4, 512
+FOR_THE_CPU = "unseen-tools-json"  # It has too few requests to fill a server's seats.
 SENTENCE = "I will look that up now and then tell you what the result means for your plan"
 
 
@@ -96,8 +97,7 @@ def main() -> None:
     others = [c for c in cases if not c[0].startswith("Glaive")]
     known, unseen = others[:32], others[32:]
 
-    def new_tools():
-        chosen = rng.sample(tools, 10)
+    def call_among(chosen):
         return as_call(rng, "hermes", tag_of("hermes", chosen), chosen)
 
     def rounds(make, count, *given):
@@ -111,7 +111,10 @@ def main() -> None:
     for name, family in {"json": "hermes", "xml": "qwen_3_coder"}.items():
         tag = tag_of(family, tools[:20])
         workloads[f"20-tools-{name}"] = rounds(as_call, REQUESTS, rng, family, tag, tools[:20])
-    workloads["new-tools-json"] = rounds(new_tools, REQUESTS // 2)
+    workloads["new-tools-json"] = rounds(lambda: call_among(rng.sample(tools, 10)), REQUESTS // 2)
+    # Those sets are new, and most of their tools are not. Here no tool comes twice.
+    sets = (tools[first : first + 10] for first in range(0, len(tools), 10))
+    workloads[FOR_THE_CPU] = rounds(lambda: call_among(next(sets)), len(tools) // 10 // ROUNDS)
     arguments.out.write_bytes(lzma.compress(json.dumps(workloads).encode(), preset=3))
 
 
