@@ -48,3 +48,24 @@ def changed_documents():
 
 def test_a_document_that_spells_a_calls_markers_is_returned_whole(fresh):
     assert fresh(changed_documents) == ([], 4 * len(families.PARSERS) - 2)
+
+
+def test_an_end_token_stays_out_of_a_document(fresh):
+    def contents():
+        from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+
+        classes, tokenizer, cached = families.set_up()
+        kind, text = classes["qwen3_coder"], "{}" + tokenizer.eos_token
+        request = ChatCompletionRequest(
+            model="m",
+            messages=[],
+            response_format={"type": "json_object"},
+            tools=[{"type": "function", "function": {"name": "note"}}],
+            include_stop_str_in_output=True,
+        )
+        request = kind(cached, request.tools).adjust_request(request)
+        deltas = families.deltas(kind(cached, request.tools), request, text, tokenizer)
+        streamed = "".join(delta.content or "" for delta in deltas)
+        return kind(cached, request.tools).parse(text, request, True)[1], streamed
+
+    assert fresh(contents) == ("{}", "{}")

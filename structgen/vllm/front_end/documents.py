@@ -23,6 +23,8 @@ class Reply:
         is_parsers = getattr(request, "_grammar_from_parser", False)
         if given is None or given.all_non_structural_tag_constraints_none() or is_parsers:
             self.is_document = False
+        elif request.include_stop_str_in_output and request.skip_special_tokens is False:
+            self.is_document = False  # The text has the end token, which the parser drops.
         elif not request.tools or request.tool_choice == "none":
             self.is_document = True
         else:
