@@ -21,6 +21,7 @@ from typing import Any
 from benchmarks import contenders, harness, judge, llama3
 from benchmarks.harness import Failure
 from benchmarks.report import percent, print_table
+from tests.cursor.support import of_schema, tag, triggered, whole
 
 DRAFTS = {
     "draft4": "http://json-schema.org/draft-04/schema#",
@@ -80,23 +81,22 @@ def fault_cases(path: Path) -> list[Case]:
 
 
 def tag_around(schema: str) -> dict[str, str]:
-    content = {"type": "json_schema", "json_schema": json.loads(schema)}
-    call = {"type": "tag", "begin": BEGIN, "content": content, "end": END}
-    calls = {"type": "triggered_tags", "triggers": ["<tool_call>"], "tags": [call]}
-    return {"structural_tag": json.dumps({"type": "structural_tag", "format": calls})}
+    calls = triggered(tag(BEGIN, of_schema(json.loads(schema)), END), triggers=["<tool_call>"])
+    return {"structural_tag": json.dumps(whole(calls))}
 
 
-def mistakes_both_ways(contender, case: Case | Path, key_order: str) -> list[Failure]:
-    """The call finds the masks of the schema alone in the cache."""
-    return mistakes(contender, case, key_order) + mistakes(contender, case, key_order, True)
-
-
-def mistakes(contender, case: Case | Path, key_order: str, in_call: bool = False) -> list[Failure]:
+def mistakes(contender, case: Case | Path, key_order: str, calls: bool) -> list[Failure]:
     if isinstance(case, Path):
         entry = json.loads(case.read_bytes())
         case = schema_case(case.name, entry["schema"], entry.get("tests", []))
+    found = _mistakes(contender, case, key_order, in_call=False)
+    if calls and "json" in case.constraint:  # It finds the schema's own masks in the cache.
+        found += _mistakes(contender, case, key_order, in_call=True)
+    return found
+
+
+def _mistakes(contender, case: Case, key_order: str, in_call: bool) -> list[Failure]:
     options = {"extra_keys": True, "key_order": key_order} if "json" in case.constraint else {}
-    in_call = in_call and "json" in case.constraint
     constraint = tag_around(case.constraint["json"]) if in_call else case.constraint
     try:
         start = contender.compile(constraint, **options, **case.options)
@@ -137,7 +137,7 @@ def score(title: str, cases: list, orders: list[str], arguments, log) -> None:
         for key_order in orders if name.startswith("structgen") else [""]:
             label = f"{name}, {key_order} order" if key_order else name
             counts, began = Counter(), time.monotonic()
-            work = partial(mistakes_both_ways if arguments.calls else mistakes, key_order=key_order)
+            work = partial(mistakes, key_order=key_order, calls=arguments.calls)
             for case, result in harness.run_cases(name, work, cases, arguments):
                 failures = [result] if isinstance(result, Failure) else result
                 counts.update({failure.outcome for failure in failures} or {"passed"})

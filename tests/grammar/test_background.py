@@ -1,46 +1,35 @@
 import threading
-import time
 from concurrent.futures import Future, wait
 
 import pytest
 
-from structgen import GuidedDecodingParams
 from structgen.grammar import background
 from structgen.grammar.background import Lane, Task, Turns
-from structgen.limits import tick
+from tests.grammar.test_isolation import burn
+from tests.grammar.test_manager import constraint
 
 WAIT = 30
 
 
-class Job(Task):
-    def __init__(self, lane, work):
+class LockingTask(Task):
+    def __init__(self, lane, lock):
         super().__init__(lane, WAIT)
-        self.work, self.done = work, Future()
+        self.lock, self.done = lock, Future()
 
     def work(self):
-        raise NotImplementedError
+        burn(0.02)
+        with self.lock:
+            burn(0.02)
 
     def deliver(self):
         self.done.set_result(None)
-
-
-def busy(seconds):
-    ends = time.thread_time() + seconds
-    while time.thread_time() < ends:
-        tick()
 
 
 def test_slow_tasks_that_share_a_lock_all_end(monkeypatch):
     """One waits for the baton with the lock, and another for the lock with the baton."""
     monkeypatch.setattr(background, "_STALL_SECONDS", 0.05)
     lane, lock = Lane("test", 1, Turns()), threading.Lock()
-
-    def work():
-        busy(0.02)
-        with lock:
-            busy(0.02)
-
-    jobs = [Job(lane, work) for _ in range(6)]
+    jobs = [LockingTask(lane, lock) for _ in range(6)]
     for job in jobs:
         lane.submit(job)
     assert not wait([job.done for job in jobs], WAIT).not_done
@@ -61,7 +50,7 @@ def anchored(number):
 def test_a_burst_of_slow_compiles_never_stalls(manager_with, monkeypatch, schema):
     monkeypatch.setattr(background, "_STALL_SECONDS", 2 * WAIT)
     manager = manager_with()
-    constraints = [GuidedDecodingParams(json=schema(n)).constraint() for n in range(12)]
+    constraints = [constraint(schema(n)) for n in range(12)]
     futures = [manager.compile(constraint) for constraint in constraints]
     assert not wait(futures, WAIT).not_done
     assert all(future.result() for future in futures)

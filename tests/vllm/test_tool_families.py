@@ -4,6 +4,9 @@ import pytest
 
 from tests.vllm import families
 
+TOOLS = [{"type": "function", "function": {"name": "note"}}]
+AS_JSON = {"response_format": {"type": "json_object"}}
+
 
 @pytest.fixture(scope="module")
 def results(fresh):
@@ -19,15 +22,22 @@ def test_the_parser_returns_valid_calls_streamed_or_not(results, parser):
     assert faults == {"whole": [], "streamed": []}
 
 
-def changed_documents():
-    """Those that a parser does not return as they were written, and the number tried."""
+def contents_of(text, body, kind, tokenizer, cached):
+    """What a client gets of the text: whole, and streamed."""
     from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
+    request = ChatCompletionRequest(model="m", messages=[], **body)
+    request = kind(cached, request.tools).adjust_request(request)
+    whole = kind(cached, request.tools).parse(text, request, True)[1]
+    deltas = families.deltas(kind(cached, request.tools), request, text, tokenizer)
+    return whole, "".join(delta.content or "" for delta in deltas)
+
+
+def changed_documents():
+    """Those that a parser does not return as they were written, and the number tried."""
     classes, tokenizer, cached = families.set_up()
-    tools = [{"type": "function", "function": {"name": "note"}}]
-    as_json = {"response_format": {"type": "json_object"}}
-    bodies = [as_json, {"structured_outputs": {"regex": ".*"}}]
-    bodies += [as_json | {"tools": tools, "tool_choice": choice} for choice in ("none", "auto")]
+    bodies = [AS_JSON, {"structured_outputs": {"regex": ".*"}}]
+    bodies += [AS_JSON | {"tools": TOOLS, "tool_choice": choice} for choice in ("none", "auto")]
     changed, tried = [], 0
     for name, kind in classes.items():
         required = next(families.requests())
@@ -36,13 +46,10 @@ def changed_documents():
         text = json.dumps({"a": " ".join(markers)}, ensure_ascii=False)
         # Under "auto", Llama's document may be a call, and GLM's masks escape its markers.
         for body in bodies[:3] if name in ("llama3_json", "glm47") else bodies:
-            request = ChatCompletionRequest(model="m", messages=[], **body)
-            request = kind(cached, request.tools).adjust_request(request)
-            whole = kind(cached, request.tools).parse(text, request, True)[1]
-            deltas = families.deltas(kind(cached, request.tools), request, text, tokenizer)
-            streamed, tried = "".join(delta.content or "" for delta in deltas), tried + 1
+            whole, streamed = contents_of(text, body, kind, tokenizer, cached)
+            tried += 1
             if not whole == streamed == text:
-                changed.append((name, request.tool_choice, text, whole, streamed))
+                changed.append((name, body, text, whole, streamed))
     return changed, tried
 
 
@@ -52,20 +59,9 @@ def test_a_document_that_spells_a_calls_markers_is_returned_whole(fresh):
 
 def test_an_end_token_stays_out_of_a_document(fresh):
     def contents():
-        from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
-
         classes, tokenizer, cached = families.set_up()
-        kind, text = classes["qwen3_coder"], "{}" + tokenizer.eos_token
-        request = ChatCompletionRequest(
-            model="m",
-            messages=[],
-            response_format={"type": "json_object"},
-            tools=[{"type": "function", "function": {"name": "note"}}],
-            include_stop_str_in_output=True,
-        )
-        request = kind(cached, request.tools).adjust_request(request)
-        deltas = families.deltas(kind(cached, request.tools), request, text, tokenizer)
-        streamed = "".join(delta.content or "" for delta in deltas)
-        return kind(cached, request.tools).parse(text, request, True)[1], streamed
+        body = AS_JSON | {"tools": TOOLS, "include_stop_str_in_output": True}
+        text = "{}" + tokenizer.eos_token
+        return contents_of(text, body, classes["qwen3_coder"], tokenizer, cached)
 
     assert fresh(contents) == ("{}", "{}")
