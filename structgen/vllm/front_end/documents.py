@@ -4,7 +4,7 @@ vLLM runs its tool parser on replies that can hold no call. The parser would cut
 a string that spells a call's marker, and the finish reason would still be "stop".
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllm.entrypoints.generate.base.protocol import DeltaMessage
 
@@ -14,32 +14,34 @@ from structgen.vllm.front_end import options
 _UNMARKED = (None, "llama")
 
 
-class Reply:
+class Reply(NamedTuple):
     """Worked out once, since a stream asks at every token."""
 
-    def __init__(self, request: Any, tool_parser: Any) -> None:
-        given = request.extract_structured_outputs()
-        # A tag may hold calls, and so may a grammar that a parser wrote.
-        is_parsers = getattr(request, "_grammar_from_parser", False)
-        if given is None or given.all_non_structural_tag_constraints_none() or is_parsers:
-            self.is_document = False
-        elif request.include_stop_str_in_output and request.skip_special_tokens is False:
-            self.is_document = False  # The text has the end token, which the parser drops.
-        elif not request.tools or request.tool_choice == "none":
-            self.is_document = True
-        else:
-            self.is_document = (
-                request.tool_choice == "auto"
-                and (given.json is not None or bool(given.json_object))
-                and tool_parser.structural_tag_model not in _UNMARKED
-            )
+    is_document: bool
+
+
+def _wants_document(request: Any, tool_parser: Any) -> bool:
+    given = request.extract_structured_outputs()
+    # A tag may hold calls, and so may a grammar that a parser wrote.
+    is_parsers = getattr(request, "_grammar_from_parser", False)
+    if given is None or given.all_non_structural_tag_constraints_none() or is_parsers:
+        return False
+    if request.include_stop_str_in_output and request.skip_special_tokens is False:
+        return False  # The text has the end token, which the parser drops.
+    if not request.tools or request.tool_choice == "none":
+        return True
+    return (
+        request.tool_choice == "auto"
+        and (given.json is not None or bool(given.json_object))
+        and tool_parser.structural_tag_model not in _UNMARKED
+    )
 
 
 def _is_document(parser: Any, request: Any) -> bool:
     if options.serving is None or parser.tool_parser is None:
         return False
     if parser._structgen is None:
-        parser._structgen = Reply(request, parser.tool_parser)
+        parser._structgen = Reply(_wants_document(request, parser.tool_parser))
     return bool(parser._structgen.is_document)
 
 
