@@ -4,14 +4,19 @@ An engine is `structgen`, or stock vLLM's `auto`, `xgrammar` or `guidance`, with
 and cache. The weights are random, and vLLM's trace replay overwrites each sampled token with the
 document's, after the mask is applied. So the same real documents are written with and without
 their constraints. Each engine has a process of its own; they start together and run in turn.
+
+The engine `unchecked` is structgen without the check that lets `vllm.LLM` raise a refusal at once.
+A server makes no such check.
 """
 
 import argparse
 import multiprocessing
 import os
+import re
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,9 +27,10 @@ from benchmarks.report import print_table
 
 SEATS = 256
 SHAPES = {"1B": (2048, 8192, 16), "8B": (4096, 14336, 32)}
-# guidance refuses vLLM's tool formats, and auto is far behind it on unseen schemas.
-# Either runs those if it is the only engine.
-LEFT_OUT = {"guidance": "tools", "auto": "new-schemas"}
+OURS = ("structgen", "unchecked")
+# guidance refuses vLLM's tool formats, auto is far behind it on unseen schemas, and the check of a
+# known constraint is cached. Each runs those if it is the only engine.
+LEFT_OUT = {"guidance": "tools", "auto": "new-schemas", "unchecked": "^(?!new-)"}
 NATIVE_OPS = ("rms_norm", "fused_add_rms_norm", "rotary_embedding", "rotary_embedding_query_only")
 
 
@@ -67,7 +73,7 @@ def write_model(folder: str, shape: str, ranks: Path) -> None:
 
 class Engine:
     def __init__(self, name: str, folder: str) -> None:
-        os.environ["STRUCTGEN_VLLM"] = "1" if name == "structgen" else "0"
+        os.environ["STRUCTGEN_VLLM"] = "1" if name in OURS else "0"
         os.environ["VLLM_NO_USAGE_STATS"] = "1"
         from vllm import LLM
 
@@ -82,10 +88,12 @@ class Engine:
             enable_trace_replay=True,
             compilation_config={"custom_ops": ["none"], "mode": 0, "cudagraph_mode": "FULL"},
             kernel_config={"ir_op_priority": {op: ["native"] for op in NATIVE_OPS}},
-            structured_outputs_config={"backend": "auto" if name == "structgen" else name},
+            structured_outputs_config={"backend": "auto" if name in OURS else name},
         )
-        self._extra_args = {"structgen_extra_keys": True} if name == "structgen" else None
+        self._extra_args = {"structgen_extra_keys": True} if name in OURS else None
         self._engine, self._tokenizer = llm.llm_engine, llm.get_tokenizer()
+        if name == "unchecked":
+            self._engine.add_request = partial(self._engine.add_request.__wrapped__, self._engine)
         self._traces: dict[str, list[int]] = {}
         self._steps: list[tuple[float, list[str]]] = []
         inputs, outputs = self._engine.input_processor, self._engine.output_processor
@@ -160,12 +168,12 @@ def serve(pipe, name: str, folder: str, most_seconds: float) -> None:
 
 
 def measure(pipes: dict, workload: str, rounds: list, stock_rounds: int) -> list[list[str]]:
-    left_out = [name for name, part in LEFT_OUT.items() if part in workload]
+    left_out = [name for name, pattern in LEFT_OUT.items() if re.search(pattern, workload)]
     names = [name for name in pipes if name not in left_out] or list(pipes)
     runs: dict[str, list[list[Run]]] = {name: [] for name in names}
     for number, requests in enumerate(rounds):
         for name in names:
-            if name == "structgen" or number <= stock_rounds:
+            if name in OURS or number <= stock_rounds:
                 pipes[name].send(requests)
                 runs[name].append(pipes[name].recv())
     rows = []
