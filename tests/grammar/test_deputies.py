@@ -180,6 +180,36 @@ def test_no_output_fails_with_its_deputy(monkeypatch, caplog, fault):
         manager.close()
 
 
+@pytest.mark.parametrize("standing", [False, True])
+def test_only_those_that_the_variable_asks_for_outlast_idleness(monkeypatch, standing):
+    monkeypatch.setenv(pool.VARIABLE, "1" if standing else "")
+    manager = GrammarManager(toy.vocabulary(), spare_cores=0) if standing else started()
+    try:
+        [only] = manager._deputies.running
+        monkeypatch.setattr(deputy, "_IDLE_SECONDS", 0)
+        for _ in range(2):
+            until(lambda heard=only._heard: only._heard > heard or only.ended)
+        assert only.ended != standing
+    finally:
+        manager.close()
+
+
+def test_one_new_constraint_replaces_a_deputy_that_the_variable_asks_for(monkeypatch):
+    monkeypatch.setenv(pool.VARIABLE, "1")
+    manager = GrammarManager(toy.vocabulary(), spare_cores=0)
+    try:
+        [first] = manager._deputies.running
+        until(first.is_listening)
+        assert run(manager, [unseen()]) == 1
+        os.kill(first.process.pid, signal.SIGKILL)
+        until(lambda: first.ended)
+        manager.compile(unseen(), plain=True).result(WAIT)
+        until(lambda: any(each.is_listening() for each in manager._deputies.running))
+        assert run(manager, [unseen()]) == 1
+    finally:
+        manager.close()
+
+
 def test_the_variable_sets_their_number(monkeypatch):
     monkeypatch.setenv(pool.VARIABLE, "0")
     manager = GrammarManager(toy.vocabulary(), spare_cores=16)

@@ -31,8 +31,9 @@ _Table = dict[int, tuple[Position, Position]]
 class Deputy:
     """`descriptor` is readable when there is an answer to `collect`, of the `unanswered` moves."""
 
-    def __init__(self, compiler: Compiler) -> None:
+    def __init__(self, compiler: Compiler, *, standing: bool) -> None:
         self.compiler = compiler
+        self._standing = standing  # It stays, however long it is idle.
         self.outputs: dict[int, Delegated] = {}
         self.moves: deque[tuple[int, int]] = deque()
         self.sent = self.unanswered = 0
@@ -137,7 +138,7 @@ class Deputy:
             elif self._take(self._order_line.recv(), table):
                 self._heard = now = time.monotonic()
                 silent_at = now + _SILENT_SECONDS
-                if self.outputs:
+                if self.outputs or self._standing:
                     last_used = now
                 elif now - last_used > _IDLE_SECONDS:
                     return

@@ -4,6 +4,7 @@ A constraint that never comes again shares no position with any other, so nearly
 is work, and under one GIL that work would bound the host's steps.
 """
 
+import logging
 import os
 import select
 import threading
@@ -22,6 +23,8 @@ from structgen.grammar.deputies.deputy import Deputy
 from structgen.grammar.deputies.messages import Admitted
 from structgen.grammar.deputies.output import Delegated
 from structgen.grammar.recognizer import Recognizer
+
+logger = logging.getLogger("structgen")
 
 VARIABLE = "STRUCTGEN_DEPUTIES"
 _MOST_DEPUTIES = 6
@@ -51,7 +54,8 @@ class Deputies:
         self._count = int(wanted) if wanted else min(spare_cores // 2, _MOST_DEPUTIES)
         if not queue.compiler.pool.vocabulary.eos_token_ids:
             self._count = 0  # A deputy would take each end of an output for a dead end.
-        if wanted:
+        self._standing = bool(wanted)
+        if self._standing:
             self._start()
 
     def submit(self, constraint: Constraint) -> Future[Grammar]:
@@ -78,17 +82,22 @@ class Deputies:
         if seen == 1:
             self._arrivals.append(now := time.monotonic())
             burst = len(self._arrivals) == _BURST and now - self._arrivals[0] < _BURST_SECONDS
-            if burst and now > self._may_start_at:
+            if (burst or self._standing) and now > self._may_start_at and self._lacks_some():
                 self._may_start_at = now + _RESTART_SECONDS
                 threading.Thread(target=self._start, name="structgen-deputy", daemon=True).start()
         listening = (deputy for deputy in self.running if deputy.is_listening())
         return min(listening, key=lambda deputy: len(deputy.outputs), default=None)
 
+    def _lacks_some(self) -> bool:
+        return sum(not deputy.ended for deputy in self.running) < self._count
+
     def _start(self) -> None:
         self.running = [deputy for deputy in self.running if not deputy.ended]
         with suppress(OSError):  # With no room for a process, the host does the work itself.
             while len(self.running) < self._count:
-                self.running = [*self.running, Deputy(self._queue.compiler)]
+                deputy = Deputy(self._queue.compiler, standing=self._standing)
+                self.running = [*self.running, deputy]
+                logger.info("A deputy (process %d) starts for new constraints.", deputy.process.pid)
 
     def _done(
         self, future: Future[Grammar], output: Delegated, outcome: Admitted | ConstraintError | None
