@@ -1,5 +1,6 @@
 """`vllm.LLM` with no flag and no import of structgen, on a tiny random model."""
 
+import ast
 import json
 import re
 
@@ -170,6 +171,27 @@ def test_the_callers_params_are_unchanged_and_can_be_used_again(engine):
 def test_a_refusal_is_raised_up_front(engine, bad, pointer, words):
     found, message = refusal(engine, request(regex="a"), bad)
     assert found == pointer and words in message
+
+
+def test_a_refusal_names_its_request_and_gives_advice_that_works(engine):
+    schema = {"type": "array", "items": {"$ref": "other.json"}}
+
+    def follow_the_advice(llm):
+        import structgen
+
+        with pytest.raises(structgen.ConstraintError) as plain:
+            generate(llm, [request(regex="a"), request(json=schema), request(regex="b")])
+        advice = ast.literal_eval(re.search(r"extra_args=(\{.*?\})", str(plain.value))[1])
+        with pytest.warns(structgen.ConstraintWarning):
+            generate(llm, [request(json=schema, max_tokens=2, extra_args=advice)])
+        return plain.value.__notes__
+
+    [note] = engine.run(follow_the_advice)
+    assert re.fullmatch(rf"In request \d+: json={re.escape(repr(schema))}", note)
+
+
+def test_the_cores_lines_go_to_vllms_log(engine):
+    assert re.search(r"INFO .* A deputy \(process \d+\) starts", engine.log())
 
 
 def test_min_tokens_holds_the_end_back_only_while_there_is_a_choice(engine):
@@ -449,6 +471,9 @@ def test_the_old_interface(engine):
         item, choice, digits = (r.outputs[0] for r in llm.generate(["Go:"] * 3, params))
         assert item.parsed == Item.model_validate_json(item.text)
         assert pickle.loads(pickle.dumps(item)).text == item.text
+        outside = GuidedDecodingParams(json={"items": {"$ref": "other.json"}})
+        with pytest.raises(structgen.ConstraintError, match="pass strict=False"):
+            llm.generate("Go:", SamplingParams(guided_decoding=outside))
         return choice.text, digits.text
 
     choice, digits = engine.run(old_script)

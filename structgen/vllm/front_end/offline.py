@@ -11,9 +11,10 @@ from structgen.constraint import Constraint
 from structgen.errors import ConstraintError, ConstraintWarning
 from structgen.grammar import Grammar, check_constraint, compile_grammar
 from structgen.grammar.compiler import NATIVE_KINDS
+from structgen.vllm.attachment import KINDS
 from structgen.vllm.front_end import outputs
 from structgen.vllm.front_end.inputs import FrontEnd, is_constrained
-from structgen.vllm.front_end.refusals import RefusalError
+from structgen.vllm.front_end.refusals import RefusalError, for_extra_args
 from structgen.vocabulary.mask import num_words
 
 
@@ -24,20 +25,30 @@ def wrap_add_request(original: Any) -> Any:
         front_end: FrontEnd | None = self.input_processor._structgen
         if front_end is None or not is_constrained(params):
             return original(self, request_id, prompt, params, *args, **kwargs)
+        structured = params.structured_outputs
         try:
-            structured = params.structured_outputs
             guided, constraint = front_end.options.resolve(structured, params.extra_args)
             _check(constraint)
             if constraint.close_on_limit:
                 budget = _budget(self.model_config.max_model_len, prompt, params)
                 compile_grammar(constraint, front_end.vocabulary).matcher(budget)
         except ConstraintError as error:
-            raise RefusalError.of(error) from None
+            raise _refusal(error, request_id, structured) from None
         added = original(self, request_id, prompt, params, *args, **kwargs)
         outputs.parse_with(guided, self.output_processor, request_id)
         return added
 
     return add_request
+
+
+def _refusal(error: ConstraintError, request_id: str, structured: Any) -> RefusalError:
+    """It ends a whole call of `generate`, so a note says which request it is for."""
+    source = getattr(structured, "guided_decoding", structured)
+    hint = for_extra_args(error.hint) if source is structured else error.hint
+    refusal = RefusalError(error.reason, pointer=error.pointer, hint=hint)
+    given = [f"{kind}={it!r:.200}" for kind in KINDS if (it := getattr(source, kind)) is not None]
+    refusal.add_note(f"In request {request_id}: {', '.join(given) or 'json_object=True'}")
+    return refusal
 
 
 def _check(constraint: Constraint) -> None:

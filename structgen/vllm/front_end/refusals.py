@@ -26,6 +26,11 @@ class RefusalError(ConstraintError, VLLMValidationError):  # type: ignore[misc]
         return cls(error.reason, pointer=error.pointer, hint=error.hint)
 
 
+def for_extra_args(hint: str) -> str:
+    """The hint for a caller of `StructuredOutputsParams`, which drops our keywords in silence."""
+    return _KEYWORD.sub(rf"pass extra_args={{'{NAME}_\1': \2}}", _FLAG.sub("", hint))
+
+
 def for_a_client(hint: str) -> str:
     """The hint in a request's fields, and not in Python's keywords or the command line's flags."""
 

@@ -10,7 +10,7 @@ from vllm.v1.request import RequestStatus
 from vllm.v1.structured_output.request import StructuredOutputRequest
 
 from structgen.grammar import GrammarManager
-from structgen.vllm import foresight, messages, settings
+from structgen.vllm import foresight, log, messages, settings
 from structgen.vllm.messages import Failed, Verdict
 from structgen.vllm.scheduler.admission import Admission
 from structgen.vllm.scheduler.pacing import Pacer, drops_next_output
@@ -34,6 +34,7 @@ class Host:
 
     def __init__(self, vllm_manager: Any, vocabulary: Vocabulary) -> None:
         config = vllm_manager.vllm_config
+        log.adopt_core_logger()
         self.manager = GrammarManager(vocabulary, spare_cores=_spare_cores(config))
         self.manager.warm_up()
         reasoning_end = None
