@@ -192,7 +192,7 @@ def main():
     print("| Grammar | Runs on | Compile, ms | First output | Second | Growth |")
     print("|---|---|---|---|---|---|")
     for name, (text, write) in CASES.items():
-        if options.only not in name:
+        if options.only.lower() not in name.lower():
             continue
         began = time.perf_counter()
         params = GuidedDecodingParams(grammar=text, backend=options.backend)

@@ -154,7 +154,7 @@ def main() -> None:
     parser.add_argument("--outputs", type=int, default=5, help="for each case")
     parser.add_argument("--only", default="", help="take the cases with this text in their name")
     arguments = parser.parse_args()
-    cases = [case for case in CASES if arguments.only in case.name]
+    cases = [case for case in CASES if arguments.only.lower() in case.name.lower()]
     work = partial(run, outputs=100, seed=arguments.seed)
     [(_, (plain, _))] = harness.run_cases("llguidance", work, [PLAIN], arguments)
     unit = np.concatenate(plain).mean()

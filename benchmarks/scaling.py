@@ -90,7 +90,8 @@ def main() -> None:
     parser = harness.new_parser(__doc__, timeout=60)
     parser.add_argument("--only", default="", help="take the families with this text in their name")
     arguments = parser.parse_args()
-    sizes = {name: size for name, (_, size) in FAMILIES.items() if arguments.only in name}
+    only = arguments.only.lower()
+    sizes = {name: size for name, (_, size) in FAMILIES.items() if only in name.lower()}
     cases = [(family, factor * size) for family, size in sizes.items() for factor in (1, 10)]
 
     results = {}
