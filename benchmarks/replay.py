@@ -182,10 +182,11 @@ def measure(pipes: dict, workload: str, rounds: list, stock_rounds: int) -> list
             Run(*map(statistics.median, zip(*side, strict=True)))
             for side in zip(*timed, strict=True)
         )
-        shares = " ".join(f"{with_.rate / without.rate:.0%}" for without, with_ in timed)
+        shares = [with_.rate / without.rate for without, with_ in timed]
         rows.append(
             [
-                *(workload, name, f"{free.rate:.0f}", f"{bound.rate / free.rate:.0%}", shares),
+                *(workload, name, f"{free.rate:.0f}", f"{statistics.median(shares):.0%}"),
+                " ".join(f"{share:.0%}" for share in shares),
                 f"{bound.whole:.0%}",
                 f"{1000 * bound.first:.0f} ({1000 * free.first:.0f})",
                 f"{1000 * bound.gap:.1f} ({1000 * free.gap:.1f})",
