@@ -26,7 +26,8 @@ class CompletionOutput:
 
     `text` is the answer alone. `token_ids` and `logprobs` cover all that was generated: the
     reasoning, the answer and the end token. `complete` says that the text is a whole
-    document of its constraint.
+    document of its constraint. `steered` has the JSON pointers of the values that `close_on_limit`
+    may have cut or changed.
     """
 
     index: int
@@ -39,6 +40,7 @@ class CompletionOutput:
     reasoning: str | None = None
     logprobs: list[dict[int, Logprob]] | None = None
     cumulative_logprob: float | None = None
+    steered: tuple[str, ...] = ()
     _guided: GuidedDecodingParams | None = field(default=None, repr=False, compare=False)
 
     @cached_property
