@@ -26,7 +26,7 @@ def pip(*arguments: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--release", default="0.35.0")
+    parser.add_argument("--release", default="0.36.0")
     options, for_pip = parser.parse_known_args()
     pip("--upgrade", "pip")
     pip("--no-deps", f"vllm=={options.release}")

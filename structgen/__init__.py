@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from structgen.tools import ToolCall, tool_call
     from structgen.vocabulary import Vocabulary
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "LLM",

@@ -37,7 +37,6 @@ class _Tokens:
 class GuidanceBackend(Backend):
     kinds = frozenset({"regex", "lark"})
     self_limiting = True
-    releases_gil = True
     bounded = True
 
     def __init__(self, vocabulary: Vocabulary) -> None:

@@ -38,7 +38,6 @@ def _as_macro(match: re.Match[str]) -> str:
 
 class XGrammarBackend(Backend):
     kinds = frozenset({"regex", "gbnf", "lark", "structural_tag"})
-    releases_gil = True
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__(vocabulary)

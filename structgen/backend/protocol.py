@@ -56,15 +56,9 @@ class Backend(ABC):
     self_limiting: ClassVar[bool] = False
     """Whether compiling any regex is quick and safe, so that it needs no helper process."""
 
-    releases_gil: ClassVar[bool] = False
-    """Whether `fill_mask` does, so that it pays to fill masks on several threads."""
-
     bounded: ClassVar[bool] = False
     """Whether every step and mask ends soon, cannot crash, and releases the GIL. Only then do
     matchers run in the host's process. A subclass must say so again."""
-
-    lark_intersections: ClassVar[bool] = False
-    """Accepted and not read: no grammar that structgen writes has `&` or `~`."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary

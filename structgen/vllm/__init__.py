@@ -13,10 +13,7 @@ def register() -> None:
     if patching.switched_off():
         return
     try:
-        if patching.is_named() or not patching.is_newer():
-            patching.apply(seams.SERVING)
-            return
-        patching.check(seams.SERVING)
+        patching.apply(seams.SERVING)
     except patching.DriftError as error:
         if patching.is_named():
             raise
@@ -24,13 +21,6 @@ def register() -> None:
             "%s\nvLLM's own backends will serve structured outputs, and the backend name "
             "'structgen' will be refused.",
             error,
-        )
-    else:
-        patching.apply(seams.WAITING_TO_BE_NAMED)
-        logger.warning(
-            "%s. Its seams all match, but structgen serves only if it is named: "
-            "pass --structured-outputs-config.backend=structgen, or set STRUCTGEN_VLLM=1.",
-            patching.version_problem(),
         )
 
 
@@ -41,7 +31,6 @@ def install() -> None:
     """
     serving = () if patching.switched_off() else seams.SERVING
     patching.apply((*serving, *seams.OLD_INTERFACE))
-    patching.insist()
 
     from structgen.vllm.front_end import guided_decoding
 

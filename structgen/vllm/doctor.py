@@ -76,7 +76,7 @@ def _report_plugin() -> bool:
     if version_problem:
         version = f"DRIFT: {version_problem}"
         if patching.is_newer():
-            version += "; if all seams match, it serves where it is named"
+            version += "; if all seams match, it serves"
     _line("version", version)
     _line("loading", _loading())
     fits = version_problem is None

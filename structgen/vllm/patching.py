@@ -28,12 +28,6 @@ def is_named() -> bool:
     return switched_on or NAME in os.environ.get("VLLM_PLUGINS", "").split(",")
 
 
-def insist() -> None:
-    """structgen was named here, and the processes that vLLM starts must know it too."""
-    if is_newer() and not switched_off():
-        os.environ[_SWITCH] = "1"
-
-
 def _version() -> str:
     return str(importlib.import_module("vllm").__version__)
 
@@ -49,7 +43,7 @@ def is_newer() -> bool:
 def version_problem() -> str | None:
     if _release() in RELEASES:
         return None
-    tested = " and ".join(f"{major}.{minor}" for major, minor in RELEASES)
+    tested = " to ".join(f"{major}.{minor}" for major, minor in (RELEASES[0], RELEASES[-1]))
     return f"vLLM is {_version()}, and structgen is tested on {tested}"
 
 

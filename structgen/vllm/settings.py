@@ -2,13 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Any, Literal, get_args
 
-from pydantic import AfterValidator
 from pydantic.dataclasses import rebuild_dataclass
 from vllm import envs
 
-from structgen.vllm import patching, seams
 from structgen.vllm.log import logger
 from structgen.vllm.seams import NAME
 from structgen.vocabulary import Vocabulary
@@ -16,28 +14,9 @@ from structgen.vocabulary import Vocabulary
 
 def add_backend_name(config_class: Any) -> None:
     field = config_class.__dataclass_fields__["backend"]
-    if get_origin(field.type) is Annotated:
-        return
     names: Any = Literal[(*get_args(field.type), NAME)]
     field.type = config_class.__annotations__["backend"] = names
     config_class.__pydantic_fields__["backend"].annotation = names
-    rebuild_dataclass(config_class, force=True)
-
-
-def add_backend_name_that_loads(config_class: Any) -> None:
-    """On an untested release, the other patches wait until a configuration names structgen."""
-
-    def load(backend: str) -> str:
-        if backend == NAME:
-            patching.insist()
-            patching.apply(seams.SERVING)
-        return backend
-
-    add_backend_name(config_class)
-    field = config_class.__dataclass_fields__["backend"]
-    field.type = config_class.__annotations__["backend"] = Annotated[
-        field.type, AfterValidator(load)
-    ]
     rebuild_dataclass(config_class, force=True)
 
 
@@ -89,6 +68,12 @@ def has_rust_front_end() -> bool:
 
 def wants_jump_forward(config: Any) -> bool:
     return config.speculative_config is not None and config.speculative_config.custom_method == NAME
+
+
+def rows_per_request(config: Any) -> int:
+    """A request's rows in a step's bitmask. From vLLM 0.36, a prefill node verifies no drafts."""
+    drafts = getattr(config, "num_spec_tokens_for_verification", config.num_speculative_tokens)
+    return 1 + int(drafts)
 
 
 def needs_plain_rows(config: Any) -> bool:

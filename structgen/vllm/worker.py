@@ -29,7 +29,7 @@ def wrap_init(original: Any) -> Any:
         original(self, *args, **kwargs)
         config = get_current_vllm_config_or_none()
         chosen = config is not None and settings.is_chosen(config)
-        self._structgen = WorkerMasks(cold=chosen and self.device.type == "cuda")
+        self._structgen = WorkerMasks(cold=chosen and config.device_config.device_type == "cuda")
 
     return __init__
 

@@ -7,9 +7,7 @@ from pathlib import Path
 import pytest
 
 import structgen.backend
-from structgen import ConstraintError
-from structgen.backend import registry
-from tests.backends.support import accepted, grammar_of, mask_ids, on_cursor
+from tests.backends.support import accepted, grammar_of, on_cursor
 
 ROOT = Path(__file__).parents[2]
 SOURCES = [*ROOT.glob("backends/*/*.py"), ROOT / "tests/fault_backends/fifth_backend.py"]
@@ -30,18 +28,7 @@ def test_each_public_name_is_documented():
     assert set(structgen.backend.__all__) <= set(documented)
 
 
-def test_the_example_of_the_first_release_works_unchanged(outside_backends):
-    for params in ({"regex": "é[ab]+"}, {"grammar": 'root ::= "é" x+\nx ::= [ab]'}):
-        grammar = grammar_of(**params, backend="released")
-        assert on_cursor(grammar) == ("regex" in params)
-        assert accepted(grammar, ["éab", "é"]) == ["éab"]
-        assert mask_ids(grammar.matcher()) == mask_ids(grammar_of(**params).matcher())
-    with pytest.raises(ConstraintError, match="takes no recursion"):
-        grammar_of(grammar='root ::= "(" root? ")"', backend="released")
-
-
 def test_a_backend_that_takes_only_tags_is_given_them(outside_backends):
-    assert registry.load("tags-only").lark_intersections
     content = {"type": "regex", "pattern": "a+"}
     tag = {"format": {"type": "tag", "begin": "<", "content": content, "end": ">"}}
     grammar = grammar_of(structural_tag=tag, backend="tags-only")

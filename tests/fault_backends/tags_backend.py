@@ -5,4 +5,3 @@ from structgen_backends.xgrammar import XGrammarBackend
 
 class TagsOnly(XGrammarBackend):
     kinds = frozenset({"structural_tag"})
-    lark_intersections = True

@@ -129,21 +129,13 @@ def newer():
     vllm.__version__ = "0.99.0"
 
 
-def test_a_newer_release_is_left_alone_until_structgen_is_named(fresh, tiny_model):
+def test_a_newer_release_whose_seams_match_serves_with_a_warning(fresh, tiny_model):
     def case():
-        from vllm import EngineArgs
-        from vllm.utils.argparse_utils import FlexibleArgumentParser
-
         newer()
-        assert "serves only if it is named" in load_plugins() and not patched()
-        assert not hasattr(input_processor(tiny_model), "_structgen")
+        load_plugins()
         logging.getLogger("vllm.structgen").addHandler(logging.StreamHandler(log := io.StringIO()))
-        flag = "--structured-outputs-config.backend=structgen"
-        config = EngineArgs.add_cli_args(FlexibleArgumentParser()).parse_args([flag])
-        config = config.structured_outputs_config
-        assert input_processor(tiny_model, structured_outputs_config=config)._structgen
+        assert input_processor(tiny_model)._structgen
         assert "vLLM is 0.99.0" in log.getvalue()
-        assert os.environ["STRUCTGEN_VLLM"] == "1"  # for the processes that vLLM starts
 
     fresh(case)
 

@@ -48,7 +48,7 @@ class Host:
             config.model_config,
             reasoning_end,
             in_unison=not vllm_manager._use_async_grammar_compilation,
-            stride=1 + config.num_speculative_tokens,
+            stride=settings.rows_per_request(config),
             encode=encoder_of(vllm_manager.tokenizer) if self.jumps_forward else None,
         )
         self._vllm_manager = vllm_manager
