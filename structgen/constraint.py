@@ -1,10 +1,11 @@
 """A constraint as plain data: what crosses processes and keys the compile cache."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 Kind = Literal["json", "regex", "choice", "grammar", "structural_tag"]
-KeyOrder = Literal["declared", "any"]
+KeyOrder = Literal["flexible", "declared", "any"]
+KEY_ORDERS: tuple[KeyOrder, ...] = get_args(KeyOrder)
 QUOTE = "x-quote"
 
 
@@ -25,7 +26,7 @@ class Constraint:
     text: str
     backend: str = "auto"
     extra_keys: bool = False
-    key_order: KeyOrder = "declared"
+    key_order: KeyOrder = "flexible"
     whitespace_pattern: str | None = None
     disable_any_whitespace: bool = False
     close_on_limit: bool = False

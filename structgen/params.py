@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from pathlib import PurePath
 from typing import Annotated, Any
 
-from structgen.constraint import QUOTE, Constraint, KeyOrder, Kind, may_quote
+from structgen.constraint import KEY_ORDERS, QUOTE, Constraint, KeyOrder, Kind, may_quote
 from structgen.errors import ConstraintError
 
 _KINDS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
@@ -40,7 +40,7 @@ class GuidedDecodingParams:
     backend: str | None = "auto"
     structural_tag: str | Mapping[str, Any] | None = None
     extra_keys: bool = False
-    key_order: KeyOrder = "declared"
+    key_order: KeyOrder = "flexible"
     whitespace_pattern: str | None = None
     disable_any_whitespace: bool = False
     close_on_limit: bool = False
@@ -71,8 +71,8 @@ class GuidedDecodingParams:
                 raise self._wrong(name, "True or False")
         if self.json_object not in (None, True, False):
             raise self._wrong("json_object", "True")
-        if self.key_order not in ("declared", "any"):
-            raise self._wrong("key_order", "'declared' or 'any'")
+        if self.key_order not in KEY_ORDERS:
+            raise self._wrong("key_order", "'flexible', 'declared' or 'any'")
         if self.choice is not None and not _is_strings(self.choice):
             raise self._wrong("choice", "a list of one or more strings (an Enum goes in json=)")
         if self.disable_any_whitespace and self.whitespace_pattern:

@@ -34,7 +34,7 @@ def circular():
         ({"choice": ["a", 1]}, "choice must be a list"),
         ({"json_object": "yes"}, "json_object must be True"),
         ({"json": {}, "backend": 1}, "backend must be a string"),
-        ({"json": {}, "key_order": "sorted"}, "key_order must be 'declared' or 'any'"),
+        ({"json": {}, "key_order": "sorted"}, "key_order must be 'flexible', 'declared' or 'any'"),
         ({"json": {}, "extra_keys": "false"}, "extra_keys must be True or False"),
         ({"json": {}, "strict": None}, "strict must be True or False"),
         ({"json": {}, "whitespace_pattern": " ", "disable_any_whitespace": True}, "not both"),

@@ -90,7 +90,8 @@ class ObjectForm(Form):
         if not closed and (shape.names or self._needs):
             for found in keys() + [key for need in self._needs for key in keys((need.key,))]:
                 names.update(dict.fromkeys(sorted((found.words or frozenset()) | found.excluded)))
-        self._order(list(names), shape.listings if constraint.key_order == "declared" else ())
+        self._order(list(names), () if constraint.key_order == "any" else shape.listings)
+        self._skipped_are_lost = constraint.key_order == "declared"
         self.required = sum(1 << i for i, name in enumerate(self.names) if name in shape.required)
         if shape.names or self._needs or not bans.escapable:
             self.members = [self._options(shape, name, node_of) for name in self.names]
@@ -234,7 +235,8 @@ class ObjectForm(Form):
         return 2 + sum([self._cost((i, self.members[i][0])) for i in bits_of(self.required)])
 
     def passing(self, gone: int, index: int) -> int:
-        return gone | (2 << index) - (1 << self._chain_starts[index])
+        start = self._chain_starts[index] if self._skipped_are_lost else index
+        return gone | (2 << index) - (1 << start)
 
     def next_count(self, count: int) -> int:
         return count + (self.high < inf or count < self.low)

@@ -52,7 +52,7 @@ def test_any_key_order_lets_in_only_what_is_valid(fault):
 
 @cases(lambda fault: "policy_accept" in fault)
 def test_a_declared_key_out_of_order_is_no_trap(fault):
-    matcher = toy.after(compiled(fault), '{"zip":"1","city')
+    matcher = toy.after(compiled(fault, key_order="declared"), '{"zip":"1","city')
     assert ord('"') not in matcher.mask()
     assert walk(matcher, toy.vocabulary(), random.Random(0)).outcome == "stop"
 

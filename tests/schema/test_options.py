@@ -58,7 +58,7 @@ def test_defaults_never_make_a_schema_unsatisfiable(schema):
 @pytest.mark.parametrize("extra_keys", [False, True])
 def test_key_order(extra_keys):
     schema = {**LISTED, "required": ["a"]}
-    declared = toy.compiled(schema, extra_keys=extra_keys)
+    declared = toy.compiled(schema, extra_keys=extra_keys, key_order="declared")
     free = toy.compiled(schema, extra_keys=extra_keys, key_order="any")
     for document in ({"b": 1, "a": 2}, {"a": 2}):
         assert toy.generable(declared, document)
@@ -69,7 +69,7 @@ def test_key_order(extra_keys):
 
 
 @pytest.mark.parametrize("backend", toy.BACKENDS)
-@pytest.mark.parametrize("key_order", ["declared", "any"])
+@pytest.mark.parametrize("key_order", ["flexible", "declared", "any"])
 @pytest.mark.parametrize("schema", [{}, LISTED, {"patternProperties": {"^[a-c]+$": INTEGER}}])
 def test_no_key_appears_twice(schema, key_order, backend):
     grammar = toy.compiled(schema, extra_keys=True, key_order=key_order, backend=backend)
