@@ -27,7 +27,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 class _Classifying:
     def __init__(self, labels: list[str]) -> None:
+        self.settings: dict[str, Any] = {"labels": sorted(labels)}
         self._labels = labels
+
+    def objection(self, record: Mapping[str, Any], fields: Mapping[str, Any]) -> str | None:
+        if (labels := sorted(record.get("probabilities", ()))) == self.settings["labels"]:
+            return None
+        return f"has the labels {labels}" if labels else "is from structgen generate"
 
     def request(self, prompt: dict[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
         return prompt

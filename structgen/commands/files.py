@@ -24,21 +24,26 @@ def name_of(path: str) -> str:
 
 
 @contextmanager
-def open_text(path: str) -> Iterator[TextIO]:
-    """The file, or standard input for "-". Pass each line through `checked`."""
+def open_text(path: str, encoding: str = "utf-8") -> Iterator[TextIO]:
+    """The file, or standard input for "-". Pass each line through `checked`.
+
+    A byte order mark overrules `encoding`.
+    """
     try:
         binary = open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-")  # noqa: SIM115
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     with binary:
-        encoding = json.detect_encoding(binary.peek(4))
+        marked = json.detect_encoding(binary.peek(4))
+        encoding = encoding if marked == "utf-8" else marked
         yield io.TextIOWrapper(binary, encoding, errors="structgen.mark")
 
 
 def checked(line: str) -> str:
     if (column := line.find(_UNDECODABLE)) >= 0:
         raise InputError(
-            f"character {column + 1} is not valid UTF-8 or UTF-16; save the file as UTF-8 text "
+            f"character {column + 1} is not valid UTF-8 or UTF-16; save the file as UTF-8 text, "
+            "or give the --input's --encoding, such as cp1252 for Excel's CSV on Windows "
             "(.xlsx, zip and gzip files are not read)"
         )
     return line

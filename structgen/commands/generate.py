@@ -12,7 +12,10 @@ from structgen.commands import constraints, jobs
 from structgen.commands.batch import Outcome
 from structgen.commands.files import InputError, read_text
 from structgen.commands.requests import params_of
+from structgen.commands.verdicts import find_violation
+from structgen.constraint import QUOTE
 from structgen.engine import LLM, CompletionOutput
+from structgen.errors import ConstraintError
 from structgen.grammar import check_constraint
 from structgen.params import GuidedDecodingParams
 from structgen.sampling_params import SamplingParams
@@ -66,7 +69,7 @@ class _Generating:
             guided = guided and dataclasses.replace(guided, source=source)
         self._describe = arguments.describe
         if guided is not None:
-            check_constraint(guided.constraint())
+            _check(guided, arguments)
         elif arguments.input is None and (self._options or self._describe):
             option = min(self._options, default="describe")
             raise InputError(f"the option {option} needs a constraint, such as --schema")
@@ -76,8 +79,37 @@ class _Generating:
             )
         except ValueError as error:
             raise InputError(str(error)) from None
+        self.settings = self._settings()
         self._positions = itertools.count()
         self._constraints: dict[int, GuidedDecodingParams | None] = {}
+
+    def _settings(self) -> dict[str, Any]:
+        params, plain = self._params, SamplingParams(temperature=0)
+        settings = {name: value for name, value in self._options.items() if name != "backend"}
+        if guided := params.guided_decoding:
+            constraint = guided.constraint()
+            kind = "schema" if constraint.kind == "json" else constraint.kind
+            settings[kind] = sorted(guided.choice) if guided.choice else constraint.text
+        for name in _SAMPLING:
+            if getattr(params, name) != getattr(plain, name) or name == "max_tokens":
+                settings[name] = getattr(params, name)
+        return settings | {"describe": self._describe or None}
+
+    def objection(self, record: Mapping[str, Any], fields: Mapping[str, Any]) -> str | None:
+        if not isinstance(record.get("text"), str):
+            return "is from structgen classify"
+        try:
+            guided = params_of(fields, self._params, self._options).guided_decoding
+        except (ValueError, TypeError) as error:
+            return f"is of a row that this job cannot run ({error})"
+        if (guided is None) == ("parsed" in record):
+            return "had a constraint" if guided is None else "had no constraint"
+        if guided is None:
+            return None
+        # Quotes are not compared: those of format 1 may begin and end inside a word.
+        constraint = dataclasses.replace(guided.constraint(), source=None, strict=False)
+        violation = find_violation(constraint, record["text"])
+        return violation and f"does not satisfy the constraint ({violation})"
 
     def request(self, prompt: dict[str, Any], fields: Mapping[str, Any]) -> _Request:
         params = params_of(fields, self._params, self._options)
@@ -102,8 +134,21 @@ class _Generating:
             return 1
         if output.finish_reason == "length":
             how = "shortened to fit" if output.complete else "cut off at"
-            print(f"structgen: warning: the output was {how} the token limit", file=sys.stderr)
+            where = f", at {', '.join(output.steered)}" if any(output.steered) else ""
+            message = f"the output was {how} the token limit{where}"
+            print(f"structgen: warning: {message}", file=sys.stderr)
         return 0
+
+
+def _check(guided: GuidedDecodingParams, arguments: argparse.Namespace) -> None:
+    """Refuse the constraint before the model loads, unless it lacks only the rows' sources."""
+    has_template = arguments.template is not None or arguments.template_file is not None
+    rows_have_sources = arguments.source_column or (arguments.input and not has_template)
+    try:
+        check_constraint(guided.constraint())
+    except ConstraintError as error:
+        if not (rows_have_sources and error.pointer.endswith(f"/{QUOTE}")):
+            raise
 
 
 def _outcome(output: CompletionOutput, guided: GuidedDecodingParams | None) -> Outcome:
@@ -112,6 +157,8 @@ def _outcome(output: CompletionOutput, guided: GuidedDecodingParams | None) -> O
     if guided is not None and not failure:
         is_json = guided.json is not None or guided.json_object
         fields["parsed"] = _data(output.text) if is_json else output.text
+    if output.steered:
+        fields["steered"] = list(output.steered)
     if output.reasoning is not None:
         fields["reasoning"] = output.reasoning
     return Outcome({**fields, "finish_reason": output.finish_reason}, failure)

@@ -1,6 +1,8 @@
 """What `generate` and `classify` share: the flags for prompts, files and the engine."""
 
 import argparse
+import hashlib
+import io
 import json
 import os
 import sys
@@ -10,12 +12,14 @@ from typing import Any
 
 from structgen.commands.batch import Task, run_batch
 from structgen.commands.files import InputError, parse_json, read_text
+from structgen.commands.identity import job_of, model_name
+from structgen.commands.media import MediaFolders
 from structgen.commands.requests import Framing, prompt_of
 from structgen.commands.templates import Template
 from structgen.engine import LLM, EngineDeadError
 from structgen.engine.media.ffmpeg import first_stream
 from structgen.engine.media.images import load_image
-from structgen.engine.media.sources import MediaItems, Modality
+from structgen.engine.media.sources import MediaItems, Modality, opened
 from structgen.errors import ConstraintError
 
 _ENGINE = ["tokenizer", "dtype", "device", "revision", "trust_remote_code", "max_model_len"]
@@ -39,6 +43,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--input", metavar="FILE", help="JSON Lines, CSV or TSV, one prompt a row")
     add("--template", metavar="TEXT", help='a row\'s prompt, as in "Classify: {text}"')
     add("--template-file", metavar="FILE", help="read the template from a text file")
+    add("--encoding", type=_encoding, default="utf-8", help="the input's, such as cp1252")
+    add("--header-line", type=_line_number, metavar="N", help="a table's, if it cannot be told")
+    add(
+        "--allowed-local-media-path",
+        action="append",
+        default=[],
+        metavar="FOLDER",
+        help="where rows' media may be, besides the input's folder and the working directory",
+    )
     add("--output", metavar="FILE", help="JSON Lines; rows that are in it already are skipped")
     add("--retry-failed", action="store_true", help="run the rows that failed before again")
     add("--no-progress", action="store_true", help="show no progress bar")
@@ -66,9 +79,9 @@ def run(
     """`task` for a file, or `answer` for one prompt. The model loads after all is checked."""
     _check_sources(arguments)
     template = _template(arguments, source_column)
-    folder = os.path.dirname(arguments.input or "")
+    folders = MediaFolders(arguments.input, arguments.allowed_local_media_path)
     framing = Framing(
-        arguments.raw, arguments.system, _media(arguments), arguments.chat_template_kwargs, folder
+        arguments.raw, arguments.system, _media(arguments), arguments.chat_template_kwargs, folders
     )
     try:
         with ExitStack() as stack:
@@ -77,7 +90,8 @@ def run(
                 return stack.enter_context(_start_engine(arguments))
 
             if arguments.input is not None:
-                return run_batch(arguments, template, framing, task, start)
+                job = job_of(_settings(arguments, template) | task.settings)
+                return run_batch(arguments, template, framing, task, job, start)
             text, llm = _prompt_text(arguments), start()
             try:
                 return answer(llm, prompt_of({"prompt": text}, framing, llm))
@@ -102,6 +116,43 @@ def json_object(text: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise argparse.ArgumentTypeError("not a JSON object")
     return value
+
+
+def _encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(
+            f"{name!r} is no text encoding; Excel's CSV is cp1252 on a western Windows"
+        ) from None
+    return name
+
+
+def _line_number(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("lines are counted from 1")
+    return int(text)
+
+
+def _settings(arguments: argparse.Namespace, template: Template | None) -> dict[str, Any]:
+    """The flags that decide a row's result, as against where and how fast it is worked out."""
+
+    def content(source: str, modality: Modality) -> str:
+        with opened(source, modality) as (_, file):
+            return hashlib.sha256(file.read()).hexdigest()
+
+    names = ["tokenizer", "revision", "system", "chat_template_kwargs", "mm_processor_kwargs"]
+    return {
+        "model": model_name(arguments.model),
+        **given(arguments, names),
+        "raw": arguments.raw or None,
+        "template": template and template.text,
+        "source_column": template and template.source,
+        **{
+            kind.value: [content(source, kind) for source in getattr(arguments, kind) or ()]
+            for kind in Modality
+        },
+    }
 
 
 def _check_sources(arguments: argparse.Namespace) -> None:

@@ -3,16 +3,16 @@
 import dataclasses
 import difflib
 import json
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from structgen.commands.files import InputError
-from structgen.commands.rows import ID_KEYS, MEDIA_KEYS
+from structgen.commands.media import MediaFolders
+from structgen.commands.rows import ID_KEYS, MEDIA_KEYS, Row
 from structgen.commands.schemas import unwrap
 from structgen.engine import LLM
-from structgen.engine.chat import is_conversation
+from structgen.engine.chat import is_conversation, with_media
 from structgen.engine.media.sources import MediaItems
 from structgen.params import OPTIONS, GuidedDecodingParams
 from structgen.sampling_params import SamplingParams
@@ -21,22 +21,20 @@ _SCHEMA_KEYS = ("schema", "json", "response_format")
 _KIND_KEYS = (*_SCHEMA_KEYS, "json_object", "regex", "choice", "grammar", "structural_tag")
 _SAMPLING_KEYS = {each.name for each in dataclasses.fields(SamplingParams)}
 _SAMPLING_KEYS -= {"n", "logprobs", "guided_decoding"}
+_EVERYDAY_KEYS = {"temperature", "seed", "stop"}
 _PROMPT_KEYS = ("prompt", "messages", "system", *MEDIA_KEYS)
 _KNOWN_KEYS = {*ID_KEYS, *_KIND_KEYS, *_SAMPLING_KEYS, *_PROMPT_KEYS, *OPTIONS}
 
 
 @dataclass(frozen=True)
 class Framing:
-    """What the command line says of every prompt.
-
-    A row's relative path is looked for in `folder`, and then in the working directory.
-    """
+    """What the command line says of every prompt."""
 
     raw: bool
     system: str | None
     media: MediaItems
     chat_template_kwargs: dict[str, Any] | None
-    folder: str
+    folders: MediaFolders
 
 
 def params_of(
@@ -71,7 +69,7 @@ def prompt_of(fields: Mapping[str, Any], framing: Framing, llm: LLM) -> dict[str
     for key, modality in MEDIA_KEYS.items():
         given = fields.get(key, [])
         for item in given if isinstance(given, list) else [given]:
-            media.setdefault(modality, []).append(_beside(item, framing.folder))
+            media.setdefault(modality, []).append(framing.folders.locate(item))
     system = fields.get("system", framing.system)
 
     messages = fields.get("messages", fields.get("prompt"))
@@ -82,6 +80,8 @@ def prompt_of(fields: Mapping[str, Any], framing: Framing, llm: LLM) -> dict[str
             raise InputError(
                 f'with "messages", each {first} goes in a message, as a part "{first}_url"'
             )
+        locate = framing.folders.locate
+        messages = with_media(messages, lambda kind, item: {"type": kind, kind: locate(item)})
     elif not isinstance(text := messages, str):
         raise InputError(f'"prompt" must be text, not {json.dumps(text):.60}')
     elif framing.raw or not (llm.has_chat_template or system is not None):
@@ -105,8 +105,16 @@ def misspelt_keys(fields: Mapping[str, Any]) -> Iterator[str]:
             yield f"{key!r} is ignored; was {close[0]!r} meant?"
 
 
-def _beside(item: Any, folder: str) -> Any:
-    if isinstance(item, list):  # a video's frames
-        return [_beside(each, folder) for each in item]
-    found = isinstance(item, str) and os.path.exists(os.path.join(folder, item))
-    return os.path.join(folder, item) if found else item
+def has_measured_temperature(row: Row) -> bool:
+    """Whether the row's "temperature" is data, being outside the range of OpenAI's API."""
+    value = row.fields.get("temperature")
+    return (
+        "temperature" not in row.in_body and isinstance(value, int | float) and not 0 <= value <= 2
+    )
+
+
+def doubtful_keys(row: Row) -> Iterator[str]:
+    """Settings whose names are everyday words, in a row that also holds the user's own data."""
+    if row.fields.keys() - _KNOWN_KEYS - row.in_body - {"body", "method", "url"}:
+        for key in sorted((row.fields.keys() - row.in_body) & _EVERYDAY_KEYS):
+            yield f"{key!r} is taken as a setting; if it is data, use --template '{{prompt}}'"

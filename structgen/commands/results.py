@@ -8,15 +8,24 @@ import sqlite3
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, NamedTuple, Self
 
 from structgen.commands.files import InputError
+from structgen.commands.identity import LIMITS, differences
 from structgen.commands.rows import Row
 
 _RECORD_START = b'{"id":'
 _SYNC_SECONDS = 1.0
+
+
+class Done(NamedTuple):
+    """What an earlier run made of a row. `record` is kept only of format 1, which has no "job"."""
+
+    failed: bool
+    steered: bool
+    record: dict[str, Any] | None
 
 
 class Results:
@@ -26,13 +35,18 @@ class Results:
     kept. The records of earlier runs are indexed on disk, since there may be any number.
     """
 
-    def __init__(self, path: str | None, retry_failed: bool = False) -> None:
+    def __init__(self, path: str | None, job: Mapping[str, Any], retry_failed: bool) -> None:
+        """Raises `InputError` if the file has another job's results."""
+        self.has_format_1 = False
         self._path = path
+        self._job = job
+        self._retry_failed = retry_failed
+        self._num_retried = 0
         self._synced = time.monotonic()
         with ExitStack() as stack:
             self._index = sqlite3.connect("")
             stack.callback(self._index.close)
-            self._index.execute("CREATE TABLE done (id TEXT, digest TEXT, failed INTEGER)")
+            self._index.execute("CREATE TABLE done (id TEXT, digest TEXT, failed, steered, record)")
             self._file: BinaryIO = sys.stdout.buffer
             self._resumable = path is not None and (
                 os.path.isfile(path) or not os.path.exists(path)
@@ -40,9 +54,7 @@ class Results:
             if path is not None:
                 self._file = stack.enter_context(_open(path, self._resumable))
             if path is not None and self._resumable:
-                failures = self._resume(path, retry_failed)
-                if failures and retry_failed:
-                    self._file = stack.enter_context(self._without_failures(path))
+                self._resume(path)
             self._index.execute("CREATE INDEX by_row ON done (id, digest)")
             self._stack = stack.pop_all()
 
@@ -53,17 +65,27 @@ class Results:
         with self._stack:
             self._sync()
 
-    def claim(self, row: Row) -> bool | None:
-        """Whether an earlier run failed on the row, or None if none has finished it."""
-        query = "SELECT rowid, failed FROM done WHERE id = ? AND digest = ? LIMIT 1"
-        for digest in (row.digest, ""):
-            if found := self._index.execute(query, (json.dumps(row.id), digest)).fetchone():
-                self._index.execute("DELETE FROM done WHERE rowid = ?", found[:1])
-                return bool(found[1])
-        return None
+    def find(self, row: Row, *, claim: bool) -> Done | None:
+        """None if no earlier run has finished the row. A record can be claimed only once."""
+        query = "SELECT rowid, failed, steered, record FROM done WHERE id = ? AND digest = ?"
+        if not (found := self._index.execute(query, (json.dumps(row.id), row.digest)).fetchone()):
+            return None
+        rowid, failed, steered, record = found
+        if claim:
+            self._index.execute("DELETE FROM done WHERE rowid = ?", [rowid])
+        return Done(bool(failed), bool(steered), record and json.loads(record))
+
+    def has_id(self, row: Row) -> bool:
+        query = "SELECT 1 FROM done WHERE id = ?"
+        return self._index.execute(query, [json.dumps(row.id)]).fetchone() is not None
+
+    def drop_retried(self) -> None:
+        """Take out the records of the rows that are to run again. Call it before `write`."""
+        if self._path is not None and self._num_retried:
+            self._file = self._stack.enter_context(self._without_retried(self._path))
 
     def write(self, row: Row, **fields: Any) -> None:
-        record = {"id": row.id, **fields, "line": row.line, "digest": row.digest}
+        record = {"id": row.id, **fields, "line": row.line, "digest": row.digest, "job": self._job}
         try:
             data = json.dumps(record, ensure_ascii=False).encode()
         except UnicodeEncodeError:
@@ -81,15 +103,36 @@ class Results:
         if self._resumable:
             os.fsync(self._file.fileno())
 
-    def _resume(self, path: str, retry_failed: bool) -> int:
-        failures = 0
-        for _, record in self._records(path):
-            failed = record.get("error") is not None
-            failures += failed
-            if not (failed and retry_failed):
-                entry = json.dumps(record["id"]), str(record.get("digest", "")), failed
-                self._index.execute("INSERT INTO done VALUES (?, ?, ?)", entry)
-        return failures
+    def _resume(self, path: str) -> None:
+        for line, record in self._records(path):
+            if self._is_retried(record):
+                self._num_retried += 1
+                continue
+            if changes := self._changes(record):
+                remedy = "--retry-failed runs the rows again that reached the token limit"
+                raise InputError(
+                    f"{path} holds the results of another job: {'; '.join(changes.values())}; "
+                    + (remedy if changes.keys() <= {*LIMITS} else "choose another --output")
+                )
+            self.has_format_1 |= "job" not in record
+            row = json.dumps(record["id"]), str(record["digest"])
+            outcome = record.get("error") is not None, bool(record.get("steered"))
+            kept = None if "job" in record else line
+            self._index.execute("INSERT INTO done VALUES (?, ?, ?, ?, ?)", (*row, *outcome, kept))
+
+    def _changes(self, record: dict[str, Any]) -> dict[str, str]:
+        """Those settings that are not as they were, and would have changed the record."""
+        if (earlier := record.get("job", self._job)) == self._job:
+            return {}
+        changes = differences(earlier, self._job)
+        was_limited = record["finish_reason"] == "length" and record.get("error") is None
+        return {name: text for name, text in changes.items() if was_limited or name not in LIMITS}
+
+    def _is_retried(self, record: dict[str, Any]) -> bool:
+        if not self._retry_failed or record.get("error") is not None:
+            return self._retry_failed
+        changes = self._changes(record)
+        return bool(changes) and changes.keys() <= {*LIMITS}
 
     def _records(self, path: str) -> Iterator[tuple[bytes, dict[str, Any]]]:
         """Also mends the file's end, where a kill may have torn a record."""
@@ -113,7 +156,7 @@ class Results:
             if record is not None:
                 yield line.rstrip() + b"\n", record
 
-    def _without_failures(self, path: str) -> BinaryIO:
+    def _without_retried(self, path: str) -> BinaryIO:
         """Put a copy in the file's place in one step, so that a kill leaves one or the other."""
         target = os.path.realpath(path)
         descriptor, temporary = tempfile.mkstemp(dir=os.path.dirname(target), suffix=".part")
@@ -121,7 +164,7 @@ class Results:
         copy = _open(temporary, True)
         try:
             records = self._records(path)
-            copy.writelines(line for line, record in records if record.get("error") is None)
+            copy.writelines(line for line, record in records if not self._is_retried(record))
             copy.flush()
             os.fsync(copy.fileno())
             shutil.copymode(target, temporary)
@@ -162,4 +205,6 @@ def _parse_record(line: bytes) -> dict[str, Any] | None:
         record = json.loads(line)
     except ValueError:
         return None
-    return record if isinstance(record, dict) and {"id", "finish_reason"} <= record.keys() else None
+    if not isinstance(record, dict) or not {"id", "finish_reason", "digest"} <= record.keys():
+        return None
+    return record if isinstance(record.get("job", {}), dict) else None

@@ -1,15 +1,15 @@
 """The rows of a batch file: JSON Lines, or any table through a template."""
 
-import hashlib
 import itertools
 import json
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from queue import Empty, Queue
 from typing import Any
 
 from structgen.commands.files import InputError, checked, name_of, open_text, parse_json
+from structgen.commands.identity import digest_of
 from structgen.commands.tables import read_table
 from structgen.commands.templates import Template, missing_column, places_of, text_of
 from structgen.engine.chat import is_conversation
@@ -24,7 +24,8 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 class Row:
     """`digest` is of the row's content, however it was spelled. `error` says it is unreadable.
 
-    `attachments` are `fields` that count only for a model that takes media.
+    `attachments` are `fields` that count only for a model that takes media. `in_body` are the keys
+    that stood under "body", where nothing is the user's own data.
     """
 
     id: Any
@@ -34,12 +35,15 @@ class Row:
     error: str | None = None
     attachments: dict[str, Any] = field(default_factory=dict)
     warning: str | None = None
+    in_body: frozenset[str] = frozenset()
 
 
-def read_rows(path: str, template: Template | None) -> Iterator[Row]:
+def read_rows(
+    path: str, template: Template | None, encoding: str = "utf-8", header_line: int | None = None
+) -> Iterator[Row]:
     """Raises `InputError` only in place of the first row, if the file cannot be used at all."""
     place = name_of(path)
-    with open_text(path) as file:
+    with open_text(path, encoding) as file:
         head: list[str] = []
         for line in file:
             head.append(line)
@@ -47,8 +51,8 @@ def read_rows(path: str, template: Template | None) -> Iterator[Row]:
                 break
         lines = itertools.chain(head, file)
         is_json = "".join(head[-1:]).lstrip("\ufeff \t").startswith(("{", "["))
-        if not is_json and (template or path.lower().endswith(_TABLE_SUFFIXES)):
-            rows = _table_rows(lines, template or Template("{prompt}"), place)
+        if header_line or (not is_json and (template or path.lower().endswith(_TABLE_SUFFIXES))):
+            rows = _table_rows(lines, template or Template("{prompt}"), place, header_line)
         else:
             rows = _json_rows(lines, template, place)
         if (first := next(rows, None)) is None:
@@ -57,13 +61,13 @@ def read_rows(path: str, template: Template | None) -> Iterator[Row]:
         yield from rows
 
 
-def read_piped_rows(path: str, template: Template | None) -> Iterator[Row | None]:
-    """`read_rows` that does not wait for a slow writer: None says that no row has come yet."""
+def without_waiting(rows: Iterable[Row]) -> Iterator[Row | None]:
+    """The rows of a pipe, whose writer may be slow: None says that no row has come yet."""
     queue: Queue[Row | Exception] = Queue(maxsize=256)
 
     def read() -> None:
         try:
-            for row in read_rows(path, template):
+            for row in rows:
                 queue.put(row)
             queue.put(EOFError())
         except Exception as error:
@@ -83,21 +87,22 @@ def read_piped_rows(path: str, template: Template | None) -> Iterator[Row | None
         yield item
 
 
-def _table_rows(lines: Iterable[str], template: Template, place: str) -> Iterator[Row]:
-    header, records = read_table(lines, template.columns, place)
+def _table_rows(
+    lines: Iterable[str], template: Template, place: str, header_line: int | None
+) -> Iterator[Row]:
+    header, records = read_table(lines, template.columns, place, header_line)
     try:
         places = _places(header, template)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
-    for line, cells, problem in records:
+    for line, cells, problem, warning in records:
         named = {name: cells[index] for name, index in places.items() if index < len(cells)}
-        if absent := [name for name in template.columns if name not in named]:
-            problem = problem or f"the row ends before the column {absent[0]!r}"
         ids = {key: named[key].strip() or None for key in ID_KEYS if key in named}
         if problem:
-            yield Row(_id_of(ids, line), line, _digest(cells), error=problem)
+            yield Row(_id_of(ids, line), line, digest_of(cells), error=problem)
         else:
-            yield _filled(template, named, _id_of(ids, line), line)
+            row = _filled(template, named, _id_of(ids, line), line)
+            yield replace(row, warning=warning) if warning else row
 
 
 def _places(header: Sequence[str], template: Template) -> dict[str, int]:
@@ -122,7 +127,7 @@ def _filled(template: Template, cells: Mapping[str, Any], row_id: Any, line: int
     }
     is_blank = not any(text_of(cells[name]).strip() for name in template.columns)
     warning = "the template's columns are empty in this row" if is_blank else None
-    return Row(row_id, line, _digest(fields | media), fields, attachments=media, warning=warning)
+    return Row(row_id, line, digest_of(fields | media), fields, attachments=media, warning=warning)
 
 
 def _holds_a_row(line: str) -> bool:
@@ -145,13 +150,13 @@ def _json_rows(lines: Iterable[str], template: Template | None, place: str) -> I
                     "takes JSON Lines, one row a line; `jq -c '.[]'` converts a list"
                 ) from None
             problem = f"not valid JSON at column {error.colno}: {error.msg}"
-            yield Row(number, number, _digest(line.lstrip("\ufeff").rstrip()), error=problem)
+            yield Row(number, number, digest_of(line.lstrip("\ufeff").rstrip()), error=problem)
             continue
         except InputError as error:
             if index == 0 and not text.startswith(("{", "[", '"')):
                 raise InputError(f"{place}, line {number}: {error}") from None
             # The id is most likely intact, and is what the reader of the results will look for.
-            digest = _digest(line.lstrip("\ufeff").rstrip())
+            digest = digest_of(line.lstrip("\ufeff").rstrip())
             yield Row(_salvaged_id(text, number), number, digest, error=str(error))
             continue
         row = (
@@ -163,19 +168,25 @@ def _json_rows(lines: Iterable[str], template: Template | None, place: str) -> I
 
 
 def _request_row(value: Any, number: int) -> Row:
-    digest = _digest(value)
+    digest = digest_of(value)
     if isinstance(value, str):
         value = {"prompt": value}
     elif is_conversation(value):
         value = {"messages": value}
     elif not isinstance(value, dict):
         return _no_object(value, number)
-    if isinstance(body := value.get("body"), dict) and not value.keys() & {"prompt", "messages"}:
-        value = {**body, **value}  # a row of OpenAI's Batch API
-        value.setdefault("max_tokens", value.pop("max_completion_tokens", None))
+    body = value.get("body")
+    if isinstance(body, dict) and not value.keys() & {"prompt", "messages"}:
+        # A row of OpenAI's Batch API.
+        body = {"max_tokens": body.get("max_completion_tokens"), **body}
+        body = {key: item for key, item in body.items() if item is not None}
+        body.pop("max_completion_tokens", None)
+        value = {**value, **body, **{key: value[key] for key in ID_KEYS if key in value}}
+    else:
+        body = {}
     # Tables that are exported as JSON write null for an empty cell.
     fields = {key: item for key, item in value.items() if item is not None}
-    return Row(_id_of(fields, number), number, digest, fields)
+    return Row(_id_of(fields, number), number, digest, fields, in_body=frozenset(body))
 
 
 def _data_row(value: Any, number: int, template: Template) -> Row:
@@ -185,7 +196,7 @@ def _data_row(value: Any, number: int, template: Template) -> Row:
     try:
         named = {name: cells[index] for name, index in _places(list(value), template).items()}
     except InputError as error:
-        return Row(_id_of(value, number), number, _digest(value), error=str(error))
+        return Row(_id_of(value, number), number, digest_of(value), error=str(error))
     return _filled(template, named, _id_of(named, number), number)
 
 
@@ -193,7 +204,7 @@ def _no_object(value: Any, number: int) -> Row:
     problem = 'a row must be an object, as {"prompt": "..."}'
     if isinstance(value, list):
         problem += "; --input takes JSON Lines, and `jq -c '.[]'` converts a list"
-    return Row(number, number, _digest(value), error=problem)
+    return Row(number, number, digest_of(value), error=problem)
 
 
 def _id_of(fields: Mapping[str, Any], number: int) -> Any:
@@ -206,7 +217,3 @@ def _salvaged_id(text: str, number: int) -> Any:
     except json.JSONDecodeError:
         return number
     return _id_of(value, number) if isinstance(value, dict) else number
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]

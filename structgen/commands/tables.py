@@ -1,26 +1,20 @@
 """CSV and TSV, as spreadsheets save them.
 
-The columns that are wanted are known, so nothing is guessed: the header is the line that has
-them, and the delimiter is the one that makes it so.
+The header is the line that has the wanted columns, and the delimiter is the one that makes it so.
+A row that could be split into cells in two ways gets an error or a warning.
 """
 
 import csv
-import io
 import itertools
-import re
-import statistics
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from structgen.commands.files import InputError, checked
-from structgen.commands.templates import missing_column, places_of
+from structgen.commands.headers import MAX_CELL_LENGTH, NO_DELIMITER, Header, Line, find_header
+from structgen.commands.templates import places_of
 
-_DELIMITERS = ",\t;|"
-_NO_DELIMITER = "\x1f"
-_OPEN_CELL = re.compile(r'(^|[,\t;|])"[^"]*\Z')
-_MAX_TITLE_LINES = 20
-_MAX_CELL_LENGTH = 1 << 24
+_SAMPLE_ROWS = 20
 
 
 class Record(NamedTuple):
@@ -29,68 +23,25 @@ class Record(NamedTuple):
     line: int
     cells: list[str]
     error: str | None = None
-
-
-class _Header(NamedTuple):
-    line: int
-    names: list[str]
-    delimiter: str
-    spaced: bool
+    warning: str | None = None
 
 
 def read_table(
-    lines: Iterable[str], columns: Sequence[str], place: str
+    lines: Iterable[str], columns: Sequence[str], place: str, header_line: int | None = None
 ) -> tuple[list[str], Iterator[Record]]:
     """The header, and the rows below it that are not blank."""
-    csv.field_size_limit(_MAX_CELL_LENGTH)
+    csv.field_size_limit(MAX_CELL_LENGTH)
     # Files that were joined bring their byte order marks along, and DOS ends one with Ctrl-Z.
     numbered = enumerate((line.removeprefix("\ufeff").rstrip("\x1a\0") for line in lines), 1)
-    header = _find_header(numbered, columns, place)
-    return header.names, _records(numbered, header)
+    header, below = find_header(numbered, columns, place, header_line)
+    wanted = [index for column in columns for index in places_of(column, header.names)]
+    return header.names, _aligned(_records(below, header), header, wanted)
 
 
-def _find_header(lines: Iterator[tuple[int, str]], columns: Sequence[str], place: str) -> _Header:
-    passed: list[tuple[int, _Header]] = []
-    width_above = 0
-    for number, line in itertools.islice(lines, _MAX_TITLE_LINES):
-        while _OPEN_CELL.search(line) and line.count('"') % 2 and (more := next(lines, None)):
-            line += more[1]
-        readings = [_as_header(number, line, each) for each in (_NO_DELIMITER, *_DELIMITERS)]
-        header = max(readings, key=lambda each: (_has(each, columns), len(each.names)))
-        width = sum(bool(name.strip()) for name in header.names)
-        # Below a line that is as wide, this would be a row that happens to hold the names.
-        if _has(header, columns) and width > width_above:
-            return header
-        width_above = max(width, width_above) if width and not line.startswith("sep=") else 0
-        passed += [(width, header)] if width else []
-    if not passed:
-        raise InputError(f"{place} has no rows")
-    # Titles are narrower than most lines, and a row with a stray delimiter is wider.
-    usual = max(statistics.multimode(width for width, _ in passed))
-    likeliest = next(header for width, header in passed if width >= usual)
-    place = f"{place}, line {likeliest.line}"
-    try:
-        checked(likeliest.delimiter.join(likeliest.names))
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-    column = next((each for each in columns if not places_of(each, likeliest.names)), columns[0])
-    raise InputError(f"{place}: {missing_column(column, likeliest.names)}")
-
-
-def _as_header(number: int, line: str, delimiter: str) -> _Header:
-    spaced = f"{delimiter} " in line and line.count(f"{delimiter} ") == line.count(delimiter)
-    text = io.StringIO(line[:_MAX_CELL_LENGTH])
-    names = next(csv.reader(text, delimiter=delimiter, skipinitialspace=spaced), [])
-    return _Header(number, names, delimiter, spaced)
-
-
-def _has(header: _Header, columns: Sequence[str]) -> bool:
-    return all(places_of(column, header.names) for column in columns)
-
-
-def _records(lines: Iterator[tuple[int, str]], header: _Header) -> Iterator[Record]:
-    again: deque[tuple[int, str]] = deque()
-    taken: list[tuple[int, str]] = []
+def _records(lines: Iterator[Line], header: Header) -> Iterator[Record]:
+    again: deque[Line] = deque()
+    taken: list[Line] = []
+    delimiter = header.delimiter
 
     def take() -> Iterator[str]:
         while entry := again.popleft() if again else next(lines, None):
@@ -99,35 +50,86 @@ def _records(lines: Iterator[tuple[int, str]], header: _Header) -> Iterator[Reco
 
     while True:
         taken.clear()
-        error = None
+        error = warning = None
         reader = csv.reader(
-            take(), delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True
+            take(), delimiter=delimiter, skipinitialspace=header.spaced, strict=True
         )
         try:
             if (cells := next(reader, None)) is None:
                 return
         except csv.Error as fault:
+            unquoted = True
+            if delimiter not in ("\t", NO_DELIMITER):  # Those often have no quoting.
+                error = f'a quote is out of place ({fault}); inside quotes, write " as ""'
+        else:
+            swallows = len(taken) > 1 and _is_row(taken[0][1], header)
+            swallows = swallows and any(_is_row(line, header) for _, line in taken[1:])
+            is_short = len(cells) < header.width and _is_row(taken[0][1], header)
+            unquoted = delimiter == "\t" and (swallows or is_short)
+            if swallows and unquoted:
+                warning = 'a cell opens with ", which is read as text: the lines below it are rows'
+            elif swallows:
+                warning = 'a cell opens with ", so the lines up to the next " are read as one row'
+        if unquoted:
             # A stray quote must not swallow the rows below it.
             again.extendleft(reversed(taken[1:]))
             del taken[1:]
-            cells = taken[0][1].rstrip("\n").split(header.delimiter)
-            if header.delimiter not in ("\t", _NO_DELIMITER):  # Those often have no quoting.
-                error = f'a quote is out of place ({fault}); inside quotes, write " as ""'
+            cells = taken[0][1].rstrip("\n").split(delimiter)
         is_header = len(cells) > 1 and cells == header.names
         if any(cell.strip() for cell in cells) and not (is_header or taken[0][1].strip() == "```"):
-            yield Record(taken[0][0], cells, error or _fault(taken, cells, header))
+            yield Record(taken[0][0], cells, error or _undecodable(taken), warning)
 
 
-def _fault(lines: list[tuple[int, str]], cells: list[str], header: _Header) -> str | None:
+def _is_row(line: str, header: Header) -> bool:
+    """Whether the line has a whole row's cells if its quotes are taken for text."""
+    is_prose = header.delimiter != "\t" and not header.spaced and f"{header.delimiter} " in line
+    return not is_prose and line.count(header.delimiter) + 1 == len(header.names)
+
+
+def _undecodable(lines: list[Line]) -> str | None:
     try:
         for _, line in lines:
             checked(line)
     except InputError as error:
         return str(error)
-    width = max(index for index, name in enumerate(header.names, 1) if name.strip())
-    if len(cells) > len(header.names) and any(cell.strip() for cell in cells[width:]):
-        return (
-            f"the row has {len(cells)} cells and the header {len(header.names)}; "
-            f"put a cell that holds a {header.delimiter!r} in double quotes"
-        )
     return None
+
+
+def _aligned(records: Iterator[Record], header: Header, wanted: list[int]) -> Iterator[Record]:
+    """The records, with an error for each whose cells may not stand under their names."""
+    head = list(itertools.islice(records, 1))
+    counts = {*range(header.width, len(header.names) + 1)}
+    if head and len(head[0].cells) > len(header.names):
+        # Some programs end every row with a delimiter, but not the header.
+        head += itertools.islice(records, _SAMPLE_ROWS)
+        padded = [each for each in head if len(each.cells) == len(head[0].cells)]
+        padded = [each for each in padded if not "".join(each.cells[header.width :]).strip()]
+        if len(padded) > max(1, len(head) // 2):
+            counts = {len(head[0].cells)}
+    delimiter = "tab" if header.delimiter == "\t" else repr(header.delimiter)
+    remedy = f"put a cell that holds a {delimiter} in double quotes"
+    for record in itertools.chain(head, records):
+        cells = record.cells
+        splits = [] if header.spaced else _sentence_breaks(cells)
+        fits = len(cells) in counts or (len(cells) == header.width and cells[-1].strip())
+        # A column with no name may hold notes, but not the end of a sentence that was split.
+        beyond = cells[header.width if splits else len(header.names) :]
+        if not fits or "".join(beyond).strip():
+            record = record._replace(error=record.error or _miscounted(cells, header, remedy))
+        elif any(index - 1 in wanted for index in splits):
+            warning = f"a cell begins with a space, so a sentence may have been split; {remedy}"
+            record = record._replace(warning=record.warning or warning)
+        yield record
+
+
+def _sentence_breaks(cells: list[str]) -> list[int]:
+    """The cells that begin as the rest of a sentence does after its comma."""
+    found = [i for i, cell in enumerate(cells[1:], 1) if cell[:1] == " " and cell[-1] != " "]
+    return found if len(found) < len(cells) - 1 else []
+
+
+def _miscounted(cells: list[str], header: Header, remedy: str) -> str:
+    if len(cells) <= header.width:
+        remedy = "which one is missing cannot be told, so keep the delimiters of empty cells"
+    count = f"{len(cells)} cell{'s' * (len(cells) != 1)}"
+    return f"the row has {count} and the header {header.width}; {remedy}"

@@ -19,6 +19,7 @@ class Template:
     """
 
     def __init__(self, text: str, source: str | None = None) -> None:
+        self.text = text
         self.source = source
         self._pieces: list[tuple[str, str | None]] = []
         parts = _BRACES.split(text)

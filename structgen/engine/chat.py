@@ -1,6 +1,6 @@
 """OpenAI-style messages, to what a chat template reads and the media beside it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from structgen.engine.media.sources import MediaItems, Modality
@@ -83,6 +83,25 @@ def split_messages(messages: Any, as_parts: bool) -> tuple[list[dict[str, Any]],
         text = "\n".join(part["text"] for part in parts if "text" in part)
         conversation.append({**message, "content": parts if as_parts else text})
     return conversation, media
+
+
+def with_media(messages: Any, part_of: Callable[[Modality, Any], Any]) -> list[dict[str, Any]]:
+    """The conversation, with `part_of(modality, source)` in place of each part that is no text."""
+    check_messages(messages)
+
+    def replaced(part: Any, place: str) -> Any:
+        media: MediaItems = {}
+        text = _part(part, place, media)
+        return next((part_of(modality, items[0]) for modality, items in media.items()), text)
+
+    conversation = [dict(message) for message in messages]
+    for index, message in enumerate(conversation):
+        if isinstance(content := message.get("content"), list | tuple):
+            message["content"] = [
+                replaced(part, f"messages[{index}].content[{number}]")
+                for number, part in enumerate(content)
+            ]
+    return conversation
 
 
 def _part(part: Any, place: str, media: MediaItems) -> dict[str, str]:

@@ -161,6 +161,21 @@ def test_a_result_is_written_while_the_input_is_still_open(generate, tmp_path):
     feeding.result()
 
 
+def test_a_temperature_that_was_measured_is_no_setting(generate, tmp_path):
+    letters = ("--regex", "[a-z]{20}")
+    greedy = generate(*letters, "Ada")[1].strip()
+    write_rows(tmp_path, [{"prompt": "Ada", "temperature": each} for each in (1.9, 38.5, -4)])
+    status, _, err = generate(*letters, *FILES)
+    assert status == 0 and "'temperature' is taken for data" in err
+    assert [record["text"] for record in records(tmp_path)] == [greedy] * 3
+
+    hot = {"prompt": "Ada", "temperature": 2, "seed": 1}
+    write_rows(tmp_path, [hot | {"city": "Oslo"}, {"body": hot | {"temperature": 30}}])
+    _, out, err = generate(*letters, "--input", "in.jsonl")
+    assert "line 1: 'temperature' is taken as a setting" in err and "line 2" not in err
+    assert greedy not in [json.loads(line)["text"] for line in out.splitlines()]
+
+
 def test_a_row_of_openais_batch_api(generate, tmp_path):
     body = {
         "model": "another",

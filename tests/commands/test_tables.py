@@ -1,8 +1,6 @@
 import csv
 import gzip
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 
@@ -68,7 +66,16 @@ def test_json_lines_are_a_table_too(tmp_path):
         ('n\ttext\n1\t"Great" film\n2\t"Open\n3\t5" nail', ['"Great" film', '"Open', '5" nail']),
         ('n, text\n1, "a, b"', ["a, b"]),
         ('n,text\n1,"Open\n2,next', ["a quote is out of place", "next"]),
-        ("n,text\n1,a, b\n2\n3,c", ["has 3 cells", "ends before the column 'text'", "c"]),
+        ("n,text\n1,a, b\n2\n3,c", ["has 3 cells", "has 1 cell and", "c"]),
+        ("n,text,stars\n1,Good, but slow,\n2,b,5", ["has 4 cells", "b"]),
+        ("n,text,stars\n1,1,200,\n2,b,5", ["has 4 cells", "b"]),
+        ("n,text,\n1,Good, but slow\n2,b,note", ["has 3 cells", "b"]),
+        ("n,name,text,stars\n1,Great,5\n2,Bo,b,", ["has 3 cells", "b"]),
+        ("n,text\n1,a,\n2,b,\n3,c, d,\n4,e,f\n5,g,", ["a", "b", "has 4 cells", "has 3 cells", "g"]),
+        ('n\ttext\n1\t"Open\n2\tb\n3\tnail, 5"', ['"Open', "b", 'nail, 5"']),
+        ('text\tn\n"Open\t1\nnail, 5"\t2', ['"Open', 'nail, 5"']),
+        ('text\tsize\n"Open\t5"', ['"Open']),
+        ('n\ttext\n1\t"Two\nlines"\n2\tb', ["Two\nlines", "b"]),
         ("n,text\n1,Zürich\n2,Oslo".encode("cp1252"), ["not valid UTF-8", "Oslo"]),
         ("n,text\n1," + "long " * 10**5, ["long " * 10**5]),
     ],
@@ -78,7 +85,78 @@ def test_each_row_is_read_or_told_why_not(tmp_path, content, expected):
     (tmp_path / "rows.csv").write_bytes(content.encode() if isinstance(content, str) else content)
     rows = read_rows(str(tmp_path / "rows.csv"), Template("{text}"))
     for row, wanted in zip(rows, expected, strict=True):
-        assert wanted in row.error if row.error else row.fields == {"prompt": wanted}
+        assert (
+            len(wanted) > 5 and wanted in row.error if row.error else row.fields["prompt"] == wanted
+        )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Review,,\nid,review,stars\n1,a,5\n2,b,4",
+        "Review\nname,review,stars\nx,a,5\ny,b,4",
+        "review;;\nExported;today;\n;;\nname;review;2024\nx;a;5\ny;b;4",
+        ",Review,\nname,review,stars\nx,a,5\ny,b,4",
+        "Sheet:,Review\nid,review\n1,a\n2,b",
+        "Review\tQ3\t\n\nid\treview\tstars\n1\ta\t5\n2\tb\t4",
+        # Here the first line is the header, and a row happens to hold a column's name.
+        ",kind,review\n0,review,a\n1,other,b",
+        "id,Review,kind\nx,a,review\ny,b,review",
+        "who,review,kind\nx,a,review\ny,b,other",
+        ",review\n0,a\n1,b",
+    ],
+)
+def test_a_title_is_told_from_the_header(tmp_path, content):
+    (tmp_path / "rows.csv").write_text(content)
+    assert [prompt for _, prompt in read(tmp_path / "rows.csv", "{review}")] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "prompts"),
+    [
+        ("Review,Q3,\nname,review,stars\nx,a,5", 2, ["a"]),
+        ("Review\nreview\na", 2, ["a"]),
+        ("Sheet,Review\n\nname,Review\nx,a", 3, ["a"]),
+        ("review\n1,200\n3,400", 1, ["1,200", "3,400"]),
+        ("review,,\na,1,2\nb,3,4", 1, ["a", "b"]),
+        ("Made by,me\nname,review\nx,a", 2, ["a"]),
+    ],
+)
+def test_a_header_that_cannot_be_told_is_asked_for(tmp_path, content, line, prompts):
+    (path := tmp_path / "rows.csv").write_text(content)
+    with pytest.raises(InputError, match="--header-line"):
+        read(path, "{review}")
+    rows = read_rows(str(path), Template("{review}"), header_line=line)
+    assert [row.fields["prompt"] for row in rows] == prompts
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ("n,text,stars\n1,Good, but slow", "may have been split"),
+        ('n,text\n1,"Open\n2,nail 5"', "read as one row"),
+        ('text\n"Open\nnail 5"', "read as one row"),
+        ('n,text\n1,"Hello\nYes, sure"', None),
+        ("n,text,stars\n1, Good, 5", None),
+    ],
+)
+def test_a_row_that_reads_in_two_ways_is_warned_of(tmp_path, content, warning):
+    (tmp_path / "rows.csv").write_text(content)
+    (row,) = read_rows(str(tmp_path / "rows.csv"), Template("{text}"))
+    assert warning in row.warning if warning else row.warning is None
+
+
+def test_encoding(generate, tmp_path):
+    save(tmp_path / "rows.csv", [HEADER, *CELLS], "cp1252", delimiter=";")
+    save(tmp_path / "marked.csv", [HEADER, *CELLS], "utf-8-sig")
+    for name in ("rows.csv", "marked.csv"):
+        rows = read_rows(str(tmp_path / name), Template(TEMPLATE), "cp1252")
+        assert [(row.id, row.fields["prompt"]) for row in rows] == PROMPTS
+    job = (*DIGITS, "--input", "rows.csv", "--template", TEMPLATE)
+    assert "--encoding" in generate(*job)[2]
+    assert generate(*job, "--encoding", "cp1252")[0] == 0
+    with pytest.raises(SystemExit):
+        generate(*job, "--encoding", "base64")
 
 
 @pytest.mark.parametrize(
@@ -87,6 +165,7 @@ def test_each_row_is_read_or_told_why_not(tmp_path, content, expected):
         ("id;kind;body\n1;text;a", "{text}", "line 1: .*no column 'text'.* 'id', 'kind', 'body'"),
         ('{"id": 1, "body": "a"}', "{text}", "line 1: .*no column 'text'.* 'id', 'body'"),
         ("Title\nid,body\n1,a\n2,b, c\n3,d", "{text}", "line 2: .* are 'id', 'body'$"),
+        ("Text,,\nid,body,n\n1,a,2", "{text}", "looks like a title.* 'id', 'body', 'n'"),
         ("id,body\n1,a", None, "no column 'prompt'"),
         ("text,text\na,b", "{text}", "columns 1 and 2 are both named 'text'"),
         ("id,text\n", "{text}", "has no rows"),
@@ -150,13 +229,3 @@ def test_classify(structgen, tiny_model, tmp_path):
     assert "max_model_len" in results["long"]["error"]
     assert "3 done in an earlier run" in structgen(*command, *job)[2]
     assert "appears twice" in structgen(*command, "--label", "red", "Hi")[2]
-
-
-def test_results_of_the_first_release_still_resume(generate, tmp_path):
-    """That release wrote the results, from the input without its last row."""
-    shutil.copytree(Path(__file__).parent / "release_0_1", tmp_path, dirs_exist_ok=True)
-    before = (tmp_path / "results.jsonl").read_bytes()
-    status, _, err = generate(*DIGITS, "--input", "prompts.jsonl", "--output", "results.jsonl")
-    assert status == 1 and "9 rows, 2 failed, 8 done in an earlier run" in err
-    added = (tmp_path / "results.jsonl").read_bytes().removeprefix(before)
-    assert json.loads(added)["id"] == "new"

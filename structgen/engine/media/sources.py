@@ -33,6 +33,14 @@ def is_file(source: Any) -> bool:
     return isinstance(source, bytes | bytearray | str | os.PathLike)
 
 
+def path_of(source: str) -> str | None:
+    """The local file that the text names. None for a data URL and an HTTP URL."""
+    scheme = source.partition(":")[0].lower()
+    if scheme in ("data", "http", "https"):
+        return None
+    return unquote(urlsplit(source).path) if scheme == "file" else os.path.expanduser(source)
+
+
 @contextmanager
 def opened(source: Any, modality: Modality) -> Iterator[tuple[str, BinaryIO]]:
     """A name for messages, and the content. From a path, a file or data URL, or a file's bytes."""
@@ -45,8 +53,7 @@ def opened(source: Any, modality: Modality) -> Iterator[tuple[str, BinaryIO]]:
         yield "the bytes given", io.BytesIO(source)
         return
     text = os.fspath(source)
-    scheme = text.partition(":")[0].lower()
-    if scheme == "data":
+    if text.partition(":")[0].lower() == "data":
         header, _, body = text.partition(",")
         data = unquote_to_bytes(body)
         if header.lower().endswith(";base64"):
@@ -56,9 +63,8 @@ def opened(source: Any, modality: Modality) -> Iterator[tuple[str, BinaryIO]]:
                 raise ValueError(f"the data URL is not valid base64: {error}") from None
         yield "the data URL", io.BytesIO(data)
         return
-    if scheme in ("http", "https"):
+    if (path := path_of(text)) is None:
         raise ValueError(f"{text[:100]} is not fetched; download it, and pass a path or a data URL")
-    path = unquote(urlsplit(text).path) if scheme == "file" else os.path.expanduser(text)
     try:
         file = open(path, "rb")  # noqa: SIM115
     except OSError as error:

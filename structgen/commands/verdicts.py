@@ -1,0 +1,166 @@
+"""Whether a finished text can be generated under a constraint, or satisfies it. Needs no model."""
+
+import json
+import re
+import warnings
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from structgen.commands.files import parse_json
+from structgen.constraint import Constraint
+from structgen.errors import ConstraintError, ConstraintWarning
+from structgen.grammar import Matcher, compile_grammar
+from structgen.limits import Limits
+from structgen.regex.quotes import source_of
+from structgen.schema import reader
+from structgen.schema.evaluate import satisfies
+from structgen.schema.notes import Notes
+from structgen.schema.shapes import Formula
+from structgen.vocabulary import Vocabulary
+
+_END = 256
+_TOKEN_NAME = re.compile(r"<[^<>\s\[\]\"\\]{1,60}>")
+_BLANKS = b" \t\r\n"
+_MAX_WAYS = 12
+_MAX_WAY_BYTES = 40
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """The first character that cannot be generated, or the end of a text that is not whole.
+
+    `found` is the rest of its line, and `allowed` what could stand there instead, in words.
+    """
+
+    line: int
+    column: int
+    before: str
+    found: str
+    allowed: list[str]
+
+    def __str__(self) -> str:
+        what = f"{self.found[:20]!r} is not allowed" if self.found else "the text ends too early"
+        return f"line {self.line}, column {self.column}: {what}; expected {', '.join(self.allowed)}"
+
+
+def find_obstacle(constraint: Constraint, text: str) -> Obstacle | None:
+    """Raises `ConstraintError` also for a constraint that asks for tokens by their ids."""
+    constraint = replace(constraint, close_on_limit=False)
+    has_tokens = constraint.kind in ("grammar", "structural_tag")
+    names = tuple(sorted(set(_TOKEN_NAME.findall(constraint.text)))) if has_tokens else ()
+    vocabulary = _vocabulary(names)
+    with warnings.catch_warnings(action="ignore", category=ConstraintWarning):
+        matcher = compile_grammar(constraint, vocabulary).matcher()
+
+    offset = 0
+    while offset < len(text):
+        if matcher.accept_bytes(text[offset].encode(errors="surrogatepass")):
+            offset += 1
+            continue
+        name = next((each for each in names if text.startswith(each, offset)), None)
+        if name is None or not matcher.accept_token(vocabulary.special_tokens[name]):
+            break
+        offset += len(name)
+    if offset == len(text) and matcher.is_complete():
+        return None
+    before = text[:offset].rpartition("\n")[2]
+    found = text[offset : offset + 1] + text[offset + 1 :].partition("\n")[0]
+    allowed = _allowed(matcher, vocabulary)
+    return Obstacle(text.count("\n", 0, offset) + 1, len(before) + 1, before, found, allowed)
+
+
+def find_violation(constraint: Constraint, text: str) -> str | None:
+    """Why a text that may have been written elsewhere does not satisfy the constraint.
+
+    JSON is held to its schema alone, and not to our order of keys or our whitespace.
+    """
+    if constraint.kind != "json":
+        try:
+            obstacle = find_obstacle(constraint, text)
+        except ConstraintError as error:
+            warnings.warn(f"outputs are not checked: {error}", ConstraintWarning, stacklevel=2)
+            return None
+        return obstacle and str(obstacle)
+    try:
+        value = parse_json(text)
+    except json.JSONDecodeError as error:
+        return f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}"
+    if satisfies((_formula(constraint),), value):
+        return None
+    # The cursor can say where. It also has the last word, as on a number with 100 digits.
+    loose = replace(constraint, key_order="any", extra_keys=True)
+    loose = replace(loose, whitespace_pattern=r"[ \t\r\n]*", disable_any_whitespace=False)
+    obstacle = find_obstacle(loose, text.strip())
+    return obstacle and str(obstacle)
+
+
+@lru_cache(16)
+def _formula(constraint: Constraint) -> Formula:
+    source = None if constraint.source is None else source_of(constraint.source)
+    schema, limits = json.loads(constraint.text), Limits.from_environment()
+    return reader.read(schema, Notes(strict=False), limits, text=constraint.text, source=source)
+
+
+@lru_cache(4)
+def _vocabulary(names: tuple[str, ...]) -> Vocabulary:
+    """A token for each byte, one for the end, and a special token for each name."""
+    tokens = [*(bytes([byte]) for byte in range(256)), *[None] * (1 + len(names))]
+    return Vocabulary(tokens, _END, {name: i for i, name in enumerate(names, _END + 1)})
+
+
+def _allowed(matcher: Matcher, vocabulary: Vocabulary) -> list[str]:
+    """The ways to go on: whole words where they are few, and otherwise classes of characters."""
+    first = _next_bytes(matcher, b"")
+    ways = [bytes([byte]) for byte in first if byte not in _BLANKS]
+    if len(ways) > _MAX_WAYS:
+        allowed = [_character_class(first)]
+    else:
+        allowed = [repr(way.decode(errors="ignore") or way) for way in _extended(matcher, ways)]
+        if blanks := [chr(byte) for byte in first if byte in _BLANKS]:
+            allowed += ["whitespace"] if len(blanks) > 1 else [repr(blanks[0])]
+    mask = matcher.mask()
+    allowed += [name for name, token_id in vocabulary.special_tokens.items() if token_id in mask]
+    allowed = [each for each in allowed if not any(o.startswith(f"'{each}") for o in allowed)]
+    return list(dict.fromkeys(allowed)) + ["the end"] * matcher.is_complete()
+
+
+def _extended(matcher: Matcher, ways: list[bytes]) -> list[bytes]:
+    """Each way, followed for as long as the alternatives stay few."""
+    finished: list[bytes] = []
+    while ways:
+        way = ways.pop(0)
+        following = _next_bytes(matcher, way)
+        is_free = len(finished) + len(ways) + len(following) > _MAX_WAYS or b"\n"[0] in following
+        matcher.accept_bytes(way)
+        ends = matcher.is_complete()
+        matcher.rollback(1)
+        in_number = way[-1:].isdigit() and len(following) > 1
+        if ends or is_free or in_number or not following or len(way) >= _MAX_WAY_BYTES:
+            finished.append(way)
+        else:
+            ways += [way + bytes([byte]) for byte in following]
+    return sorted(finished)
+
+
+def _next_bytes(matcher: Matcher, way: bytes) -> bytes:
+    """A backslash counts only where nothing else is allowed: it could respell any character."""
+    if way:
+        matcher.accept_bytes(way)
+    mask = matcher.mask()
+    matcher.rollback(int(bool(way)))
+    found = bytes(byte for byte in range(256) if byte in mask)
+    return found.replace(b"\\", b"") or found
+
+
+def _character_class(allowed: bytes) -> str:
+    if len(allowed) > 128:
+        return "almost any character"
+    runs: list[list[str]] = []
+    for char in (chr(byte) for byte in allowed if byte < 128):
+        if runs and ord(runs[-1][-1]) + 1 == ord(char):
+            runs[-1].append(char)
+        else:
+            runs.append([char])
+    inside = "".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else "".join(run) for run in runs)
+    others = " or a character beyond ASCII" if allowed[-1] >= 128 else ""
+    return f"one of [{repr(inside)[1:-1]}]{others}"
