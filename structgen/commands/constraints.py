@@ -6,6 +6,7 @@ from typing import Any
 
 from structgen.commands.files import InputError, read_text
 from structgen.commands.schemas import load_document, load_schema
+from structgen.constraint import KEY_ORDERS
 from structgen.params import OPTIONS, GuidedDecodingParams
 
 SCHEMA_HELP = "a JSON or YAML file, module:Class, file.py:Class, or JSON text"
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     option("--backend", "auto (the default), guidance, xgrammar, outlines or lm-format-enforcer")
     option("--extra-keys", "allow all keys that the schema allows", action="store_true")
-    option("--key-order", "the order of keys (default: declared)", choices=["declared", "any"])
+    option("--key-order", "the order of keys (default: flexible)", choices=KEY_ORDERS)
     option("--whitespace-pattern", "the space allowed between JSON tokens", metavar="REGEX")
     option("--disable-any-whitespace", "fix the space between JSON tokens", action="store_true")
     option("--close-on-limit", "steer to a valid end within --max-tokens", action="store_true")

@@ -55,8 +55,9 @@ def _records(lines: Iterator[Line], header: Header) -> Iterator[Record]:
             take(), delimiter=delimiter, skipinitialspace=header.spaced, strict=True
         )
         try:
-            if (cells := next(reader, None)) is None:
-                return
+            cells = next(reader)
+        except StopIteration:
+            return
         except csv.Error as fault:
             unquoted = True
             if delimiter not in ("\t", NO_DELIMITER):  # Those often have no quoting.

@@ -80,7 +80,7 @@ def find_violation(constraint: Constraint, text: str) -> str | None:
         except ConstraintError as error:
             warnings.warn(f"outputs are not checked: {error}", ConstraintWarning, stacklevel=2)
             return None
-        return obstacle and str(obstacle)
+        return str(obstacle) if obstacle else None
     try:
         value = parse_json(text)
     except json.JSONDecodeError as error:
@@ -91,7 +91,7 @@ def find_violation(constraint: Constraint, text: str) -> str | None:
     loose = replace(constraint, key_order="any", extra_keys=True)
     loose = replace(loose, whitespace_pattern=r"[ \t\r\n]*", disable_any_whitespace=False)
     obstacle = find_obstacle(loose, text.strip())
-    return obstacle and str(obstacle)
+    return str(obstacle) if obstacle else None
 
 
 @lru_cache(16)
