@@ -1,10 +1,39 @@
 """What the scheduler tells the front end. It travels as text, in an output's `stop_reason`."""
 
 import json
-from dataclasses import astuple, dataclass
-from typing import get_args
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
 
 _PREFIX = "structgen:"
+
+
+@dataclass(frozen=True)
+class Warned:
+    """What is not enforced. It comes with a request's first output."""
+
+    warnings: Sequence[str]
+
+
+@dataclass(frozen=True)
+class ReasoningEnded:
+    """The output's first `num_tokens` are its reasoning, with the marker that ends it.
+
+    What follows is not part of the answer until `AnswerStarted` says so.
+    """
+
+    num_tokens: int
+
+
+@dataclass(frozen=True)
+class AnswerStarted:
+    """The answer is the last `overlap` bytes of the output's first `num_tokens`, and the rest.
+
+    Only a server on which constraints wait for reasoning sends it.
+    """
+
+    num_tokens: int
+    overlap: int = 0
 
 
 @dataclass(frozen=True)
@@ -23,7 +52,9 @@ class Failed:
 
 @dataclass(frozen=True)
 class Steered:
-    """The output is valid, and `close_on_limit` has had a say in it."""
+    """The output is valid, and `close_on_limit` has had a say in the values at these pointers."""
+
+    pointers: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -55,17 +86,20 @@ class Tally:
 
 
 Verdict = Refused | Failed | Steered | StoppedAtString
-Message = Verdict | Tally
+Message = Warned | ReasoningEnded | AnswerStarted | Verdict | Tally
 _TYPES: tuple[type[Message], ...] = get_args(Message)
 
 
-def encode(message: Message) -> str:
-    """ASCII, so any text gets across."""
-    return _PREFIX + json.dumps([_TYPES.index(type(message)), *astuple(message)])
+def put(messages: Iterable[Message], output: Any) -> None:
+    """Send them with an `EngineCoreOutput`. The text is ASCII, so any string gets across."""
+    encoded = [[_TYPES.index(type(each)), *vars(each).values()] for each in messages]
+    output.stop_reason = _PREFIX + json.dumps([output.stop_reason, *encoded])
 
 
-def decode(stop_reason: object) -> Message | None:
-    if not (isinstance(stop_reason, str) and stop_reason.startswith(_PREFIX)):
-        return None
-    index, *fields = json.loads(stop_reason.removeprefix(_PREFIX))
-    return _TYPES[int(index)](*fields)
+def take(output: Any) -> list[Message]:
+    """What `put` was given. The output gets its own `stop_reason` back."""
+    text = output.stop_reason
+    if not (isinstance(text, str) and text.startswith(_PREFIX)):
+        return []
+    output.stop_reason, *encoded = json.loads(text.removeprefix(_PREFIX))
+    return [_TYPES[int(index)](*fields) for index, *fields in encoded]

@@ -42,13 +42,13 @@ def wrap_process_outputs(original: Any) -> Any:
         for output in engine_core_outputs:
             if output.finish_reason is None and output.stop_reason is None:
                 continue
-            message = messages.decode(output.stop_reason)
-            if isinstance(message, Tally):
-                metrics.add(message)
-            elif (state := self.request_states.get(output.request_id)) is not None:
-                if state._structgen is not None:
-                    ending[state.external_req_id] = state._structgen
-                if message is not None:
+            state = self.request_states.get(output.request_id)
+            if state is not None and state._structgen is not None:
+                ending[state.external_req_id] = state._structgen
+            for message in messages.take(output):
+                if isinstance(message, Tally):
+                    metrics.add(message)
+                elif state is not None and isinstance(message, Verdict):
                     _carry_out(message, output, state)
         processed = original(self, engine_core_outputs, *args, **kwargs)
         for result in processed.request_outputs if ending else ():

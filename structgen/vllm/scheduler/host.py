@@ -111,12 +111,12 @@ class Host:
             for to_client in outputs.values():
                 for output in to_client.outputs:
                     if verdict := self._verdicts.pop(output.request_id, None):
-                        output.stop_reason = messages.encode(verdict)
+                        messages.put([verdict], output)
             self._verdicts.clear()
         tally = self.tallies.take(idle=not self._scheduler.running)
         if tally and self._has_metrics:
             # No request has this id, so all but our own patch pass it over.
-            output = EngineCoreOutput("", [], stop_reason=messages.encode(tally))
+            messages.put([tally], output := EngineCoreOutput("", []))
             outputs.setdefault(next(iter(outputs), 0), EngineCoreOutputs()).outputs.append(output)
         return outputs
 
