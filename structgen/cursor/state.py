@@ -70,6 +70,7 @@ class State:
     mask_id = -1
     ends: object = None
     forced: bytes | None = None
+    reserving: Any = None  # closing's own completion from here, in a tuple
     _completion: Completion | None = None
     _planned = False
 

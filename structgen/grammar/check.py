@@ -6,7 +6,8 @@ from functools import cache
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.grammar.cache import ConstraintCache
-from structgen.grammar.positions.closing import MAX_PLAN_BYTES, NO_PLAN
+from structgen.grammar.positions.closing import NO_PLAN
+from structgen.grammar.positions.shortest import MAX_PLAN_BYTES
 from structgen.grammar.recursive import compiler as native
 from structgen.grammar.routing import on_cursor
 from structgen.limits import Deadline, Limits

@@ -10,7 +10,7 @@ from structgen.errors import ConstraintError, ConstraintWarning
 from structgen.grammar.cache import ConstraintCache
 from structgen.grammar.jump import JumpForward
 from structgen.grammar.matcher import Ends, Matcher
-from structgen.grammar.positions.closing import NO_PLAN, ClosingRecognizer, Plan, shortest_plan
+from structgen.grammar.positions.closing import Closing
 from structgen.grammar.positions.compiled import CursorGrammar
 from structgen.grammar.positions.store import MaskStore
 from structgen.grammar.recognizer import Compiled, Recognizer
@@ -39,11 +39,11 @@ class Grammar:
         self.special_tokens: Mapping[int, bytes] = getattr(compiled, "special_tokens", {})
         self.compiled = compiled
         self._compiler = compiler
-        self._shortest: Plan | None = None
+        self._known_closing: Closing | None = None
         self.closes = constraint.close_on_limit or constraint.close_if_possible
         if self.closes:
             try:
-                self.min_tokens()  # searched for here, and not in the step loop
+                self._closing()
             except ConstraintError:
                 if not constraint.close_if_possible:
                     raise
@@ -58,54 +58,35 @@ class Grammar:
         included, and too small a number raises `ConstraintError`.
         """
         ends = self._compiler.ends(frozenset(stop_token_ids))
-        recognizer = None
+        recognizer: Recognizer | None = None
         if self.closes and max_tokens is not None:
             try:
-                recognizer = self._closing(max_tokens, ends.text_ids)
+                with Deadline(self._compiler.limits.compile_seconds):
+                    recognizer = self._closing().start(max_tokens, ends.text_ids)
             except ConstraintError:
                 if not self.constraint.close_if_possible:
                     raise
         recognizer = recognizer or self.compiled.start()
         return Matcher(recognizer, ends, self._compiler.jump, self.special_tokens)
 
-    def _closing(self, max_tokens: int, banned: frozenset[int]) -> Recognizer:
-        compiled = self._cursor_grammar()
-        pricer, budget = compiled.pricer(banned), max_tokens - 1
-        with Deadline(self._compiler.limits.compile_seconds):
-            plan = self._shortest_plan(frozenset())
-            if not banned.isdisjoint(plan):
-                plan = self._shortest_plan(banned)
-            if len(plan) > budget:
-                raise ConstraintError(
-                    f"the shortest valid output needs {len(plan) + 1} tokens, with its "
-                    f"end-of-sequence token, and the budget is {max_tokens}",
-                    hint="raise max_tokens, or shorten the prompt",
-                )
-            fits = pricer.cost(compiled.state_cache().start.completion(), budget) <= budget
-        return ClosingRecognizer(compiled, budget, pricer, None if fits else plan)
-
-    def _cursor_grammar(self) -> CursorGrammar:
+    def _closing(self) -> Closing:
         if not isinstance(self.compiled, CursorGrammar):
             raise ConstraintError(
                 f"close_on_limit does not cover what backend {self.backend!r} runs whole",
                 hint="leave the backend at 'auto', and recursion out of the grammar",
             )
-        return self.compiled
-
-    def _shortest_plan(self, banned: frozenset[int]) -> Plan:
-        plan = None if banned else self._shortest
-        if plan is None:
-            compiled = self._cursor_grammar()
-            plan = shortest_plan(compiled, compiled.pricer(banned))
-            if plan is None:
-                raise ConstraintError(NO_PLAN)
-            self._shortest = self._shortest if banned else plan
-        return plan
+        self._known_closing = self._known_closing or Closing(self.compiled)
+        return self._known_closing
 
     def min_tokens(self) -> int:
         """The least `max_tokens` that `close_on_limit` takes."""
         with Deadline(self._compiler.limits.compile_seconds):
-            return len(self._shortest_plan(frozenset())) + 1
+            return len(self._closing().shortest_plan()) + 1
+
+    def enough_tokens(self) -> int:
+        """At least `min_tokens()`, and far quicker to find."""
+        with Deadline(self._compiler.limits.compile_seconds):
+            return self._closing().enough_tokens()
 
     def accepts(self, data: bytes) -> bool:
         """Whether this is a whole, valid output."""

@@ -57,7 +57,7 @@ class Matcher:
         self._num_ends = 0
         # The step loop's usual case, a shared position, is served without a further call.
         self._plain = (
-            recognizer if type(recognizer) is CursorRecognizer and not ends.text_ids else None
+            recognizer if isinstance(recognizer, CursorRecognizer) and not ends.text_ids else None
         )
         self._masks = self._plain.cache.masks if self._plain else {}
         self._end_ids = ends.token_ids
@@ -71,7 +71,8 @@ class Matcher:
     def _ready_mask(self) -> Mask | None:
         if self._num_ends:
             return self._ends.alone
-        if (recognizer := self._plain) is None:
+        recognizer = self._plain
+        if recognizer is None or len(recognizer.history) >= recognizer.plain_until:
             mask = self._recognizer.ready_mask()
             return mask and self._with_ends(mask)
         mask = self._masks.get(recognizer.state.key)
@@ -110,6 +111,7 @@ class Matcher:
             and (jumps := recognizer.state.jumps)
             and token_id in jumps
             and not self._num_ends
+            and len(recognizer.history) < recognizer.plain_until
         ):
             recognizer.history.append(recognizer.state)
             recognizer.state = jumps[token_id]
@@ -167,9 +169,21 @@ class Matcher:
     def steered(self) -> bool:
         """Whether `close_on_limit` narrowed a mask, so that the answer may be cut short."""
         recognizer = self._recognizer
-        return isinstance(recognizer, ClosingRecognizer) and (
-            recognizer.steered or (self._num_ends > 0 and recognizer.is_narrowed())
+        return isinstance(recognizer, ClosingRecognizer) and recognizer.is_steered(
+            self.is_terminated()
         )
+
+    @property
+    def steered_values(self) -> tuple[str, ...]:
+        """The JSON pointers of the values that may be cut short. Empty unless `steered`.
+
+        A regex, a choice or a grammar is one value, `""`. In a structural tag, `"/1/path"` is in
+        the second value that follows a schema, such as a call's arguments, and `""` is the text
+        around those. Each use reads the whole output again.
+        """
+        if not isinstance(self._recognizer, ClosingRecognizer):
+            return ()
+        return self._recognizer.steered_values(self._steps, self.is_terminated())
 
     def forced_tokens(self, encode: Callable[[str], list[int]], limit: int = 256) -> list[int]:
         """Tokens that the grammar forces, as the model would write them. The position stays."""

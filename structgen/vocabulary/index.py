@@ -47,6 +47,9 @@ class TokenIndex:
         # The items that one token can begin.
         commas = (text for text, _ in entries if b"," in text)
         self.most_items = 1 + max((len(re.findall(b",+", text)) for text in commas), default=0)
+        # The arrays and objects that one token can open.
+        opening = (text for text, _ in entries if b"[" in text or b"{" in text)
+        self.most_brackets = max((t.count(b"[") + t.count(b"{") for t in opening), default=0)
         quoted: set[bytes] = set()
         # By a string's text so far and the mark after it, the tokens that repeat the string.
         self.echoes: dict[tuple[bytes, bytes], list[int]] = {}
@@ -79,6 +82,16 @@ class TokenIndex:
         data, names = text.encode(errors="replace"), self.special_names
         groups = (ids for start, ids in self._specials.items() if start in data) if data else ()
         return {i: names[i] for ids in groups for i in ids if names[i] in data}
+
+    def count(self, text: bytes) -> int:
+        """About the tokens that spell the text: the longest that matches is taken each time."""
+        count = start = 0
+        while start < len(text):
+            nodes = self.trie.along(text[start : start + self.horizon])
+            while nodes and not nodes[-1].values:
+                nodes.pop()
+            count, start = count + 1, start + (len(nodes) or 1)
+        return count
 
     def trie_of(self, chosen: NDArray[np.bool_]) -> Trie:
         """The text tokens whose flag is set."""

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.judge import judge_of
 from structgen import ConstraintError, GuidedDecodingParams, Vocabulary, compile_grammar
-from structgen.grammar.positions import closing
+from structgen.grammar.positions import shortest as search
 from tests import toy
 from tests.grammar.examples import BOOLEAN, SCHEMAS, STRING, array, record
 from tests.grammar.test_masks import satisfiable_cases
@@ -170,7 +170,7 @@ def test_a_wide_union_allows_each_item_that_fits():
 
 def test_the_search_for_the_shortest_output_is_bounded_in_a_wide_union(monkeypatch):
     kinds = [record(kind={"const": f"k{i}"}, **{f"v{i}": STRING}) for i in range(300)]
-    monkeypatch.setattr(closing, "_SEARCH_READINGS", 300)
+    monkeypatch.setattr(search, "_SEARCH_READINGS", 300)
     check_json(array({"anyOf": kinds}, minItems=1), {}, slacks=(0,))
 
 

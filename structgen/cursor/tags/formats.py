@@ -38,6 +38,12 @@ class Format:
         """The same texts, if it is made of nothing but literals and plain regexes."""
         return None
 
+    def parts(self) -> Iterable[tuple[Hashable, float]] | None:
+        """The formats, nodes and forms in it, each with the most bytes that going into it adds to
+        the shortest way to the end. None if that is not known, which only makes closing slower.
+        """
+        return None
+
 
 class Before(State):
     """Before a format, which is looked into only when the output gets here."""
@@ -97,6 +103,9 @@ class _Empty(Format):
     def as_term(self) -> Term:
         return terms.EMPTY
 
+    def parts(self) -> Iterable[tuple[Hashable, float]]:
+        return ()
+
 
 class _Nothing(Format):
     def starts(self, following: State) -> None:
@@ -126,6 +135,11 @@ class Literals(Format):
 
     def cost_after(self, index: int) -> float:
         return self.options[index][1].cost
+
+    def parts(self) -> Iterable[tuple[Hashable, float]]:
+        if len(self.options) == 1:
+            return ((self.options[0][1], 0),)
+        return ((rest, len(text) + rest.cost) for text, rest in self.options)
 
     def as_term(self) -> Term | None:
         rests = _terms(rest for _, rest in self.options)
@@ -164,6 +178,9 @@ class EndMarker(Format):
     def starts(self, following: State) -> State | None:
         return self._spelled.starts(following)
 
+    def parts(self) -> Iterable[tuple[Hashable, float]]:
+        return ((self._spelled, self.cost),)
+
 
 class _Pair(Format):
     def __init__(self, head: Format, tail: Format) -> None:
@@ -183,6 +200,9 @@ class _Pair(Format):
     def cheapest(self, following: State) -> State:
         return self.head.enter(self.tail.enter(following))
 
+    def parts(self) -> Iterable[tuple[Hashable, float]]:
+        return (self.head, 0), (self.tail, 0)
+
     def as_term(self) -> Term | None:
         return terms.cat(*parts) if (parts := _terms((self.head, self.tail))) else None
 
@@ -199,6 +219,9 @@ class _Choice(Format):
 
     def cheapest(self, following: State) -> State:
         return min(self.options, key=lambda option: option.cost).enter(following)
+
+    def parts(self) -> Iterable[tuple[Hashable, float]]:
+        return ((option, option.cost) for option in self.options)
 
     def as_term(self) -> Term | None:
         return terms.alt(parts) if (parts := _terms(self.options)) else None
@@ -223,6 +246,9 @@ class _Repeat(Format):
     def cheapest(self, following: State) -> State:
         return self.content.enter(self._rest.enter(following))
 
+    def parts(self) -> Iterable[tuple[Hashable, float]]:
+        return ((self.content, self.content.cost),)
+
     def as_term(self) -> Term | None:
         return terms.repeat(part, self.low, self.high) if (part := self.content.as_term()) else None
 
@@ -244,6 +270,9 @@ class Rule(Format):
 
     def cheapest(self, following: State) -> State:
         return self.body.enter(following)
+
+    def parts(self) -> Iterable[tuple[Hashable, float]]:
+        return ((self.body, 0),)
 
 
 def _terms(formats: Iterable[Format]) -> list[Term]:

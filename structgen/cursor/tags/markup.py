@@ -1,15 +1,16 @@
 """A schema's tree written in a style's markup, such as `<parameter=city>Oslo</parameter>`."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
 
 from structgen.cursor.scalars import Recorder, Scalar
-from structgen.cursor.state import Signature, State, StateTable, union
+from structgen.cursor.state import END, Signature, State, StateTable, union
 from structgen.cursor.tags import raw
 from structgen.cursor.tags.formats import (
     EMPTY,
     NOTHING,
+    Before,
     Format,
     InLiteral,
     Literals,
@@ -223,6 +224,21 @@ class _Members(Format):
             return self._opened(_Keys(self, None), following)
         return None
 
+    def parts(self) -> Iterable[tuple[Hashable, float]]:
+        markup, form = self.markup, self.form
+        frame = markup.opener.cost + markup.separator.cost + 1
+        members: list[tuple[Hashable, float]] = []
+        for name, options in zip(form.names, form.members, strict=True):
+            values = (markup.value(node, name) for node, _ in options if node.cost < inf)
+            members += (
+                (value, frame + len(name.encode(errors="replace")) + value.cost) for value in values
+            )
+        for extra in form.usable_extras:
+            if key := markup.free_key(extra):
+                value = markup.value(extra.option.node, "")
+                members += ((part, frame + key.measure() + value.cost) for part in (key, value))
+        return _beyond_cost(self, members, form.low + form.all_owed.bit_count())
+
     def cheapest_member(self) -> int | Extra | None:
         member = self.form.next_choice(*self.progress)
         if member is None:
@@ -324,6 +340,12 @@ class _Items(Format):
     def starts(self, following: State) -> State | None:
         return self._item(None, following)
 
+    def parts(self) -> Iterable[tuple[Hashable, float]]:
+        markup, form = self.markup, self.form
+        values = (markup.value(node, None) for node in form.children() if node.cost < inf)
+        items = [(value, markup.separator.cost + value.cost) for value in values]
+        return _beyond_cost(self, items, bool(form.contains) * (form.low + form.owing))
+
     def cheapest(self, following: State) -> State | None:
         return self._item(self.form.way_out(self.count, self.hits)[1], following)
 
@@ -341,3 +363,52 @@ class _Items(Format):
                 else:
                     states.append(markup.separator.starts(item.enter(rest.enter(following))))
         return union(states)
+
+
+def _beyond_cost(
+    container: Format, parts: Sequence[tuple[Hashable, float]], owed: int
+) -> Iterable[tuple[Hashable, float]]:
+    """Adds what a container's `cost` leaves out: that counts JSON's bytes, and not the markup's.
+
+    `owed` parts may have to be any of these, where the cheapest have been used up.
+    """
+    shortest = container.enter(END).completion()
+    markup_bytes = max(shortest.length - container.cost, 0) if shortest else inf
+    others = owed * max((weight for _, weight in parts), default=0)
+    return ((part, markup_bytes + others + weight) for part, weight in parts)
+
+
+def _containers(parse: State) -> Iterator[Hashable]:
+    """The arrays and objects in markup that are open, the innermost first."""
+    state: State | None = parse
+    while state is not None:
+        state = state.alternatives()[0]
+        if isinstance(state, Before) and isinstance(state.format, _Members | _Items):
+            yield state.format
+        elif isinstance(state, InLiteral) and isinstance(state.source, _Keys):
+            yield state.source
+        elif isinstance(state, _AfterFreeKey):
+            yield state
+        state = getattr(state, "next", None) or getattr(state, "place", None)
+
+
+def is_in_markup(parse: State) -> bool:
+    return any(_containers(parse))
+
+
+def is_before_argument(parse: State) -> bool:
+    """Whether the parse is at a key of the outermost object, or at the markup that opens one."""
+    containers = list(_containers(parse))
+    return len(containers) == 1 and isinstance(containers[0], _Keys | _AfterFreeKey)
+
+
+def argument_named(parse: State, byte: int) -> str | None:
+    """The key of the outermost object that the byte ends, if it ends one."""
+    if not is_before_argument(parse):
+        return None
+    if isinstance(parse, InLiteral) and isinstance(parse.source, _Keys):
+        ended = (index for rest, index in parse.rests() if rest == bytes((byte,)))
+        return next((parse.source.members.form.names[index] for index in ended), None)
+    if isinstance(parse, Scalar) and parse.text and parse.form.quote == bytes((byte,)):
+        return parse.text.decode(errors="replace")
+    return None

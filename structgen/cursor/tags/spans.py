@@ -44,6 +44,9 @@ class Span(Format):
     def starts(self, following: State) -> State:
         return InSpan(self, self.form.lexeme.start, 0, following, self.max_tokens, fresh=True)
 
+    def parts(self) -> Iterable[tuple[Hashable, float]]:
+        return ((self.form, 0),)
+
 
 class _Pattern(Span):
     def __init__(self, term: Term, markers: bool) -> None:

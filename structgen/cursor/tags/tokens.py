@@ -22,6 +22,9 @@ class Token(Format):
     def starts(self, following: State) -> State:
         return AtToken(self, following)
 
+    def parts(self) -> Iterable[tuple[Hashable, float]]:
+        return ()
+
 
 class AtToken(State):
     first = ()

@@ -1,5 +1,7 @@
 """A JSON value as a format."""
 
+from collections.abc import Hashable, Iterable
+
 from structgen.cursor.containers import Value
 from structgen.cursor.state import State
 from structgen.cursor.tags.formats import NOTHING, Format, choice
@@ -23,6 +25,9 @@ class _Delimited(Format):
 
     def enter(self, following: State) -> State:
         return self.starts(following)
+
+    def parts(self) -> Iterable[tuple[Hashable, float]]:
+        return (self._node, 0), (self._space.start, 0)
 
 
 def json_value(forms: list[Form], space: Text) -> Format:

@@ -1,277 +1,289 @@
-"""Steers an output to a valid end within its budget of tokens."""
+"""`close_on_limit`: steers an output to a valid end within its budget of tokens.
 
-from collections.abc import Iterator
+Far from the limit, a bound on the completion's growth shows that no token can be banned, and the
+output steps as a plain one does. Near it, each mask keeps the tokens whose completion still fits.
+"""
+
+from collections.abc import Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
-from structgen.cursor.guard import limited_search
-from structgen.cursor.state import END, State
+from structgen.cursor.guard import core, limited_search
+from structgen.cursor.scalars import Scalar
+from structgen.cursor.spacing import Spaced
+from structgen.cursor.state import State
+from structgen.errors import ConstraintError
 from structgen.grammar.positions.compiled import CursorGrammar, CursorRecognizer
+from structgen.grammar.positions.completions import MAX_SHARED_RESERVE, Completions
+from structgen.grammar.positions.growth import GUARDED_BYTES, growth_of
+from structgen.grammar.positions.narrowing import Loss, Narrowing, Terms
+from structgen.grammar.positions.pointers import Step, steered_pointers
 from structgen.grammar.positions.prices import Pricer
+from structgen.grammar.positions.shortest import MAX_PLAN_BYTES, Plan, shortest_plan
 from structgen.grammar.positions.splits import TokenGroup
-from structgen.grammar.positions.store import TokenSet
-from structgen.grammar.positions.successors import Successors
 from structgen.limits import StepDeadline
-from structgen.vocabulary.mask import Mask, Words
+from structgen.vocabulary.mask import Mask
 
-# Tokens held back where a way was found without spelling out a value that must not repeat.
-_UNSPELLED_MARGIN = 2
-# Bytes by which the ways from two positions with one key may differ, beyond their own ways.
-_KEY_MARGIN = 24
-MAX_PLAN_BYTES = 1 << 20
 NO_PLAN = (
     "close_on_limit found no valid output of a size that could be generated, "
     "or its first choices led to a dead end"
 )
-_SEARCH_WALKS = 80  # positions that the search for the shortest document may expand
-_SEARCH_READINGS = 10_000  # and readings that it may price
+# Tokens beyond the growth bound: for the rest of an escape, for a key that must not repeat, and
+# for a completion that now starts in the middle of what was one token.
+_FAR_MARGIN = 32
+_MIN_ALLOWANCE = 8  # tokens after which a pattern or a number can count as overlong
 
-Plan = tuple[int, ...]
+
+class Closing:
+    """What closing knows of a whole grammar. Raises `ConstraintError` if no output can end."""
+
+    def __init__(self, grammar: CursorGrammar) -> None:
+        self.grammar = grammar
+        self._shortest: Plan | None = None
+        if grammar.parsed.least_bytes > MAX_PLAN_BYTES or self._cost(frozenset(), inf) == inf:
+            raise ConstraintError(NO_PLAN)
+        self.growth = growth_of(grammar.parsed, grammar.store.index)
+
+    def _cost(self, banned: frozenset[int], within: float, *, exact: bool = False) -> float:
+        """Of the completion from the start."""
+        cache = self.grammar.state_cache()
+        completion = Completions(cache).of(cache.start)
+        return self.grammar.pricer(banned).cost(completion, within, exact=exact)
+
+    def enough_tokens(self) -> int:
+        """A budget that is enough, found without the search that `shortest_plan` takes."""
+        return int(self._cost(frozenset(), inf, exact=True)) + 1
+
+    def shortest_plan(self, banned: frozenset[int] = frozenset()) -> Plan:
+        if self._shortest is None:
+            self._shortest = self._search(frozenset())
+        return self._shortest if banned.isdisjoint(self._shortest) else self._search(banned)
+
+    def _search(self, banned: frozenset[int]) -> Plan:
+        if (plan := shortest_plan(self.grammar, self.grammar.pricer(banned))) is None:
+            raise ConstraintError(NO_PLAN)
+        return plan
+
+    def start(self, max_tokens: int, banned: frozenset[int]) -> "ClosingRecognizer":
+        """`max_tokens` counts the end-of-sequence token. `banned` ids may not be used as text."""
+        budget = max_tokens - 1
+        plan = self.shortest_plan(banned) if self._cost(banned, budget) > budget else None
+        if plan is not None and len(plan) > budget:
+            raise ConstraintError(
+                f"the shortest valid output needs {len(plan) + 1} tokens, with its "
+                f"end-of-sequence token, and the budget is {max_tokens}",
+                hint="raise max_tokens, or shorten the prompt",
+            )
+        return ClosingRecognizer(self, budget, self.grammar.pricer(banned), plan)
 
 
-class _Step(NamedTuple):
-    left: int  # tokens that may still be text
-    promise: Plan | None  # tokens that finish in time, if the position's own way does not
-    steered: bool
+class _Steered(NamedTuple):
+    mask: Mask
+    loss: Loss | None  # None if no token is banned
 
 
 class ClosingRecognizer(CursorRecognizer):
-    """Each position that it lets the output reach has a known way to the end that fits."""
+    """Each state that it lets the output reach has a known completion that fits.
 
-    def __init__(
-        self, grammar: CursorGrammar, budget: int, pricer: Pricer, promise: Plan | None
-    ) -> None:
-        super().__init__(grammar)
+    Its tables go by step, which is an index into `history`.
+    """
+
+    def __init__(self, closing: Closing, budget: int, pricer: Pricer, plan: Plan | None) -> None:
+        super().__init__(closing.grammar)
+        self._growth = closing.growth
+        self._budget = budget
         self._pricer = pricer
-        self._steps = [_Step(budget, promise, False)]
-        self._current: tuple[Mask, bool] | None = None
+        self._shared_reserve = min(budget // 3, MAX_SHARED_RESERVE)
+        self._completions = Completions(self.cache)
+        # Tokens that finish in time, where the state's own completion does not.
+        self._plans: dict[int, Plan] = {} if plan is None else {0: plan}
+        self._losses: dict[int, Loss] = {}  # of the tokens that came from a narrowed mask
+        self._bare: dict[int, bytes] = {}  # steps that took no token
+        self._current: _Steered | None = None
+        self._plain_since = self.plain_until = 0
+        self._is_far()
 
     @property
-    def steered(self) -> bool:
-        """Whether a token was chosen from a mask that the budget had narrowed."""
-        return self._steps[-1].steered
+    def _left(self) -> int:
+        """Tokens that may still be text."""
+        return self._budget - len(self.history) + len(self._bare)
 
-    def is_narrowed(self) -> bool:
-        return self._steer()[1]
+    def is_steered(self, ended: bool) -> bool:
+        """Whether a token, or the end if the output has `ended`, came from a narrowed mask."""
+        return bool(self._losses) or (ended and self._steer().loss is not None)
+
+    def steered_values(self, token_ids: Sequence[int], ended: bool) -> tuple[str, ...]:
+        """JSON pointers. `token_ids` has an entry for each step."""
+        if not self.is_steered(ended):
+            return ()
+        return steered_pointers(self._steps(token_ids, ended), bool(self._grammar.parsed.bodies))
+
+    def _steps(self, token_ids: Sequence[int], ended: bool) -> Iterator[Step]:
+        markers = self._grammar.special_tokens
+        for step, (state, token_id) in enumerate(zip(self.history, token_ids, strict=True)):
+            text = self._bare[step] if step in self._bare else self._texts[token_id]
+            yield Step(state, text or markers.get(token_id, b""), self._losses.get(step))
+        if ended:
+            yield Step(self.state, b"", self._steer().loss)
 
     def mask(self) -> Mask:
-        return self._steer()[0]
+        return super().mask() if self._is_far() else self._steer().mask
 
     def ready_mask(self) -> Mask | None:
-        if self._current is None and (mask := super().ready_mask()) and self._is_far():
-            self._current = mask, False
-        return self._current[0] if self._current else None
+        if len(self.history) < self.plain_until:
+            return super().ready_mask()
+        if self._current is None:
+            self._current = self._known()
+        return self._current and self._current.mask
 
     def advance(self, token_id: int) -> bool:
-        mask, narrowed = self._steer()
+        if self._is_far():
+            return super().advance(token_id)
+        mask, loss = self._steer()
         if not (0 <= token_id < len(self._texts) and token_id in mask):
             return False
-        before, (left, promise, steered) = self.state, self._steps[-1]
-        if not super().advance(token_id):
+        step, left = len(self.history), self._left - 1
+        after = self.following(token_id)
+        if after is None:
             return False
-        try:
-            costs = (
-                self._pricer.cost(part.completion(), left - 1) for part in self.state.alternatives()
-            )
-            plan = () if any(cost < left for cost in costs) else self._plan(before, promise)
-        except BaseException:  # An interrupted step must leave the position as it was.
-            super().rollback(1)
-            raise
-        promise = plan[1:] if plan[:1] == (token_id,) else None
-        self._push(_Step(left - 1, promise, steered or narrowed))
+        # All that can be interrupted comes before the position moves.
+        if not any(self._cost(each, left) <= left for each in after.alternatives()):
+            plan = self._plan()
+            if plan[:1] == (token_id,):
+                self._plans[step + 1] = plan[1:]
+        if loss is not None:
+            self._losses[step] = loss
+        self.history.append(self.state)
+        self.state, self._current = after, None
         return True
 
     def advance_bytes(self, data: bytes) -> bool:
-        step = self._steps[-1]
-        following = self.state.feed(data)
-        if not following or self._pricer.cost(following.completion(), step.left) > step.left:
+        step, left = len(self.history), self._left
+        # Bytes can be more than any token holds, and so go deeper into a recursion.
+        stays_far = self._is_far() and not self._growth.per_token
+        if not stays_far and not (
+            (after := self.state.feed(data)) and self._cost(after, left) <= left
+        ):
             return False
-        super().advance_bytes(data)
-        self._push(step._replace(promise=None))
+        if not super().advance_bytes(data):
+            return False
+        self._bare[step], self._current = data, None
+        if not stays_far:
+            self.plain_until = 0
         return True
 
-    def _push(self, step: _Step) -> None:
-        self._steps.append(step)
-        self._current = None
-
     def rollback(self, num_steps: int) -> None:
+        if not num_steps:
+            return
         super().rollback(num_steps)
-        del self._steps[len(self._steps) - num_steps :]
-        self._current = None
+        step, self._current = len(self.history), None
+        if step < self._plain_since:
+            self.plain_until = 0
+        if self._losses or self._bare or self._plans:
+            for undone in range(step, step + num_steps):
+                self._losses.pop(undone, None)
+                self._bare.pop(undone, None)
+                self._plans.pop(undone + 1, None)
 
-    def _plan(self, state: State, promise: Plan | None) -> Plan:
-        if promise is not None:
-            return promise
-        plans = (
-            self._pricer.tokens(completion)
-            for part in state.alternatives()
-            if (completion := part.completion())
-        )
-        return min((tuple(plan) for plan in plans if plan), key=len, default=())
-
-    def _steer(self) -> tuple[Mask, bool]:
-        if self._current is None:
-            whole = mask = super().mask()
-            with StepDeadline(self._grammar.store.limits.mask_seconds):
-                if not self._is_far():
-                    mask = self._within_budget(whole)
-            self._current = mask, mask is not whole
-        return self._current
+    def _cost(self, state: State, within: float) -> float:
+        return self._pricer.cost(self._completions.of(state), within)
 
     def _is_far(self) -> bool:
-        """Whether an earlier visit showed that any token leaves room to finish."""
-        state, left = self.state, self._steps[-1].left
-        growth = self.cache.growth.get((state.key, state.detail == ()))
-        if growth is None or state.detail == ():
-            return growth is not None and growth < left
-        completion = state.completion()
-        return completion is not None and completion.length + growth + _KEY_MARGIN < left
+        """Whether no token can be banned here. If so, this finds how long that will hold."""
+        step = len(self.history)
+        if step < self.plain_until:
+            return True
+        once, per_token = self._growth
+        spare = self._left - once - self._shared_reserve - _FAR_MARGIN
+        if self._current is not None or spare <= per_token or step in self._plans:
+            return False
+        with StepDeadline(self._grammar.store.limits.mask_seconds), limited_search():
+            if completion := self._completions.of(self.state):
+                spare -= completion.allowance.usual
+                # Bytes stand in for tokens as long as they leave half of what there is to spare.
+                exact = completion.length > spare / 2
+                spare -= self._pricer.cost(completion, max(spare, 0), exact=exact)
+            else:
+                spare -= GUARDED_BYTES
+        if spare <= per_token:
+            return False
+        self._plain_since, self.plain_until = step, step + int(spare // (1 + per_token))
+        return True
 
-    def _parses(self) -> Iterator[State]:
-        """First a pattern's branches, whose scans are known and mostly leave room enough."""
-        split: list[State] = []
-        for parse in self.state.parses():
-            branches = self._grammar.lexemes.parses(parse)
-            yield from branches
-            if parse not in branches:
-                split.append(parse)
-        yield from split
+    def _plan(self) -> Plan:
+        """Tokens that end the output from here. Empty if none are known."""
+        if (plan := self._plans.get(len(self.history))) is not None:
+            return plan
+        completions = filter(None, map(self._completions.of, self.state.alternatives()))
+        plans = filter(None, map(self._pricer.tokens, completions))
+        return min(map(tuple, plans), key=len, default=())
 
-    def _within_budget(self, whole: Mask) -> Mask:
-        store, state = self._grammar.store, self.state
-        left, promise, _ = self._steps[-1]
-        key = (state, left, self._pricer.banned)
-        shared = state.jumps is not None and promise is None
+    def _terms(self) -> Terms:
+        return Terms(self._pricer, self._shared_reserve, self._is_overlong())
+
+    def _is_overlong(self) -> bool:
+        """Whether whitespace, a pattern or a number has taken all the tokens reserved for it."""
+        scalar, allowance = core(self.state), max(self._shared_reserve, _MIN_ALLOWANCE)
+        if isinstance(scalar, Spaced):
+            return bool(self.history) and isinstance(core(self.history[-1]), Spaced)
+        if not isinstance(scalar, Scalar) or len(self.history) < allowance:
+            return False
+        return self._completions.is_structured(scalar.form) and all(
+            isinstance(inner := core(state), Scalar) and inner.form is scalar.form
+            for state in self.history[: -allowance - 1 : -1]
+        )
+
+    def _cache_key(self) -> tuple[object, ...] | None:
+        """None where no other step can have the same narrowed masks."""
+        state = self.state
+        detail = state.detail
+        if isinstance(state, Scalar) and state.text is None and state.count >= state.form.low:
+            detail = state.next.detail  # The count no longer bears on the completion.
+        if detail is None:
+            return None
+        return state.key, detail, self._pricer.banned, self._shared_reserve, self._is_overlong()
+
+    def _known(self) -> _Steered | None:
+        """An earlier step's result, if it holds for the tokens that are left here."""
+        left = self._left
+        for least, above, steered in self.cache.narrowed.get(self._cache_key(), ()):
+            if least <= left < above and len(self.history) not in self._plans:
+                return steered  # type: ignore[no-any-return]
+        return None
+
+    def _steer(self) -> _Steered:
+        if self._is_far():
+            return _Steered(super().mask(), None)
+        if self._current is None:
+            self._current = self._known() or self._narrow(super().mask())
+        return self._current
+
+    def _narrow(self, whole: Mask) -> _Steered:
+        store, left, allowed = self._grammar.store, self._left, whole.words
         if left <= 0:
-            return whole if whole.is_empty() else store.empty
-        allowed = whole.words
-        if shared and (found := self.cache.masks.get(key)):
-            return whole if np.array_equal(found.words, allowed) else found
-        words, longest = store.empty.words.copy(), 0.0
-        # Where its key tells all of a state, its own way need not be known.
-        completion = END.completion() if state.detail == () else state.completion()
-        with limited_search():
-            for parse in self._parses():
-                walk = Successors(store, self._grammar.lexemes, parse)
-                options = _Options(walk, self._pricer, left - 1)
-                words |= options.words()
-                longest = max(longest, options.longest)
-                if not np.any(allowed & ~words):
-                    break  # one reading that fits is enough for a token
-            for tokens, after in self._grammar.by_id.options(state):
-                rest = after.completion()
-                cost = self._pricer.cost(rest, left - 1)
-                longest = max(longest, cost, rest.length if rest else inf)
-                if cost < left:
-                    words |= store.words([tokens])
-        if completion:
-            self.cache.growth[state.key, state.detail == ()] = longest - completion.length
-            self.cache.table.size += 0.1
-        words &= allowed
+            if whole.is_empty():
+                return _Steered(whole, None)
+            return _Steered(store.empty, Loss.VALUE)
+        with StepDeadline(store.limits.mask_seconds):
+            terms = self._terms()
+            found = Narrowing(self._grammar, self._completions, terms, self.state, left, allowed)
+            words, least, above = found.words, found.least, found.above
+            plan = () if np.array_equal(words, allowed) else self._plan()
+        if plan and plan[0] not in Mask(words.view()):
+            # The plan is known to fit, even where the next state's own completion does not.
+            above = min(above, left + 1)
+            if len(plan) <= left:
+                words, least = words | store.words([TokenGroup([plan[0]])]), left
+        elif not plan and not words.any() and not self._completions.of(self.state):
+            words, least = allowed, left  # With no way to the end known, there is none to steer by.
+        key = None if len(self.history) in self._plans else self._cache_key()
         if np.array_equal(words, allowed):
-            return whole
-        if 0 < len(plan := self._plan(state, promise)) <= left:
-            words |= store.words([TokenGroup([plan[0]])])
-        if np.array_equal(words, allowed):
-            return whole
-        if shared:
-            return self.cache.keep(key, store.mask_of(words))
-        return Mask(words)
-
-
-class _Options:
-    """One parse's tokens, by whether what they lead to can end within `room` tokens."""
-
-    def __init__(self, walk: Successors, pricer: Pricer, room: int) -> None:
-        self._walk = walk
-        self._pricer = pricer
-        self._room = room
-        self._verdicts: dict[State | None, bool] = {None: False}
-        self.longest = 0.0  # a bound on the tokens that any of them needs
-
-    def _fits(self, state: State | None, *, spelled: bool = False) -> bool:
-        if state is not None and state not in self._verdicts:
-            margin = 0 if spelled or not self._walk.records else _UNSPELLED_MARGIN
-            room, needed, fits = self._room - margin, inf, False
-            for part in state.alternatives():
-                completion = part.completion()
-                cost = self._pricer.cost(completion, room)
-                needed = min(needed, max(completion.length, cost) if completion else inf)
-                if fits := cost <= room:
-                    break
-            self.longest = max(self.longest, margin + needed)
-            self._verdicts[state] = fits
-        return self._verdicts[state]
-
-    def words(self) -> Words:
-        walk, store = self._walk, self._walk.store
-        found: dict[TokenSet, None] = {}
-        for part, state in zip(walk.parts, walk.states, strict=True):
-            if part not in found and self._fits(state):  # Many readings reach the same tokens.
-                found[part] = None
-        parts = list(found)
-        verdicts = {
-            token_id: self._fits(walk.parse.feed(store.index.texts[token_id] or b""), spelled=True)
-            for token_id in walk.suspects
-        }
-        parts.append(TokenGroup([token_id for token_id, fits in verdicts.items() if fits]))
-        if walk.scan:
-            parts.append(Mask(walk.scan.words([self._fits(s) for s in walk.scanned_states])))
-        return store.words(parts, [token_id for token_id, fits in verdicts.items() if not fits])
-
-
-def shortest_plan(grammar: CursorGrammar, pricer: Pricer) -> Plan | None:
-    """The fewest tokens found that make a whole document; None if none is found.
-
-    The shortest text is not always the fewest tokens, so a small beam search tries to do better.
-    """
-    if grammar.parsed.least_bytes > MAX_PLAN_BYTES:
-        return None
-    cache = grammar.state_cache()
-    table, start = cache.table, cache.start
-    completion = start.completion()
-    if completion is None or pricer.cost(completion, inf, exact=True) == inf:
-        return None
-    best = tuple(pricer.tokens(completion))
-    width = _SEARCH_WALKS // max(len(best), 1)
-    beam: list[tuple[Plan, State]] = [((), start)] if width else []
-    readings = 0
-    while beam and len(beam[0][0]) + 1 < len(best):
-        found: dict[int, tuple[float, Plan, State]] = {}
-        for plan, state in beam:
-            with limited_search():
-                for token_id, after in _next_states(grammar, state, pricer.banned):
-                    readings += len(after.alternatives())
-                    if readings > _SEARCH_READINGS:
-                        return best
-                    cost = pricer.cost(after.completion(), len(best), exact=True)
-                    found.setdefault(table.key(after), (cost, (*plan, token_id), after))
-        ranked = sorted(found.values(), key=lambda entry: entry[0])[:width]
-        beam = [(plan, state) for _, plan, state in ranked]
-        if (
-            ranked
-            and ranked[0][0] + len(ranked[0][1]) < len(best)
-            and (completion := beam[0][1].completion())
-        ):
-            best = (*beam[0][0], *pricer.tokens(completion))
-    return best
-
-
-def _next_states(
-    grammar: CursorGrammar, state: State, banned: frozenset[int]
-) -> Iterator[tuple[int, State]]:
-    """One token for each group that leads somewhere else."""
-    for parse in state.parses():
-        walk = Successors(grammar.store, grammar.lexemes, parse)
-        samples = [
-            part.values[0] for part in walk.parts if not isinstance(part, Mask) and part.values
-        ]
-        if walk.scan:
-            groups = {after: group for group, after in enumerate(walk.scanned_states) if after}
-            samples += map(walk.scan.sample, groups.values())
-        for token_id in samples:
-            after = grammar.by_id.take(state, token_id)
-            if after and token_id not in banned:
-                yield token_id, after
+            steered = _Steered(whole, None)
+        else:
+            steered = _Steered(store.mask_of(words) if key else Mask(words), found.loss)
+        if key:
+            self.cache.narrowed.setdefault(key, []).append((least, above, steered))
+            self.cache.table.size += 0.5
+        return steered

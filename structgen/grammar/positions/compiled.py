@@ -1,5 +1,6 @@
 """A constraint on the cursor, compiled for one vocabulary, and an output's way through it."""
 
+import sys
 import weakref
 from collections.abc import Callable, Collection
 
@@ -104,6 +105,11 @@ class CursorGrammar:
 
 
 class CursorRecognizer:
+    """One output's position. `history` holds the state before each of its steps."""
+
+    # While `history` is shorter, a caller may take `state`'s own masks and transitions as they are.
+    plain_until = sys.maxsize
+
     def __init__(self, grammar: CursorGrammar) -> None:
         self._grammar = grammar
         self._texts = grammar.store.index.texts
@@ -126,6 +132,11 @@ class CursorRecognizer:
         self.history.append(state)
         self.state = following
         return True
+
+    def following(self, token_id: int) -> State | None:
+        """Where the token leads. The position does not move."""
+        state = self.state
+        return (state.jumps and state.jumps.get(token_id)) or self._jump(state, token_id)
 
     def _jump(self, state: State, token_id: int) -> State | None:
         if not 0 <= token_id < len(self._texts):

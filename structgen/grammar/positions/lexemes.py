@@ -53,6 +53,7 @@ class _Shared:
         self.tries: dict[bytes, ClassTrie] = store.table()
         self.moves: dict[tuple[Language, Footing], Moves] = store.table()
         self.scans: dict[Lex, TokenScan] = store.table()
+        self.of_groups: dict[tuple[TokenScan, bytes], Mask] = store.table()
         # By the backend, or None for a scan's; then by the state and the room to end.
         self.masks: dict[tuple[str | None, Lex, int, float], Mask] = store.table()
 
@@ -125,6 +126,17 @@ class LexemeMasks:
             self._shared.masks[key] = mask
             untrack(key)
             store.charge(ENTRY_BYTES)
+        return mask
+
+    def of_groups(self, scan: TokenScan, wanted: tuple[bool, ...]) -> Mask:
+        """The tokens of a scan's wanted groups."""
+        if not any(wanted):
+            return self._store.empty
+        key = scan, bytes(wanted)
+        mask = self._shared.of_groups.get(key)
+        if mask is None:
+            mask = self._shared.of_groups[key] = self._store.mask_of(scan.words(wanted))
+            self._store.charge(ENTRY_BYTES + len(wanted))
         return mask
 
     def scan(self, lex: Lex) -> TokenScan:

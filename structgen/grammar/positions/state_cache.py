@@ -1,6 +1,7 @@
 """What has been worked out about one grammar's positions."""
 
 from collections.abc import Hashable
+from typing import Any
 
 from structgen.cursor.state import State, StateTable
 from structgen.grammar.positions.store import STATE_BYTES, MaskStore, TokenSet
@@ -21,9 +22,10 @@ class StateCache:
         self.masks: dict[Hashable, Mask] = {}
         # The tokens below a node, and those among them that must be tried one by one.
         self.beyond: dict[tuple[int, Trie, bool], tuple[tuple[TokenSet, ...], tuple[int, ...]]] = {}
-        self.growth: dict[
-            tuple[int | None, bool], float
-        ] = {}  # bytes that one token can add to the completion
+        # For closing: see `Completions` and `ClosingRecognizer`.
+        self.completions: dict[Hashable, Any] = {}
+        self.allowances: dict[Hashable, Any] = {}
+        self.narrowed: dict[Hashable, list[tuple[float, float, Any]]] = {}
         self.charge_at = 0.0  # the table's size at which `charge` is due
         self._store = store
         self._charged = 0.0
@@ -45,7 +47,8 @@ class StateCache:
 
     def forget(self) -> None:
         self._size_bytes = 0
-        self._store.retire(self.masks, self.beyond, self.growth, *self.table.tables())
+        closing = self.completions, self.allowances, self.narrowed
+        self._store.retire(self.masks, self.beyond, *closing, *self.table.tables())
 
     def __del__(self) -> None:
         self._store.refund(self._size_bytes)

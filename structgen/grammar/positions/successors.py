@@ -1,4 +1,4 @@
-"""The walk again, noting where each group of tokens leads, so that closing can price it."""
+"""A walk that records the state after each group of tokens, so that closing can price it."""
 
 from collections.abc import Iterable, Sequence
 
@@ -18,9 +18,8 @@ from structgen.vocabulary.trie import Trie
 class Successors(Walk):
     def __init__(self, store: MaskStore, lexemes: LexemeMasks, parse: State) -> None:
         self.states: list[State] = []  # one for each part
-        self.scan: TokenScan | None = None
-        self.scanned_states: list[State | None] = []  # one for each of the outcomes' groups
-        self.parse = parse
+        # Each scan that the walk used, with the state after each of its groups of tokens.
+        self.scans: list[tuple[TokenScan, list[State | None]]] = []
         super().__init__(store, lexemes)
         self.visit(parse, store.index.trie)
 
@@ -57,8 +56,8 @@ class Successors(Walk):
         self._add(zip(_skipped(parse, scalar, split.groups), split.groups.values(), strict=True))
 
     def _found_text(self, parse: State, scalar: Scalar, low: int, high: float) -> None:
-        self.scan = self.lexemes.scan(scalar.lex)
-        self.scanned_states = _skipped(parse, scalar, self.scan.groups)
+        scan = self.lexemes.scan(scalar.lex)
+        self.scans.append((scan, _skipped(parse, scalar, scan.groups)))
 
 
 def _skipped(parse: State, scalar: Scalar, groups: Iterable[tuple[Lex, int]]) -> list[State | None]:

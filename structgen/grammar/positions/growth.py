@@ -1,0 +1,227 @@
+"""An upper bound on how much longer the completion can get, read from the constraint's tree.
+
+While the budget covers the current completion and this bound, no token can be banned, so closing
+has nothing to compute. The bound is the longest path in the graph of nodes and formats, where an
+edge weighs the bytes that taking it adds to the shortest output.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator
+from math import inf
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from structgen.cursor.containers import Value
+from structgen.cursor.scalars import Scalar
+from structgen.cursor.source import ParsedConstraint
+from structgen.cursor.state import END, State
+from structgen.cursor.tags.formats import EMPTY, Before, Format, InLiteral
+from structgen.cursor.tags.schemas import Body
+from structgen.limits import tick
+from structgen.regex import terms
+from structgen.regex.automaton import FILLERS
+from structgen.regex.charsets import Ranges
+from structgen.regex.lexeme import Lex, Lexeme
+from structgen.regex.quotes import Quote
+from structgen.regex.strings import Between, Text, spell
+from structgen.regex.terms import ANYTHING
+from structgen.schema.array_form import ArrayForm
+from structgen.schema.forms import Form, Node, NumberForm, ScalarForm, WordsForm
+from structgen.schema.object_form import ObjectForm
+from structgen.vocabulary.index import TokenIndex
+
+# A value that the guard judges has no bound. This much is taken to be ample for it.
+GUARDED_BYTES = 512
+_MAX_DFA_STATES = 200  # to explore, for a pattern whose term gives no bound
+_ESCAPE_BYTES = 6
+_DISTINCT_BYTES = 8  # to make an item differ from the others
+_NUMBER_BYTES = 8  # a sign, a point, an exponent
+
+
+class Growth(NamedTuple):
+    """After `n` more tokens, the completion is at most `once + n * per_token` bytes longer."""
+
+    once: float
+    per_token: float  # zero without recursion
+
+
+class _Bound(NamedTuple):
+    longest: float  # the longest path that follows no back edge
+    lap: float  # the longest that ends in one; -inf if none does
+
+
+class _Facts(NamedTuple):
+    """What holds for a whole graph."""
+
+    scale: float = 1  # bytes a character, with the whitespace that must come between them
+    json_lap: float = 0  # the longest lap through a schema's recursion
+    rule_lap: float = 0  # and through a grammar's
+
+
+_Edge = tuple[Hashable | None, float]  # None leads nowhere further
+_LEAF = _Bound(0, -inf)
+_BACK_EDGE = _Bound(0, 0)
+
+# Each entry lives only as long as its key, which the grammar cache counts.
+_bodies: WeakKeyDictionary[Body, tuple[_Bound, _Facts]] = WeakKeyDictionary()
+_endings: WeakKeyDictionary[Lexeme, tuple[float, int]] = WeakKeyDictionary()
+
+
+def growth_of(parsed: ParsedConstraint, index: TokenIndex) -> Growth:
+    graph = _Graph()
+    try:
+        for body in parsed.bodies:
+            graph.add_body(body)
+        bound = graph.bound(_root_of(start := parsed.start()))
+    except RecursionError:
+        return Growth(inf, inf)
+    if isinstance(start, Value):
+        graph.bound(start.space)
+    scale, json_lap, rule_lap = graph.facts
+    # A lap takes an opening bracket in JSON, and at least a byte in a grammar.
+    per_token = json_lap * index.most_brackets + rule_lap * index.horizon
+    return Growth(scale * (bound.longest + max(bound.lap, 0)), scale * per_token)
+
+
+def _root_of(start: State) -> Hashable:
+    match start:
+        case Value():
+            return start.node
+        case Scalar():
+            return start.form
+        case Before():
+            return start.format
+        case InLiteral():
+            return start.source
+    return EMPTY if start is END else start
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.facts = _Facts()
+        self._bounds: dict[Hashable, _Bound] = {}
+        self._reentered: set[Hashable] = set()
+
+    def add_body(self, body: Body) -> None:
+        """A tool's schema is analysed once, for all the tags that have it."""
+        if (known := _bodies.get(body)) is None:
+            graph = _Graph()
+            known = _bodies[body] = graph.bound(body.format), graph.facts
+        self._bounds[body.format] = known[0]
+        self._note(known[1])
+
+    def _note(self, facts: _Facts) -> None:
+        self.facts = _Facts(*map(max, self.facts, facts))
+
+    def bound(self, vertex: Hashable) -> _Bound:
+        if (known := self._bounds.get(vertex)) is not None:
+            if known is _BACK_EDGE:
+                self._reentered.add(vertex)
+            return known
+        tick()
+        self._bounds[vertex] = _BACK_EDGE
+        longest, lap = _LEAF
+        times, edges = self._edges(vertex)
+        for target, weight in edges:
+            below = _LEAF if target is None else self.bound(target)
+            longest = max(longest, weight + below.longest)
+            lap = max(lap, weight + below.lap)
+        found = self._bounds[vertex] = _Bound(times * longest, times * lap)
+        if vertex in self._reentered:
+            in_grammar = isinstance(vertex, Format)
+            self._note(_Facts(rule_lap=found.lap) if in_grammar else _Facts(json_lap=found.lap))
+        return found
+
+    def _edges(self, vertex: Hashable) -> tuple[float, Iterable[_Edge]]:
+        """How many of its edges can be open at once, and the edges."""
+        match vertex:
+            case Node(forms=[form]):
+                return self._edges(form)
+            case Node():
+                return 1, ((form, form.cost) for form in vertex.forms)
+            case ScalarForm():
+                return 1, [(None, self._scalar(vertex))]
+            case WordsForm():
+                return 1, [(None, max(map(len, vertex.texts)))]
+            case ObjectForm():
+                missing = max(vertex.low - vertex.required.bit_count(), 0)
+                return 1 + missing + vertex.all_owed.bit_count(), self._members(vertex)
+            case ArrayForm():
+                owed = vertex.low + vertex.owing + len(vertex.slots) - 1
+                return 1 + owed * bool(vertex.unique or vertex.contains), _items(vertex)
+            case Lex():  # the whitespace between JSON's tokens
+                text = vertex.language.text  # type: ignore[attr-defined]
+                chars = _longest_ending(text)[0] if vertex.first else 0
+                self._note(_Facts(scale=1 + (not vertex.accepting) * chars))
+                return 1, [(None, chars)]
+            case Format() if (parts := vertex.parts()) is not None:
+                return 1, parts
+        return 1, [(None, inf)]
+
+    def _scalar(self, form: ScalarForm) -> float:
+        if isinstance(form, NumberForm):
+            shape = form.shape
+            edges = (edge for interval in shape.intervals for edge, _ in interval)
+            stated = (shape.multiple_of or 0, *shape.not_multiple_of, *edges)
+            return _NUMBER_BYTES + max(len(str(number)) for number in stated)
+        chars, width = _longest_ending(form.lexeme)
+        if width > 1:
+            self._note(_Facts(scale=width))
+        return 2 * chars + form.low if form.low else chars
+
+    def _members(self, form: ObjectForm) -> Iterator[_Edge]:
+        judged = _judged(form)
+        for index, (name, options) in enumerate(zip(form.names, form.members, strict=True)):
+            key = judged + 4 + (len(name) if name.isalnum() and name.isascii() else _size(name))
+            for node, _ in options:
+                if node.cost < inf:
+                    counted = form.required >> index & 1 and len(options) == 1
+                    yield node, key if counted else key + node.cost
+        for extra in form.usable_extras:
+            key_bytes = extra.key.measure() + self._scalar(extra.key)
+            yield extra.option.node, judged + 2 + key_bytes + extra.option.node.cost
+
+
+def _size(name: str) -> int:
+    return len(spell(name))
+
+
+def _items(form: ArrayForm) -> Iterator[_Edge]:
+    extra = 1 + _judged(form) + _DISTINCT_BYTES * form.unique
+    return ((node, extra + node.cost) for node in form.children() if node.cost < inf)
+
+
+def _judged(form: Form) -> int:
+    return GUARDED_BYTES if form.checks else 0
+
+
+def _longest_ending(lexeme: Lexeme) -> tuple[float, int]:
+    """The most characters that any state needs to reach the end, and the most bytes of one."""
+    if (found := _endings.get(lexeme)) is None:
+        assert isinstance(lexeme, Text)
+        if isinstance(lexeme, Quote):
+            found = 0 if lexeme.term is ANYTHING else inf, _ESCAPE_BYTES
+        else:
+            chars = lexeme.span if lexeme.span < inf else _farthest_state(lexeme.start)
+            found = chars, max(map(_width, terms.every_set(lexeme.term)), default=1)
+        _endings[lexeme] = found
+    return found
+
+
+def _farthest_state(start: Lex) -> float:
+    assert isinstance(start, Between)
+    states, seen = [start.char], {start.char}
+    for state in states:
+        for _, target in state.edges():
+            if target not in seen:
+                seen.add(target)
+                states.append(target)
+        if len(states) > _MAX_DFA_STATES:
+            return inf
+    return max((state.distance for state in states if state.distance < inf), default=0)
+
+
+def _width(characters: Ranges) -> int:
+    """The bytes of the character that a completion takes from this set."""
+    if any(low <= ord(filler) <= high for filler in FILLERS for low, high in characters[:8]):
+        return 1
+    return max((len(spell(chr(code))) for span in characters for code in span), default=1)

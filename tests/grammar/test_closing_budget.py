@@ -1,0 +1,292 @@
+"""What closing does with its budget: nothing while it is ample, and then the least harm."""
+
+import json
+import random
+from math import inf
+
+import pytest
+
+from benchmarks import contenders, llama3
+from structgen import GuidedDecodingParams, compile_grammar
+from structgen.grammar.compiler import Compiler
+from structgen.grammar.positions import closing, prices
+from structgen.grammar.positions.growth import Growth
+from structgen.limits import Limits
+from tests import toy
+from tests.cursor.support import TEXT, const, of_schema, tag, triggered, whole
+from tests.grammar.examples import BOOLEAN, INTEGER, SCHEMAS, STRING, array, record
+from tests.grammar.test_masks import satisfiable_cases
+from tests.walks import draw_token
+
+AMPLE = 4000
+PROSE = " ".join(["the quick brown fox jumps over the lazy dog and runs far away"] * 30)
+DATE = {**STRING, "format": "date"}
+
+
+def pattern(source):
+    return {"type": "regex", "pattern": source}
+
+
+def in_turn(*formats):
+    return {"structural_tag": whole({"type": "sequence", "elements": list(formats)})}
+
+
+def calls(schema, **more):
+    call = tag("<f>", of_schema(schema, **more), "</f>")
+    return {"structural_tag": whole(triggered(call, triggers=["<f>"]))}
+
+
+def optional(required=(), **properties):
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+SUM = 'start: t ("+" t)*\nt: INT | "(" start ")"\n%import common (INT, WS)\n%ignore WS'
+QUERY = """root ::= "a " name (" b " name "=" value)? ";"
+name ::= [a-b]+ ("." [a-b]+)?
+value ::= [0-9]+ | "(" root ")"
+"""
+LARGE = record(**{f"field number {i}": DATE for i in range(6)})
+CONSTRAINTS = {
+    **{name: {"json": schema} for name, schema in SCHEMAS.items()},
+    "large options": {"json": optional(a=LARGE, b=array(LARGE), ab={"anyOf": [LARGE, INTEGER]})},
+    "deep": {"json": optional(a={"$ref": "#"}, b=record(long_name=DATE, a={"$ref": "#"}))},
+    "spaced": {"json": optional(a=LARGE, b=STRING), "whitespace_pattern": " {3}"},
+    "wide characters": {"json": optional(a={**STRING, "pattern": "^🦉{30}$"}, b=STRING)},
+    "quote": {"json": record(a={**STRING, "x-quote": True}, b=INTEGER), "source": "ab ba é" * 3},
+    "regex": {"regex": r"a+(b[0-9]{60}|-(?=.*1)[a1]{9})?"},
+    "choice": {"choice": ["a", "ab" * 40, "b"]},
+    "spans": in_turn(pattern("[a-c]+"), pattern("[0-9]+")),
+    "three spans": in_turn(pattern("a*"), pattern("[ab]*1"), TEXT, const("."), pattern("b+")),
+    "calls": calls(SCHEMAS["person"]),
+    "markup": calls(optional(["a"], a=STRING, b=LARGE, ab=INTEGER), style="qwen_xml"),
+    "nested markup": calls(optional(a=array(SCHEMAS["person"]), b=LARGE), style="cohere_xml"),
+    "lark": {"grammar": SUM},
+    "gbnf": {"grammar": QUERY},
+}
+
+
+@pytest.fixture(scope="module")
+def compiler():
+    return Compiler(toy.vocabulary(), Limits())
+
+
+def without_bound(compiler, options):
+    """A new grammar that takes no step on trust, but prices every token of every mask."""
+    compiler.store.clear()
+    constraint = GuidedDecodingParams(**options, close_on_limit=True).constraint()
+    grammar = compiler.compile(constraint)
+    grammar._closing().growth = Growth(inf, inf)
+    return grammar
+
+
+def assert_same_masks(one, other, seed, steps):
+    rng, token_ids = random.Random(seed), []
+    while len(token_ids) < steps and not one.is_terminated():
+        assert toy.allowed(one) == toy.allowed(other), toy.vocabulary().decode(token_ids)
+        token_id = draw_token(one.mask().words, toy.vocabulary(), rng, 0.03)
+        if token_id is None:
+            break
+        token_ids.append(token_id)
+        assert one.accept_token(token_id) and other.accept_token(token_id)
+
+
+@pytest.mark.parametrize("name", CONSTRAINTS)
+def test_with_an_ample_budget_each_mask_is_the_plain_one(name, compiler):
+    options = CONSTRAINTS[name]
+    plain = toy.compiled(options.get("json"), **{k: v for k, v in options.items() if k != "json"})
+    params = GuidedDecodingParams(**options, close_on_limit=True)
+    for grammar in (compile_grammar(params, toy.vocabulary()), without_bound(compiler, options)):
+        for seed in (0, 0, 1):  # cold, the same again, and another with warm caches
+            matcher = grammar.matcher(AMPLE)
+            assert_same_masks(matcher, plain.matcher(), seed, 30)
+            assert not matcher.steered and matcher.steered_values == ()
+
+
+def test_so_it_is_for_generated_schemas():
+    for seed, (schema, options) in enumerate(satisfiable_cases(range(300, 340))):
+        grammar = toy.compiled(schema, close_on_limit=True, **options)
+        for _ in range(2):
+            plain = toy.compiled(schema, **options).matcher()
+            assert_same_masks(grammar.matcher(100_000), plain, seed, 30)
+
+
+@pytest.mark.parametrize("name", CONSTRAINTS)
+def test_the_completion_never_outgrows_its_bound(name):
+    params = GuidedDecodingParams(**CONSTRAINTS[name], close_on_limit=True)
+    grammar = compile_grammar(params, toy.vocabulary())
+    once, per_token = grammar._closing().growth
+    for seed in range(6):
+        matcher, rng, lengths = grammar.matcher(), random.Random(seed), []
+        while len(lengths) < 60 and not matcher.is_terminated():
+            length = matcher._recognizer.state.completion().length
+            for steps, earlier in enumerate(reversed(lengths), 1):
+                assert length <= earlier + once + steps * per_token + 12  # the rest of an escape
+            lengths.append(length)
+            assert matcher.accept_token(draw_token(matcher.mask().words, toy.vocabulary(), rng, 0))
+
+
+def written(options, text, max_tokens):
+    """A model that writes the text, and where a token is banned skips to the next that is not."""
+    vocabulary = llama3.vocabulary()
+    params = GuidedDecodingParams(**options, close_on_limit=True)
+    matcher = compile_grammar(params, vocabulary).matcher(max_tokens)
+    wanted = [*contenders.encoding().encode(text), *vocabulary.eos_token_ids]
+    token_ids, rng, cut = [], random.Random(0), False
+    while not matcher.is_terminated():
+        mask = matcher.mask()
+        # Once a value is cut, the model goes on with what comes after it.
+        ahead = (i for i, t in enumerate(wanted) if t in mask and (not i or _is_mark(t)))
+        index = next(ahead, None)
+        cut |= index != 0
+        token_id = draw_token(mask.words, vocabulary, rng, 1) if index is None else wanted[index]
+        wanted = wanted if index is None else wanted[index + 1 :]
+        assert matcher.accept_token(token_id)
+        token_ids.append(token_id)
+    assert len(token_ids) <= max_tokens
+    assert matcher.steered == bool(matcher.steered_values) and matcher.steered >= cut
+    return vocabulary.decode(token_ids).decode(), matcher.steered_values
+
+
+def _is_mark(token_id):
+    text = llama3.vocabulary().tokens[token_id]
+    return text is None or text.startswith((b'"', b"]", b"}", b"<", b" </"))
+
+
+VALUES = {
+    "amount": (INTEGER, 48250),
+    "price": ({"type": "number"}, -1234.56),
+    "stamp": (INTEGER, 1735689600123),
+    "when": ({**STRING, "format": "date-time"}, "2025-03-17T15:42:07.123+05:30"),
+    "id": ({**STRING, "format": "uuid"}, "3f2b8c1e-9d4a-4e7b-a1c5-7e9f0b2d6a84"),
+    "mail": ({**STRING, "format": "email"}, "ada.lovelace@analytical-engines.org"),
+    "level": (
+        {"enum": ["no", "needs a second look by the board"]},
+        "needs a second look by the board",
+    ),
+    "paid": (BOOLEAN, False),
+    "count": ({"type": ["null", "integer"]}, 7654321),
+}
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("names", [*([name] for name in VALUES), list(VALUES)], ids="-".join)
+def test_the_loss_falls_on_free_text(names, indent):
+    schema = record(note=STRING, **{name: VALUES[name][0] for name in names})
+    values = {name: VALUES[name][1] for name in names}
+    text = json.dumps({"note": PROSE, **values}, indent=indent)
+    output, steered = written({"json": schema}, text, 250)
+    document = json.loads(output)
+    note = document.pop("note")
+    assert document == values
+    assert len(note) > 150 and PROSE.startswith(note)
+    assert steered[0] == "/note"
+
+
+@pytest.mark.parametrize(
+    "note", [STRING, {**STRING, "pattern": "^[a-z ]+$"}, {**STRING, "maxLength": 5000}]
+)
+@pytest.mark.parametrize("required", [["note"], ["note", "amount"]])
+def test_any_free_text_yields_to_any_number(note, required):
+    schema = optional(required, note=note, amount=INTEGER)
+    output, steered = written({"json": schema}, json.dumps({"note": PROSE, "amount": 48250}), 60)
+    assert json.loads(output)["amount"] == 48250
+    assert steered == ("/note",)
+
+
+def test_a_list_loses_items_and_no_item_its_number():
+    schema = record(lines=array(record(what=STRING, cost=INTEGER)), total=INTEGER)
+    text = json.dumps({"lines": [{"what": "tea", "cost": 48250}] * 40, "total": 1930000})
+    for max_tokens in range(70, 85):
+        output, steered = written({"json": schema}, text, max_tokens)
+        document = json.loads(output)
+        assert {line["cost"] for line in document["lines"]} == {48250}
+        assert "/lines" in steered and "/total" not in steered
+
+
+def test_numbers_alone_may_use_the_whole_budget():
+    text = json.dumps({"a": 48250, "b": 5, "c": 1234567})
+    budget = len(contenders.encoding().encode(text)) + 1
+    assert written({"json": record(a=INTEGER, b=INTEGER, c=INTEGER)}, text, budget)[0] == text
+
+
+def xml(**arguments):
+    members = (f"<parameter={key}>{value}</parameter>" for key, value in arguments.items())
+    return f"<f>{''.join(members)}</f>"
+
+
+NOTE = record(n=INTEGER, note=STRING)
+
+
+@pytest.mark.parametrize(
+    ("options", "text", "pointers"),
+    [
+        ({"json": STRING}, json.dumps(PROSE), [""]),
+        ({"regex": "[a-z ]+"}, PROSE, [""]),
+        ({"grammar": 'root ::= [a-z ]+ "<"'}, PROSE + "<", [""]),
+        ({"json": NOTE}, json.dumps({"n": 1, "note": PROSE}), ["/note"]),
+        (
+            {"json": record(**{"a/~é": array(NOTE, maxItems=2)})},
+            json.dumps(
+                {"a/~é": [{"n": 1, "note": '"]'}, {"n": 2, "note": PROSE}]}, ensure_ascii=False
+            ),
+            ["/a~1~0é/1/note"],
+        ),
+        (
+            {"json": optional(["a"], a=STRING, b=STRING)},
+            json.dumps({"a": PROSE, "b": "x"}),
+            ["/a", ""],
+        ),
+        ({"json": record(a=array(LARGE))}, '{"a": [{"field number 0": "2025"}]}', ["/a"]),
+        (calls(NOTE), PROSE, [""]),
+        (
+            calls(NOTE),
+            f'{{"n": <f>{{"n": 1, "note": "a"}}</f><f>{{"n": 2, "note": "{PROSE}"}}</f>',
+            ["/1/note", ""],
+        ),
+        (
+            calls(NOTE, style="qwen_xml"),
+            f"So {xml(n=1, note='a')}{xml(n=2, note=PROSE)}",
+            ["/1/note", ""],
+        ),
+    ],
+)
+def test_an_output_names_its_steered_values(options, text, pointers):
+    steered = written(options, text, 120 if "structural_tag" in options else 50)[1]
+    assert set(steered) - {""} == set(pointers) - {""}
+    assert "structural_tag" in options or list(steered) == pointers
+
+
+@pytest.mark.parametrize("name", ["person", "order", "tree", "anything", "calls", "markup"])
+def test_far_from_the_limit_a_new_constraint_takes_the_plain_masks(name, monkeypatch):
+    monkeypatch.setattr(closing, "Narrowing", None)
+    monkeypatch.setattr(closing, "shortest_plan", None)
+    params = GuidedDecodingParams(**CONSTRAINTS[name], close_on_limit=True)
+    grammar = Compiler(toy.vocabulary(), Limits()).compile(params.constraint())
+    matcher, plain, rng = grammar.matcher(1000), grammar.matcher(), random.Random(0)
+    for _ in range(40):
+        assert matcher.mask().id == plain.mask().id
+        token_id = draw_token(plain.mask().words, toy.vocabulary(), rng, 0.05)
+        assert matcher.accept_token(token_id) and plain.accept_token(token_id)
+
+
+def test_a_long_form_is_priced_once_and_in_tokens(monkeypatch):
+    calls = {"Narrowing": 0, "_extend": 0}
+
+    def count(owner, name):
+        original = getattr(owner, name)
+
+        def counted(*arguments):
+            calls[name] += 1
+            return original(*arguments)
+
+        monkeypatch.setattr(owner, name, counted)
+
+    count(closing, "Narrowing")
+    count(prices.Pricer, "_extend")
+    document = {f"description_of_the_part_{i}": "a few words" for i in range(50)}
+    options, text = {"json": record(**dict.fromkeys(document, STRING))}, json.dumps(document)
+    budget = len(contenders.encoding().encode(text)) + 150
+    assert budget < len(text) / 2
+    assert written(options, text, budget) == (text, ())
+    assert calls["Narrowing"] == 0
+    assert calls["_extend"] < 10 * len(document)
