@@ -179,7 +179,7 @@ def test_a_schema_gets_the_rewrites(backend, schema, good, bad):
 def test_a_schema_gets_the_options(backend, options, extra):
     grammar = in_tag(PAIR | {"required": ["a"]}, backend=backend, **options)
     texts = ['{"a":1,"b":""}', '{"a": 1}', '{ "a" : 1 }', '{"a":1,"c":2}', '{"b":"","a":1}']
-    texts += ['{"b":""}', '{"a":1,"a":1}', '{"a":' + " " * 200 + "1}", '{"a":' + "1" * 200 + "}"]
+    texts += ['{"b":""}', '{"a":1,"a":1}', '{"a":' + " " * 200 + "1}", '{"a":' + "1" * 5000 + "}"]
     assert taken(grammar, texts, "<{}>") == [texts[0], *extra]
 
 
