@@ -66,7 +66,7 @@ def main() -> None:
         "--closing", type=float, default=0.1, help="a step's chance of preferring a closing token"
     )
     parser.add_argument("--extra-keys", action="store_true")
-    parser.add_argument("--key-order", choices=["declared", "any"], default="declared")
+    parser.add_argument("--key-order", choices=["flexible", "declared", "any"], default="flexible")
     arguments = parser.parse_args()
     if not arguments.maskbench:
         parser.error("--maskbench is required")

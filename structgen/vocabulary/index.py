@@ -47,9 +47,10 @@ class TokenIndex:
         # The items that one token can begin.
         commas = (text for text, _ in entries if b"," in text)
         self.most_items = 1 + max((len(re.findall(b",+", text)) for text in commas), default=0)
-        # The arrays and objects that one token can open.
-        opening = (text for text, _ in entries if b"[" in text or b"{" in text)
-        self.most_brackets = max((t.count(b"[") + t.count(b"{") for t in opening), default=0)
+        # The arrays that one token can open, and the keys that it can pass the colon of.
+        self.most_arrays = max((t.count(b"[") for t, _ in entries if b"[" in t), default=0)
+        colons = (re.findall(rb'(?:^|")\s*:', text) for text, _ in entries if b":" in text)
+        self.most_members = max(map(len, colons), default=0)
         quoted: set[bytes] = set()
         # By a string's text so far and the mark after it, the tokens that repeat the string.
         self.echoes: dict[tuple[bytes, bytes], list[int]] = {}

@@ -115,10 +115,11 @@ def test_the_completion_never_outgrows_its_bound(name):
     params = GuidedDecodingParams(**CONSTRAINTS[name], close_on_limit=True)
     grammar = compile_grammar(params, toy.vocabulary())
     once, per_token = grammar._closing().growth
+    pricer = grammar.compiled.pricer(frozenset())
     for seed in range(6):
         matcher, rng, lengths = grammar.matcher(), random.Random(seed), []
         while len(lengths) < 60 and not matcher.is_terminated():
-            length = matcher._recognizer.state.completion().length
+            length = pricer.cost(matcher._recognizer.state.completion(), inf, exact=True)
             for steps, earlier in enumerate(reversed(lengths), 1):
                 assert length <= earlier + once + steps * per_token + 12  # the rest of an escape
             lengths.append(length)

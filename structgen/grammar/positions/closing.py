@@ -17,7 +17,7 @@ from structgen.cursor.state import State
 from structgen.errors import ConstraintError
 from structgen.grammar.positions.compiled import CursorGrammar, CursorRecognizer
 from structgen.grammar.positions.completions import MAX_SHARED_RESERVE, Completions
-from structgen.grammar.positions.growth import GUARDED_BYTES, growth_of
+from structgen.grammar.positions.growth import GUARDED_TOKENS, growth_of
 from structgen.grammar.positions.narrowing import Loss, Narrowing, Terms
 from structgen.grammar.positions.pointers import Step, steered_pointers
 from structgen.grammar.positions.prices import Pricer
@@ -44,7 +44,7 @@ class Closing:
         self._shortest: Plan | None = None
         if grammar.parsed.least_bytes > MAX_PLAN_BYTES or self._cost(frozenset(), inf) == inf:
             raise ConstraintError(NO_PLAN)
-        self.growth = growth_of(grammar.parsed, grammar.store.index)
+        self.growth = growth_of(grammar.parsed, grammar.store)
 
     def _cost(self, banned: frozenset[int], within: float, *, exact: bool = False) -> float:
         """Of the completion from the start."""
@@ -206,7 +206,7 @@ class ClosingRecognizer(CursorRecognizer):
                 exact = completion.length > spare / 2
                 spare -= self._pricer.cost(completion, max(spare, 0), exact=exact)
             else:
-                spare -= GUARDED_BYTES
+                spare -= GUARDED_TOKENS
         if spare <= per_token:
             return False
         self._plain_since, self.plain_until = step, step + int(spare // (1 + per_token))
@@ -238,9 +238,10 @@ class ClosingRecognizer(CursorRecognizer):
     def _cache_key(self) -> tuple[object, ...] | None:
         """None where no other step can have the same narrowed masks."""
         state = self.state
-        detail = state.detail
+        detail: object = state.detail
         if isinstance(state, Scalar) and state.text is None and state.count >= state.form.low:
-            detail = state.next.detail  # The count no longer bears on the completion.
+            # The count no longer bears on the completion, so all steps in the value are alike.
+            detail = state.next if state.next.detail is None else state.next.detail
         if detail is None:
             return None
         return state.key, detail, self._pricer.banned, self._shared_reserve, self._is_overlong()

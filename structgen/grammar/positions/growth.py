@@ -2,10 +2,10 @@
 
 While the budget covers the current completion and this bound, no token can be banned, so closing
 has nothing to compute. The bound is the longest path in the graph of nodes and formats, where an
-edge weighs the bytes that taking it adds to the shortest output.
+edge weighs the most tokens that taking it adds to the completion. A byte counts as a token.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from math import inf
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -16,6 +16,7 @@ from structgen.cursor.source import ParsedConstraint
 from structgen.cursor.state import END, State
 from structgen.cursor.tags.formats import EMPTY, Before, Format, InLiteral
 from structgen.cursor.tags.schemas import Body
+from structgen.grammar.positions.store import MaskStore
 from structgen.limits import tick
 from structgen.regex import terms
 from structgen.regex.automaton import FILLERS
@@ -26,48 +27,63 @@ from structgen.regex.strings import Between, Text, spell
 from structgen.regex.terms import ANYTHING
 from structgen.schema.array_form import ArrayForm
 from structgen.schema.forms import Form, Node, NumberForm, ScalarForm, WordsForm
-from structgen.schema.object_form import ObjectForm
+from structgen.schema.object_form import ObjectForm, bits_of
 from structgen.vocabulary.index import TokenIndex
 
 # A value that the guard judges has no bound. This much is taken to be ample for it.
-GUARDED_BYTES = 512
+GUARDED_TOKENS = 512
 _MAX_DFA_STATES = 200  # to explore, for a pattern whose term gives no bound
+_SMALL = 128
 _ESCAPE_BYTES = 6
-_DISTINCT_BYTES = 8  # to make an item differ from the others
+_DISTINCT_TOKENS = 8  # to make an item differ from the others
 _NUMBER_BYTES = 8  # a sign, a point, an exponent
 
 
 class Growth(NamedTuple):
-    """After `n` more tokens, the completion is at most `once + n * per_token` bytes longer."""
+    """After `n` more tokens, the completion takes at most `once + n * per_token` tokens more."""
 
     once: float
     per_token: float  # zero without recursion
 
 
 class _Bound(NamedTuple):
-    longest: float  # the longest path that follows no back edge
-    lap: float  # the longest that ends in one; -inf if none does
+    """The longest paths from a vertex. A lap is one that ends in a back edge; -inf if none does."""
+
+    longest: float
+    lap: float
+    array_lap: float  # a lap that enters no object
 
 
 class _Facts(NamedTuple):
     """What holds for a whole graph."""
 
-    scale: float = 1  # bytes a character, with the whitespace that must come between them
-    json_lap: float = 0  # the longest lap through a schema's recursion
-    rule_lap: float = 0  # and through a grammar's
+    scale: float = 1  # bytes that a character can take, with whitespace that must come after it
+    object_lap: float = 0  # the longest lap of each kind
+    array_lap: float = 0
+    grammar_lap: float = 0
 
 
 _Edge = tuple[Hashable | None, float]  # None leads nowhere further
-_LEAF = _Bound(0, -inf)
-_BACK_EDGE = _Bound(0, 0)
+_LEAF = _Bound(0, -inf, -inf)
+_BACK_EDGE = _Bound(0, 0, 0)
 
 # Each entry lives only as long as its key, which the grammar cache counts.
-_bodies: WeakKeyDictionary[Body, tuple[_Bound, _Facts]] = WeakKeyDictionary()
 _endings: WeakKeyDictionary[Lexeme, tuple[float, int]] = WeakKeyDictionary()
 
 
-def growth_of(parsed: ParsedConstraint, index: TokenIndex) -> Growth:
-    graph = _Graph()
+def _known_bodies(store: MaskStore) -> WeakKeyDictionary[Body, tuple[_Bound, _Facts]]:
+    return WeakKeyDictionary()
+
+
+def growth_of(parsed: ParsedConstraint, store: MaskStore) -> Growth:
+    # Most keys are so short that counting their tokens would not repay its time.
+    growth = _growth(parsed, _Graph(store, len), store.index)
+    if sum(growth) > _SMALL and not parsed.bodies:
+        return _growth(parsed, _Graph(store, store.index.count), store.index)
+    return growth
+
+
+def _growth(parsed: ParsedConstraint, graph: "_Graph", index: TokenIndex) -> Growth:
     try:
         for body in parsed.bodies:
             graph.add_body(body)
@@ -76,9 +92,10 @@ def growth_of(parsed: ParsedConstraint, index: TokenIndex) -> Growth:
         return Growth(inf, inf)
     if isinstance(start, Value):
         graph.bound(start.space)
-    scale, json_lap, rule_lap = graph.facts
-    # A lap takes an opening bracket in JSON, and at least a byte in a grammar.
-    per_token = json_lap * index.most_brackets + rule_lap * index.horizon
+    scale, object_lap, array_lap, grammar_lap = graph.facts
+    # A lap takes the colon after a key, an opening bracket, or in a grammar at least a byte.
+    per_token = object_lap * index.most_members + array_lap * index.most_arrays
+    per_token += grammar_lap * index.horizon
     return Growth(scale * (bound.longest + max(bound.lap, 0)), scale * per_token)
 
 
@@ -96,16 +113,21 @@ def _root_of(start: State) -> Hashable:
 
 
 class _Graph:
-    def __init__(self) -> None:
+    def __init__(self, store: MaskStore, count: Callable[[bytes], int]) -> None:
+        """`count` gives at least the tokens of a text."""
+        self._count = count
         self.facts = _Facts()
+        self._store = store
+        self._sizes: dict[Form, float] = {}
         self._bounds: dict[Hashable, _Bound] = {}
         self._reentered: set[Hashable] = set()
 
     def add_body(self, body: Body) -> None:
         """A tool's schema is analysed once, for all the tags that have it."""
-        if (known := _bodies.get(body)) is None:
-            graph = _Graph()
-            known = _bodies[body] = graph.bound(body.format), graph.facts
+        bodies = self._store.only(_known_bodies)
+        if (known := bodies.get(body)) is None:
+            graph = _Graph(self._store, self._store.index.count)
+            known = bodies[body] = graph.bound(body.format), graph.facts
         self._bounds[body.format] = known[0]
         self._note(known[1])
 
@@ -119,25 +141,29 @@ class _Graph:
             return known
         tick()
         self._bounds[vertex] = _BACK_EDGE
-        longest, lap = _LEAF
-        times, edges = self._edges(vertex)
+        longest, lap, array_lap = _LEAF
+        # A node with one form needs no vertex for it.
+        alone = vertex.forms[0] if isinstance(vertex, Node) and len(vertex.forms) == 1 else vertex
+        times, edges = self._edges(alone)
         for target, weight in edges:
             below = _LEAF if target is None else self.bound(target)
             longest = max(longest, weight + below.longest)
-            lap = max(lap, weight + below.lap)
-        found = self._bounds[vertex] = _Bound(times * longest, times * lap)
-        if vertex in self._reentered:
-            in_grammar = isinstance(vertex, Format)
-            self._note(_Facts(rule_lap=found.lap) if in_grammar else _Facts(json_lap=found.lap))
+            if below.lap >= 0:
+                lap = max(lap, weight + below.lap)
+                array_lap = max(array_lap, weight + below.array_lap)
+        array_lap = -inf if isinstance(alone, ObjectForm) else array_lap
+        found = self._bounds[vertex] = _Bound(times * longest, times * lap, times * array_lap)
+        if vertex in self._reentered and isinstance(vertex, Format):
+            self._note(_Facts(grammar_lap=found.lap))
+        elif vertex in self._reentered:
+            self._note(_Facts(object_lap=found.lap, array_lap=found.array_lap))
         return found
 
     def _edges(self, vertex: Hashable) -> tuple[float, Iterable[_Edge]]:
         """How many of its edges can be open at once, and the edges."""
         match vertex:
-            case Node(forms=[form]):
-                return self._edges(form)
             case Node():
-                return 1, ((form, form.cost) for form in vertex.forms)
+                return 1, ((form, self._size(form)) for form in vertex.forms)
             case ScalarForm():
                 return 1, [(None, self._scalar(vertex))]
             case WordsForm():
@@ -147,7 +173,7 @@ class _Graph:
                 return 1 + missing + vertex.all_owed.bit_count(), self._members(vertex)
             case ArrayForm():
                 owed = vertex.low + vertex.owing + len(vertex.slots) - 1
-                return 1 + owed * bool(vertex.unique or vertex.contains), _items(vertex)
+                return 1 + owed * bool(vertex.unique or vertex.contains), self._items(vertex)
             case Lex():  # the whitespace between JSON's tokens
                 text = vertex.language.text  # type: ignore[attr-defined]
                 chars = _longest_ending(text)[0] if vertex.first else 0
@@ -164,34 +190,47 @@ class _Graph:
             stated = (shape.multiple_of or 0, *shape.not_multiple_of, *edges)
             return _NUMBER_BYTES + max(len(str(number)) for number in stated)
         chars, width = _longest_ending(form.lexeme)
-        if width > 1:
-            self._note(_Facts(scale=width))
-        return 2 * chars + form.low if form.low else chars
+        start = form.lexeme.start if width > 1 else None
+        if start and (form.low or len(start.shortest) > start.least(0)):
+            self._note(_Facts(scale=width))  # A form's `cost` counts characters.
+        return width * (2 * chars + form.low if form.low else chars)
 
     def _members(self, form: ObjectForm) -> Iterator[_Edge]:
         judged = _judged(form)
-        for index, (name, options) in enumerate(zip(form.names, form.members, strict=True)):
-            key = judged + 4 + (len(name) if name.isalnum() and name.isascii() else _size(name))
+        for index, options in enumerate(form.members):
+            key = judged + self._key(form, index)
             for node, _ in options:
                 if node.cost < inf:
                     counted = form.required >> index & 1 and len(options) == 1
-                    yield node, key if counted else key + node.cost
+                    yield node, key if counted else key + self._size(node.forms[0])
         for extra in form.usable_extras:
-            key_bytes = extra.key.measure() + self._scalar(extra.key)
-            yield extra.option.node, judged + 2 + key_bytes + extra.option.node.cost
+            node, key = extra.option.node, 2 + extra.key.measure() + self._scalar(extra.key)
+            yield node, judged + key + self._size(node.forms[0])
 
+    def _items(self, form: ArrayForm) -> Iterator[_Edge]:
+        extra = 1 + _judged(form) + _DISTINCT_TOKENS * form.unique
+        nodes = (node for node in form.children() if node.cost < inf)
+        return ((node, extra + self._size(node.forms[0])) for node in nodes)
 
-def _size(name: str) -> int:
-    return len(spell(name))
+    def _key(self, form: ObjectForm, index: int) -> float:
+        return self._count(b',"%s:' % form.texts[index])
 
-
-def _items(form: ArrayForm) -> Iterator[_Edge]:
-    extra = 1 + _judged(form) + _DISTINCT_BYTES * form.unique
-    return ((node, extra + node.cost) for node in form.children() if node.cost < inf)
+    def _size(self, form: Form) -> float:
+        """At least the tokens of its shortest value. But for required keys, each byte counts."""
+        if not isinstance(form, ObjectForm):
+            return form.cost
+        if form not in self._sizes:
+            size = form.cost
+            for index in bits_of(form.required):
+                node = form.members[index][0].node
+                size += self._key(form, index) + self._size(node.forms[0])
+                size -= len(form.names[index]) + 4 + node.cost
+            self._sizes[form] = size
+        return self._sizes[form]
 
 
 def _judged(form: Form) -> int:
-    return GUARDED_BYTES if form.checks else 0
+    return GUARDED_TOKENS if form.checks else 0
 
 
 def _longest_ending(lexeme: Lexeme) -> tuple[float, int]:

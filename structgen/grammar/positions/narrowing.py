@@ -112,7 +112,11 @@ class Narrowing:
             if (completion := self._completions.of(reading)) is None:
                 loss |= _loss(before, core(reading), adds=True)
                 continue
-            needed = 1 + margin + pricer.cost(completion, self._left, exact=True)
+            # Bytes stand in for tokens as long as they leave room by far.
+            exact = (
+                2 * (completion.length + completion.allowance.usual + shared_reserve) > self._left
+            )
+            needed = 1 + margin + pricer.cost(completion, self._left, exact=exact)
             inner, adds = core(reading), completion.length >= self._length
             if adds and not self._may_use_reserve(before, inner):
                 at_key = isinstance(_unspaced(inner), Members | Name)

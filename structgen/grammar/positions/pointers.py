@@ -11,6 +11,7 @@ from structgen.cursor.state import State
 from structgen.cursor.tags import markup
 from structgen.cursor.tags.spans import next_parses
 from structgen.grammar.positions.narrowing import Loss
+from structgen.limits import tick
 
 Path = tuple[str | int, ...]
 
@@ -27,6 +28,7 @@ def steered_pointers(steps: Iterable[Step], numbered: bool) -> tuple[str, ...]:
     """If `numbered`, each begins with the index of its value among those that follow a schema."""
     reader = _Reader(numbered)
     for step in steps:
+        tick()
         reader.read(step)
     paths = reader.steered or reader.first_narrowed
     return tuple("".join(f"/{_escaped(str(part))}" for part in path) for path in paths)
