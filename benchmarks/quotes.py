@@ -36,7 +36,8 @@ def run(contender, case, seed: int) -> tuple[float, float, float, int]:
     kind, size, repetitive = case
     source, rng = source_of(size, repetitive), random.Random(seed)
     starts = [rng.randrange(size - 100) for _ in range(QUOTES)]
-    document = json.dumps({"quotes": [source[i : i + 100] for i in starts]}, ensure_ascii=False)
+    whole_words = [source[i : i + 110].partition(" ")[2].rpartition(" ")[0] for i in starts]
+    document = json.dumps({"quotes": whole_words}, ensure_ascii=False)
     token_ids, bitmask = contenders.token_ids_of(document), contenders.new_bitmask()
     quote = {"type": "string", "x-quote": True, **KINDS[kind]}
     schema = json.dumps(record(quotes={"type": "array", "items": quote}))

@@ -7,10 +7,11 @@ from typing import Any
 
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
-from structgen.schema.document import Document, Place, escape
+from structgen.schema.document import SUMMARY, Document, Place, escape
 
 _LINE = 100  # an object that is longer gets a line for each member
 _LIMITS = {
+    SUMMARY: "{}",
     "format": "{}",
     "pattern": "matches {}",
     "minimum": "at least {}",
@@ -24,6 +25,7 @@ _LIMITS = {
     "maxItems": "at most {} items",
 }
 _FLAGS = {"uniqueItems": "no item twice", "x-quote": "an exact quote from the text"}
+_SET = (True, "anywhere")
 _ANY = "any value"
 
 
@@ -204,10 +206,11 @@ class _Outline:
 def _notes(schema: Mapping[str, Any]) -> Iterator[str]:
     if isinstance(description := schema.get("description"), str):
         yield " ".join(description.split()).removesuffix(".")
+    summed_up = ("format", "pattern") if isinstance(schema.get(SUMMARY), str) else ()
     for keyword, wording in _LIMITS.items():
-        if type(schema.get(keyword)) in (str, int, float):
+        if type(schema.get(keyword)) in (str, int, float) and keyword not in summed_up:
             yield wording.format(schema[keyword])
-    yield from (wording for keyword, wording in _FLAGS.items() if schema.get(keyword) is True)
+    yield from (wording for keyword, wording in _FLAGS.items() if schema.get(keyword) in _SET)
 
 
 def _noted(text: str, notes: Sequence[str]) -> str:

@@ -17,7 +17,7 @@ from structgen.cursor.tags.schemas import Body
 from structgen.errors import ConstraintError
 from structgen.limits import Limits
 from structgen.regex import terms
-from structgen.regex.patterns import PatternError, pattern_of
+from structgen.regex.patterns import Dialect, PatternError, pattern_of
 from structgen.regex.strings import Spelling, Text
 from structgen.regex.terms import Term
 from structgen.schema.forms import text_form
@@ -103,7 +103,7 @@ def _bare_text(constraint: Constraint) -> ParsedConstraint:
 
 def _term(constraint: Constraint) -> Term:
     if constraint.kind == "regex":
-        return pattern_of(constraint.text, search=False).narrow
+        return pattern_of(constraint.text, search=False, dialect=Dialect.PYTHON).narrow
     choices = json.loads(constraint.text)
     for index, choice in enumerate(choices):
         if not choice.isascii() and choice.encode(errors="ignore").decode() != choice:

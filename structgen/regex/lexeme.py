@@ -45,6 +45,11 @@ class Lex:
         return self._first
 
     @property
+    def plain_first(self) -> bytes:
+        """`first`, less a backslash that can only respell a character which needs no escape."""
+        return self.first
+
+    @property
     def shortest(self) -> bytes:
         """`ending`, with no least length."""
         if self._shortest is None:

@@ -3,13 +3,15 @@ r"""A regular expression's text as terms.
 ECMA-262, Python and Rust read `\d`, `\w`, `\s`, `.` and `$` differently, and any of them may
 judge the output. So a pattern has two terms: `narrow` matches only what all of them match,
 and `wide` all that any does. Text that must match follows the first; text that must not
-avoids the second.
+avoids the second. Where the judge is known, a `Dialect` names it.
 """
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import Enum
 from functools import cache, lru_cache
 from importlib import import_module
 from math import inf
@@ -57,20 +59,36 @@ class PatternError(ValueError):
     """The text is no regular expression, or none that an automaton can follow."""
 
 
+class Dialect(Enum):
+    r"""Who reads the pattern. Under the last two, `\w` and `\b` know the letters of any script."""
+
+    ANY = "any"
+    PYTHON = "python"
+    RUST = "rust"  # Pydantic's default engine, whose `\w` takes combining marks too
+
+
 class Pattern:
     """With `search`, a match anywhere counts, as in JSON Schema; else the whole text must."""
 
     max_length = inf  # bounds `narrow` alone
 
-    def __init__(self, source: str, *, search: bool, wide_source: str | None = None) -> None:
+    def __init__(
+        self,
+        source: str,
+        *,
+        search: bool,
+        wide_source: str | None = None,
+        dialect: Dialect = Dialect.ANY,
+    ) -> None:
         self.source = source
+        self._dialect = dialect
         self._search = search
         self._wide_source = wide_source or source
-        self.narrow = _term(source, search, wide=False)
+        self.narrow = _term(source, search, dialect, wide=False)
 
     @lazy
     def wide(self) -> Term:
-        return _term(self._wide_source, self._search, wide=True)
+        return _term(self._wide_source, self._search, self._dialect, wide=True)
 
     def term(self, positive: bool) -> Term:
         return self.narrow if positive else terms.negate(self.wide)
@@ -83,8 +101,8 @@ def unenforced() -> Pattern:
     return pattern
 
 
-def pattern_of(source: str, *, search: bool) -> Pattern:
-    return (_remembered if len(source) < 2000 else Pattern)(source, search=search)
+def pattern_of(source: str, *, search: bool, dialect: Dialect = Dialect.ANY) -> Pattern:
+    return (_remembered if len(source) < 2000 else Pattern)(source, search=search, dialect=dialect)
 
 
 _remembered = lru_cache(maxsize=1024)(Pattern)
@@ -96,12 +114,12 @@ def syntax_tree(source: str) -> Any:
         return _parser.parse(_as_python(source))
 
 
-def _term(source: str, search: bool, wide: bool) -> Term:
+def _term(source: str, search: bool, dialect: Dialect, wide: bool) -> Term:
     parsed = syntax_tree(source)
     # Python sets this flag unasked.
     flags = parsed.state.flags & ~(0 if _ASKS_FOR_UNICODE(source) else re.UNICODE)
     with _refusing():
-        return _Converter(wide).anchored(list(parsed), flags, search, search)
+        return _Converter(wide, dialect).anchored(list(parsed), flags, search, search)
 
 
 @contextmanager
@@ -179,29 +197,43 @@ def _class_body(ranges: Ranges) -> str:
 
 
 @cache
-def _category(name: str, most: bool, script: int) -> Ranges:
+def _category(name: str, most: bool, script: int, dialect: Dialect) -> Ranges:
     """As the dialect with the `most` characters in the set reads it, or that with the fewest.
 
     `script` is the flag `a` or `u`, if the pattern has one.
     """
     base = name.rsplit("_", 1)[1]
-    if script == re.ASCII or not (most or script or base == "SPACE"):
+    any_script = script or base == "SPACE" or (base == "WORD" and dialect is not Dialect.ANY)
+    if script == re.ASCII or not (most or any_script):
         ranges = _ASCII[base]
+    elif base == "SPACE" and dialect is Dialect.RUST:
+        ranges = charsets.union((*_SPACES, (0x85, 0x85)))
     elif base == "SPACE":
         ranges = charsets.union(_SPACES + _DISPUTED_SPACES) if most else _SPACES
     elif most:
-        ranges = charsets.matching(_UNICODE[base], charsets.LAST_LETTER)
+        exact = base == "WORD" and dialect is Dialect.RUST
+        ranges = charsets.matching(r"\w" if exact else _UNICODE[base], charsets.LAST_LETTER)
         ranges += (_SELECTORS,) * (base == "WORD")
     else:
         shorthand = rf"\{base[0].lower()}"
-        ranges = charsets.matching(shorthand, charsets.LAST_LETTER)
-        ranges = charsets.intersection(ranges, charsets.in_python(shorthand))
+        newest = charsets.matching(shorthand, charsets.LAST_LETTER)
+        ranges = charsets.intersection(newest, charsets.in_python(shorthand))
+        if dialect is Dialect.RUST:
+            ranges = charsets.union(ranges + _long_assigned(newest, ranges))
     return charsets.complement(ranges) if "_NOT_" in name else ranges
 
 
+def _long_assigned(ranges: Ranges, less: Ranges) -> Ranges:
+    """Those that Python's Unicode tables have, which are older than any other reader's."""
+    rest = charsets.intersection(ranges, charsets.complement(less))
+    codes = (code for low, high in rest for code in range(low, high + 1))
+    return charsets.union((c, c) for c in codes if unicodedata.category(chr(c)) != "Cn")
+
+
 class _Converter:
-    def __init__(self, wide: bool) -> None:
+    def __init__(self, wide: bool, dialect: Dialect) -> None:
         self.wide = wide
+        self.dialect = dialect
 
     def anchored(self, items: list[Any], flags: int, left: bool | None, right: bool | None) -> Term:
         """Convert a sequence whose left and right may be the pattern's own ends.
@@ -249,7 +281,7 @@ class _Converter:
             case "IN":
                 return self._class(value, flags)
             case "ANY":
-                ends = _NEWLINE.ranges if self.wide else _LINE_ENDS
+                ends = _NEWLINE.ranges if self.wide or self.dialect is Dialect.RUST else _LINE_ENDS
                 return ANY if flags & re.DOTALL else terms.chars(charsets.complement(ends))
             case "MAX_REPEAT" | "MIN_REPEAT":
                 low, high, body = value
@@ -257,7 +289,7 @@ class _Converter:
                 return terms.repeat(part, low, inf if high == _parser.MAXREPEAT else high)
             case "ASSERT" | "ASSERT_NOT":
                 forwards, positive = value[0] > 0, op == "ASSERT"
-                inner = _Converter(self.wide == positive)
+                inner = _Converter(self.wide == positive, self.dialect)
                 left, right = (None, True) if forwards else (True, None)
                 body = inner.anchored(list(value[1]), flags, left, right)
                 if not forwards and _looks_ahead(body):
@@ -279,8 +311,10 @@ class _Converter:
         if name.startswith("AT_END"):
             line = terms.cat(_NEWLINE, ANYTHING) if lines and name == "AT_END" else NOTHING
             return terms.ahead(terms.alt((EMPTY, line, _NEWLINE if self.wide else NOTHING)))
-        word = terms.chars(_category("_WORD", self.wide, flags & _parser.TYPE_FLAGS))
-        maybe = terms.chars(_category("_WORD", not self.wide, flags & _parser.TYPE_FLAGS))
+        word, maybe = (
+            terms.chars(_category("_WORD", most, flags & _parser.TYPE_FLAGS, self.dialect))
+            for most in (self.wide, not self.wide)
+        )
         after = (terms.cat(ANYTHING, word), terms.negate(terms.cat(ANYTHING, maybe)))
         before = (terms.cat(word, ANYTHING), terms.negate(terms.cat(maybe, ANYTHING)))
         pairs = zip(after, before[::-1] if name == "AT_BOUNDARY" else before, strict=True)
@@ -299,16 +333,18 @@ class _Converter:
         names = tuple(value.name for op, value in members if op.name == "CATEGORY")
         if names:
             script = flags & _parser.TYPE_FLAGS
-            return terms.chars(_with_categories(listed, names, negated, self.wide, script))
+            ranges = _with_categories(listed, names, negated, self.wide, script, self.dialect)
+            return terms.chars(ranges)
         return terms.chars(charsets.complement(listed) if negated else listed)
 
 
 @lru_cache(maxsize=512)
 def _with_categories(
-    listed: Ranges, names: tuple[str, ...], negated: bool, wide: bool, script: int
+    listed: Ranges, names: tuple[str, ...], negated: bool, wide: bool, script: int, dialect: Dialect
 ) -> Ranges:
     def reading(most: bool) -> Ranges:
-        ranges = charsets.union(sum((_category(name, most, script) for name in names), listed))
+        categories = (_category(name, most, script, dialect) for name in names)
+        ranges = charsets.union(sum(categories, listed))
         return charsets.complement(ranges) if negated else ranges
 
     if wide:

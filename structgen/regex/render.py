@@ -1,19 +1,25 @@
 """A text lexeme as the plain regular expression that a backend compiles."""
 
+from functools import lru_cache
+from itertools import pairwise
 from math import inf
 
 from structgen.regex import charsets, terms
 from structgen.regex.charsets import Ranges
-from structgen.regex.strings import ESCAPED, Spelling, Text
+from structgen.regex.spellings import (
+    ASTRAL,
+    ESCAPABLE,
+    ESCAPED,
+    HIGH_SURROGATES,
+    LOW_SURROGATES,
+    SHORT_ESCAPES,
+    Spelling,
+)
+from structgen.regex.strings import Text
 from structgen.regex.terms import ANYTHING, EMPTY, NOTHING, Op, Term
 
 _UNESCAPED = charsets.complement(charsets.union((code, code) for code in ESCAPED))
-_HEX = "[0-9A-Fa-f]"
-_ANY_ESCAPE = (
-    r"\x5c(?:[\x22\x2f\x5cbfnrt]|u(?:"
-    rf"[0-9A-Ca-cEFef]{_HEX}{{3}}|[Dd][0-7]{_HEX}{{2}}|"
-    rf"[Dd][89ABab]{_HEX}{{2}}\x5cu[Dd][C-Fc-f]{_HEX}{{2}}))"
-)
+_MAX_RANGES = 64  # a class with more, such as the letters of every script, is quicker to scan
 _MAX_COPIES = 12
 
 
@@ -26,7 +32,10 @@ def suits_backend(text: Text, max_size: float) -> bool:
     if not term.plain or text.avoided is not NOTHING or term is EMPTY or term is NOTHING:
         return False
     searches = term.op is Op.CAT and term.parts[0] is ANYTHING
-    return not searches and _has_few_states(term, _MAX_COPIES, ()) and _size(term) <= max_size
+    if searches or not _has_few_states(term, _MAX_COPIES, ()):
+        return False
+    size = _size(term, text.spelling)
+    return size < inf and size <= max_size
 
 
 def _has_few_states(term: Term, copies: float, looping: Ranges) -> bool:
@@ -55,57 +64,114 @@ def _loops(term: Term) -> bool:
 
 def backend_regex(text: Text) -> str:
     """For a lexeme that `suits_backend`."""
-    if text.spelling is Spelling.ANY_ESCAPE:
-        return f"(?:{_class(_UNESCAPED)}|{_ANY_ESCAPE})*"
-    return render(text.term, escaped=text.spelling is not Spelling.BARE)
+    return _render(text.term, text.spelling)
 
 
-def _size(term: Term) -> float:
+def _size(term: Term, spelling: Spelling) -> float:
     match term.op:
+        case Op.CHARS if len(term.ranges) > _MAX_RANGES:
+            return inf
         case Op.CHARS:
-            return 1 + len(term.ranges) // 4
+            escapes = _spelled_class(term.ranges, spelling).count("|")
+            return 1 + len(term.ranges) // 4 + escapes * (spelling in ESCAPABLE)
         case Op.WORDS:
             return sum(map(len, term.words))
         case Op.REPEAT:
-            return _size(term.parts[0]) * (term.high if term.high < inf else term.low + 1)
-    return sum(map(_size, terms.sequence(term) if term.op is Op.CAT else term.parts))
+            return _size(term.parts[0], spelling) * (term.high if term.high < inf else term.low + 1)
+    parts = terms.sequence(term) if term.op is Op.CAT else term.parts
+    return sum(_size(part, spelling) for part in parts)
 
 
 def render(term: Term, *, escaped: bool) -> str:
     """A plain term that matches some text other than the empty one, as a regex."""
+    return _render(term, Spelling.CANONICAL if escaped else Spelling.BARE)
+
+
+def _render(term: Term, spelling: Spelling) -> str:
     match term.op:
         case Op.CHARS:
-            return _escaped_class(term.ranges) if escaped else _class(term.ranges)
+            return _spelled_class(term.ranges, spelling)
         case Op.CAT:
-            return "".join(render(part, escaped=escaped) for part in terms.sequence(term))
+            return "".join(_render(part, spelling) for part in terms.sequence(term))
         case Op.REPEAT:
             high = "" if term.high == inf else int(term.high)
             counts = {(0, ""): "*", (1, ""): "+", (0, 1): "?"}
             count = counts.get((term.low, high), f"{{{term.low},{high}}}")
-            return f"(?:{render(term.parts[0], escaped=escaped)}){count}"
+            return f"(?:{_render(term.parts[0], spelling)}){count}"
         case Op.WORDS:
-            options = ["".join(_character(ord(c)) for c in word) for word in term.words]
-        case _:
             options = [
-                "" if part is EMPTY else render(part, escaped=escaped) for part in term.parts
+                "".join(_spelled_class(((code, code),), spelling) for code in map(ord, word))
+                for word in term.words
             ]
+        case _:
+            options = ["" if part is EMPTY else _render(part, spelling) for part in term.parts]
     return f"(?:{'|'.join(filter(None, options))})" + ("?" if "" in options else "")
 
 
-def _escaped_class(ranges: Ranges) -> str:
+@lru_cache(maxsize=512)
+def _spelled_class(ranges: Ranges, spelling: Spelling) -> str:
+    if spelling is Spelling.BARE:
+        return _class(ranges)
+    if spelling is Spelling.CANONICAL:
+        escapes = _canonical_escapes(ranges)
+    else:
+        escapes = _every_escape(charsets.intersection(ranges, ESCAPABLE[spelling]))
+    if not escapes:
+        return _class(ranges)
+    plain = charsets.intersection(ranges, _UNESCAPED)
+    return _either([_class(plain)] * bool(plain) + [rf"\x5c{_either(escapes)}"])
+
+
+def _canonical_escapes(ranges: Ranges) -> list[str]:
+    """What may follow the backslash."""
     endings: dict[bytes, list[int]] = {}
     for code, text in ESCAPED.items():
         if charsets.contains(ranges, code):
-            endings.setdefault(text[:-1], []).append(text[-1])
-    if not endings:
-        return _class(ranges)
-    options = [
+            endings.setdefault(text[1:-1], []).append(text[-1])
+    return [
         "".join(map(_character, head)) + _class(charsets.union((last, last) for last in lasts))
         for head, lasts in endings.items()
     ]
-    if plain := charsets.intersection(ranges, _UNESCAPED):
-        options.insert(0, _class(plain))
-    return f"(?:{'|'.join(options)})"
+
+
+def _every_escape(ranges: Ranges) -> list[str]:
+    """What may follow the backslash."""
+    if not ranges:
+        return []
+    basic, astral = _window(ranges, 0, ASTRAL), _window(ranges, ASTRAL, 1 << 20)
+    units = [_hex(basic, 4)] if basic else []
+    # Between two of these, every high surrogate takes the same low ones.
+    cuts = {edge + up >> 10 for low, high in astral for edge in (low, high + 1) for up in (0, 1023)}
+    for first, end in pairwise(sorted(cuts)):
+        if lows := _window(astral, first << 10, 1024, LOW_SURROGATES):
+            highs = ((HIGH_SURROGATES + first, HIGH_SURROGATES + end - 1),)
+            units.append(rf"{_hex(highs, 4)}\x5cu{_hex(lows, 4)}")
+    letters = [letter for letter, code in SHORT_ESCAPES.items() if charsets.contains(ranges, code)]
+    short = [_class(charsets.union((letter, letter) for letter in letters))] if letters else []
+    return [*short, f"u{_either(units)}"]
+
+
+def _hex(ranges: Ranges, count: int) -> str:
+    """The numbers in the ranges, as so many hex digits of either case."""
+    if not count:
+        return ""
+    size, digits = 16 ** (count - 1), dict[Ranges, str]()
+    for value in range(16):
+        if rest := _window(ranges, value * size, size):
+            digits[rest] = digits.get(rest, "") + f"{value:x}{value:X}"
+    return _either([_class(charsets.of(d)) + _hex(rest, count - 1) for rest, d in digits.items()])
+
+
+def _window(ranges: Ranges, base: int, size: int, to: int = 0) -> Ranges:
+    return tuple(
+        (max(low - base, 0) + to, min(high - base, size - 1) + to)
+        for low, high in ranges
+        if low < base + size and high >= base
+    )
+
+
+def _either(options: list[str]) -> str:
+    return options[0] if len(options) == 1 else f"(?:{'|'.join(options)})"
 
 
 def _class(ranges: Ranges) -> str:

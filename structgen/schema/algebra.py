@@ -127,7 +127,7 @@ def has_string(shape: StringShape, text: str) -> bool:
     return (
         shape.min_length <= len(text) <= longest(shape)
         and text not in shape.excluded
-        and (shape.source is None or text in shape.source.text)
+        and (shape.source is None or shape.source.span(text) is not None)
         and all(_matches(pattern, positive, text) for pattern, positive in shape.patterns)
     )
 

@@ -27,6 +27,10 @@ _DRAFTS = {
 }
 # An annotation of ours: it names the Python code that checks a value beyond what its schema says.
 VALIDATOR = "x-validator"
+# Another: the regex engine that judges the `pattern` beside it.
+DIALECT = "x-regex-dialect"
+# Another: what `describe` says in place of the `format` and the `pattern` beside it.
+SUMMARY = "x-summary"
 _MAPS = {
     "properties",
     "patternProperties",

@@ -5,9 +5,14 @@ from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from fractions import Fraction
 
+from structgen.lazy import lazy
 from structgen.regex.lexeme import Language, Lex
 
-_DECADES = range(-307, 308)  # where floats are normal
+_DECADES = range(-323, 308)  # where floats hold every mantissa
+# The mantissas that floats hold in the decade above those, and in the one below.
+_BELOW_INFINITY, _ABOVE_ZERO = "17976931348623158", "3"
+# For numbers that are compared as text: where JSON writers use one, and floats keep 15 digits.
+DISTINCT_EXPONENTS = ((-307, -4), (15, 307))
 _MAX_SPANS = 64
 _SHORT = 15  # digits that survive a trip through a float
 _SMALL = Fraction(1, 100)
@@ -21,10 +26,19 @@ class Scientific:
     Any mantissa that could begin a plain number may take an exponent. One that could not has a
     single digit before its point, so that a model which means 85 under a maximum of 1 is not led
     on to `85e-2`; or three, for `470e-9`, where a bound is itself that small.
+    With a `step`, only the former may. With `distinct`, only one with a single digit, 1 to 9.
     """
 
-    def __init__(self, spans: Sequence[tuple[int, int]], places: int, largest: int) -> None:
+    def __init__(
+        self,
+        spans: Sequence[tuple[int, int]],
+        places: int,
+        largest: int,
+        step: Fraction,
+        distinct: bool,
+    ) -> None:
         unit = 10**places
+        self._step, self._distinct = step, distinct
         self._places = places
         self._zero = bool(spans) and spans[0][0] == 0
         self._spans: list[tuple[Fraction | None, Fraction | None]] = []  # None for no bound
@@ -38,18 +52,33 @@ class Scientific:
         self._whole_digits = 3 if bounds and min(bounds) < _SMALL else 1
         marks = [str(int(bound * unit)) for bound in bounds]
         self._marks = sorted(mark + "0" * (places + 3) for mark in marks)
+        self._precision = max((len(mark.rstrip("0")) for mark in marks), default=0)
         if marks and all(low == high for low, high in spans):
-            self._places = max(len(mark.rstrip("0")) for mark in marks) - 1
+            self._places = self._precision - 1
+        # Whether the values reach up to the largest float, and down to the smallest but not zero.
+        plain = not (step or distinct)
+        self._huge = plain and any(not top or top >= 10**308 for _, top in self._spans)
+        self._tiny = plain and not self._zero and any(not floor for floor, _ in self._spans)
 
-    def key(self, digits: str) -> Hashable:
+    def key(self, whole: str, digits: str) -> Hashable:
         """Mantissas of one length and key have the same exponents, whatever digits follow."""
+        extremes = self._extremes(whole, digits), self.is_on_mark(digits)
         if not self._marks:
-            return None
+            return extremes
         digits = digits.lstrip("0")
-        return len(digits), bisect_left(self._marks, digits), self.is_on_mark(digits)
+        return len(digits), bisect_left(self._marks, digits), extremes
+
+    def _extremes(self, whole: str, digits: str) -> tuple[bool, bool]:
+        """Whether a mantissa may be in the decade below `_DECADES`, and in the one above."""
+        if len(whole) != 1 or whole == "0":
+            return False, False
+        small = self._zero or (self._tiny and digits >= _ABOVE_ZERO)
+        return small, self._huge and digits < _BELOW_INFINITY
 
     def is_on_mark(self, digits: str) -> bool:
         """Whether some bound has these significant digits so far."""
+        if self._huge and _BELOW_INFINITY.startswith(digits):
+            return True
         digits = digits.lstrip("0")
         rank = bisect_left(self._marks, digits)
         return rank < len(self._marks) and self._marks[rank].startswith(digits)
@@ -62,6 +91,29 @@ class Scientific:
         return states.get(key) or states.setdefault(key, _Sign(language, allowed))
 
     def _exponents(self, whole: str, fraction: str) -> Spans:
+        if self._distinct and (len(whole) > 1 or whole == "0"):
+            return ()
+        spans = self._within_bounds(whole, fraction)
+        if self._distinct:
+            return tuple(span for ends in DISTINCT_EXPONENTS for span in _clipped(spans, *ends))
+        return _clipped(spans, *self._on_step(whole, fraction)) if self._step else spans
+
+    def _on_step(self, whole: str, fraction: str) -> tuple[int, int]:
+        """Exponents that are sure to give a multiple of the step, also to a reader of floats."""
+        step = self._step
+        top = (300 if step.numerator == 1 else _SHORT) - len(whole)
+        firsts = [0] if Fraction(f"{whole}.{fraction}0") % step == 0 else []
+        if self._power_on_step is not None:
+            firsts.append(self._power_on_step + len(fraction))
+        return min(firsts, default=top + 1), top
+
+    @lazy
+    def _power_on_step(self) -> int | None:
+        """The exponent of the least power of ten that is a multiple of the step."""
+        powers = range(_decade(self._step), _SHORT + 1)
+        return next((power for power in powers if Fraction(10) ** power % self._step == 0), None)
+
+    def _within_bounds(self, whole: str, fraction: str) -> Spans:
         digits = (whole + fraction).lstrip("0")
         if not self._spans or not (digits or self._zero):
             return ()
@@ -69,20 +121,22 @@ class Scientific:
             return ((_DECADES.start + self._places, _DECADES[-1]),)
         shift = len(digits) - len(fraction) - 1
         mantissa = Fraction(int(digits), 10 ** (len(digits) - 1))
-        found = []
+        small, large = self._extremes(whole, digits)
+        lowest, highest, found = _DECADES[0] - small, _DECADES[-1] + large, []
         for floor, ceiling in self._spans:
-            first = max(-_decade(mantissa / floor), _DECADES[0]) if floor else _DECADES[0]
-            last = min(_decade(ceiling / mantissa), _DECADES[-1]) if ceiling else _DECADES[-1]
+            first = max(-_decade(mantissa / floor), lowest) if floor else lowest
+            last = min(_decade(ceiling / mantissa), highest) if ceiling else highest
             if first <= last:
                 found.append((first - shift, last - shift))
         return tuple(found)
 
     def ending(self, whole: str, fraction: str | None) -> bytes:
         """The rest of a number that starts like this and has an exponent; empty if none does."""
-        if whole in ("", "0") or len(whole) > self._whole_digits:
+        if whole in ("", "0") or len(whole) > self._whole_digits or self._step:
             return b""
         written, point = fraction or "", "." * (fraction is None)
-        for more in range(fraction == "", self._places - len(written) + 1):
+        most = min(self._places - len(written), self._precision + 1)
+        for more in range(fraction == "", most + 1):
             for digits in self._continuations(whole + written, more):
                 if allowed := self._exponents(whole, written + digits):
                     value = min((max(low, min(0, high)) for low, high in allowed), key=abs)

@@ -14,7 +14,10 @@ from structgen.regex.patterns import Pattern
 
 class Format(NamedTuple):
     narrow: str
-    """What may be generated: valid for the RFC, python-jsonschema, jsonschema-rs and Pydantic."""
+    """What may be generated: valid for the RFC, python-jsonschema, jsonschema-rs and Pydantic.
+
+    Pydantic alone refuses a few more: bad Punycode, and mail to a reserved domain such as `.test`.
+    """
 
     wide: str
     """What to avoid under a negation: all that the RFC or either JSON Schema validator takes."""
@@ -45,11 +48,10 @@ _MONTH_AND_DAY = _either(
 )
 DATE = _either(f"{_YEAR}-{_MONTH_AND_DAY}", f"(?:[0-9]{{2}}{_BY_FOUR}|{_BY_FOUR}00)-02-29")
 _WIDE_DATE = _either(DATE, f"0000-(?:{_MONTH_AND_DAY}|02-29)")
-_MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
-WHOLE_SECONDS = f"{_MINUTE}:[0-5][0-9]"
-LOCAL_TIME = rf"{WHOLE_SECONDS}(?:\.[0-9]{{1,9}})?"
-OFFSET = f"(?:[Zz]|[+-]{_MINUTE})"
-_WIDE_TIME = rf"{_MINUTE}:(?:[0-5][0-9]|60)(?:\.[0-9]+)?{OFFSET}{_NEWLINE}"
+MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
+_LOCAL_TIME = rf"{MINUTE}:[0-5][0-9](?:\.[0-9]{{1,9}})?"
+_OFFSET = f"(?:[Zz]|[+-]{MINUTE})"
+_WIDE_TIME = rf"{MINUTE}:(?:[0-5][0-9]|60)(?:\.[0-9]+)?{_OFFSET}{_NEWLINE}"
 
 _COUNT = "[0-9]{1,6}"
 _SECONDS = "[0-9]{1,8}S"
@@ -106,27 +108,13 @@ _WIDE_EDGE = f"[A-Za-z0-9{_NON_ASCII}]"
 _WIDE_LABEL = f"{_WIDE_EDGE}(?:[A-Za-z0-9{_NON_ASCII}-]{{0,61}}{_WIDE_EDGE})?"
 _WIDE_HOSTNAME = rf"{_WIDE_LABEL}(?:\.{_WIDE_LABEL})*\.?{_NEWLINE}"
 
-_ATEXT = "A-Za-z0-9!#$%&'*+/=?^_`{|}~"
-# Pydantic refuses the reserved domains: arpa, invalid, local, localhost, onion and test.
-_UNRESERVED_START = _either(
-    "[b-hjkmnp-su-z][a-z]{2}",
-    "a(?:[a-qs-z][a-z]|r[a-oq-z])",
-    "i(?:[a-mo-z][a-z]|n[a-uw-z])",
-    "l(?:[a-np-z][a-z]|o[abd-z])",
-    "o(?:[a-mo-z][a-z]|n[a-hj-z])",
-    "t(?:[a-df-z][a-z]|e[a-rt-z])",
-)
-_TOP_LABEL = f"(?:[A-Za-z]{{2,3}}|{_UNRESERVED_START}[a-z]{{1,15}})"
-
-
-def _local_part(characters: str, max_characters: int) -> str:
-    """Dots are not counted, so `max_characters` leaves room for them in the RFC's 64 bytes."""
-    return rf"[{characters}-](?:\.?[{characters}-]){{0,{max_characters - 1}}}"
-
-
-_EMAIL = rf"{_local_part(_ATEXT, 32)}@(?:{_LABEL}\.)+{_TOP_LABEL}"
+ATEXT = "A-Za-z0-9!#$%&'*+/=?^_`{|}~"
+_TOP_LABEL = "[A-Za-z]{2,24}"
+_EMAIL = rf"(?=[^@]{{1,64}}@)[{ATEXT}-](?:\.?[{ATEXT}-])*@(?:{_LABEL}\.)+{_TOP_LABEL}"
+# Sixteen characters and the dots between them fit the RFC's 64 bytes.
+_IDN_ATEXT = f"[{ATEXT}{_IDN_LETTERS}-]"
 _IDN_EMAIL = (
-    rf"{_local_part(_ATEXT + _IDN_LETTERS, 16)}@(?:{_IDN_LABEL}\.){{1,2}}"
+    rf"{_IDN_ATEXT}(?:\.?{_IDN_ATEXT}){{0,15}}@(?:{_IDN_LABEL}\.){{1,2}}"
     f"(?:{_TOP_LABEL}|[{_IDN_LETTERS}]{{2,8}})"
 )
 _WIDE_EMAIL = f"{_ANY}*@{_ANY}*"
@@ -135,18 +123,18 @@ _WIDE_EMAIL = f"{_ANY}*@{_ANY}*"
 
 _PLAIN = "A-Za-z0-9._~!$&'()*+,;="
 _SCHEME_REST = "[A-Za-z0-9+.-]*"
-_UCS = "\xa0-\ud7ff\uf900-\ufdcf\ufdf0-\uffef"
+UCS = "\xa0-\ud7ff\uf900-\ufdcf\ufdf0-\uffef"
 
 
 def _character(extra: str) -> str:
     return f"(?:[{_PLAIN}{extra}-]|{_ESCAPE})"
 
 
-def _path(extra: str = "") -> str:
+def path(extra: str = "") -> str:
     return f"(?:/{_character(':@/' + extra)}*)?"
 
 
-def _ending(extra: str = "") -> str:
+def ending(extra: str = "") -> str:
     """The query and the fragment."""
     run = f"{_character(':@/?' + extra)}*"
     return rf"(?:\?{run})?(?:#{run})?"
@@ -156,12 +144,12 @@ def _generic(extra: str, literal: str | None) -> tuple[str, str]:
     """An absolute identifier and any reference. `literal` is what a host's brackets may hold."""
     name = f"{_character(extra)}*"
     host = name if literal is None else rf"(?:\[{literal}\]|{name})"
-    network = f"//(?:{_character(':' + extra)}*@)?{host}(?::[0-9]*)?{_path(extra)}"
+    network = f"//(?:{_character(':' + extra)}*@)?{host}(?::[0-9]*)?{path(extra)}"
     rootless = f"{_character(':@' + extra)}{_character(':@/' + extra)}*"
-    scheme, ending = f"[A-Za-z]{_SCHEME_REST}:", _ending(extra)
-    absolute = f"{scheme}(?:{network}|/?(?:{rootless})?){ending}"
-    relative = f"/(?:{rootless})?|{_character('@' + extra)}+{_path(extra)}"
-    reference = f"(?:(?:{scheme})?{network}|{scheme}/?(?:{rootless})?|{relative})?{ending}"
+    scheme, end = f"[A-Za-z]{_SCHEME_REST}:", ending(extra)
+    absolute = f"{scheme}(?:{network}|/?(?:{rootless})?){end}"
+    relative = f"/(?:{rootless})?|{_character('@' + extra)}+{path(extra)}"
+    reference = f"(?:(?:{scheme})?{network}|{scheme}/?(?:{rootless})?|{relative})?{end}"
     return absolute, reference
 
 
@@ -176,30 +164,30 @@ _WEB_REST = _either(
 )
 _WEB_NAME = rf"(?:(?:{_WEB_REST}|[0-9]{_WEB}*)\.)*(?:{_WEB_REST}|[0-9]+[A-WYZa-wyz_~-]{_WEB}*)\.?"
 _WEB_HOST = rf"(?:{_WEB_NAME}|{IPV4}|\[{_HEX_IPV6}\])"
-_PORT = "(?::(?:[0-9]{1,4}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?"
+PORT = "(?::(?:[0-9]{1,4}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?"
 _USER = f"(?:{_character(':')}*@)?"
-_PATH = _path()
-_ENDING = _ending()
+_PATH = path()
+_ENDING = ending()
 # Schemes that cannot be one of ftp, file, http, https, ws and wss.
 _OTHER_SCHEME = f"(?:[A-EGI-VX-Za-egi-vx-z]|[FHWfhw][A-HJ-RU-Za-hj-ru-z0-9+.-]){_SCHEME_REST}"
-_ROOTLESS = f"{_character(':@')}{_character(':@/')}*"
+ROOTLESS = f"{_character(':@')}{_character(':@/')}*"
 _URI = (
     _either(
-        f"(?:{_OTHER_SCHEME}|[FHWfhw][STst]{_SCHEME_REST})://{_USER}{_WEB_HOST}{_PORT}{_PATH}",
-        f"{_OTHER_SCHEME}:(?://(?:{_USER}{_character('')}+{_PORT})?{_PATH}|/?(?:{_ROOTLESS})?)",
-        f"file:(?://(?:{_WEB_NAME})?{_PATH}|/(?:{_ROOTLESS})?)",
+        f"(?:{_OTHER_SCHEME}|[FHWfhw][STst]{_SCHEME_REST})://{_USER}{_WEB_HOST}{PORT}{_PATH}",
+        f"{_OTHER_SCHEME}:(?://(?:{_USER}{_character('')}+{PORT})?{_PATH}|/?(?:{ROOTLESS})?)",
+        f"file:(?://(?:{_WEB_NAME})?{_PATH}|/(?:{ROOTLESS})?)",
     )
     + _ENDING
 )
 _URI_REFERENCE = _generic("", _HEX_IPV6)[1]
-_IRI, _IRI_REFERENCE = _generic(_UCS, None)
+_IRI, _IRI_REFERENCE = _generic(UCS, None)
 _WIDE_LITERAL = f"[{_PLAIN}:-]+"
 _WIDE_URI, _WIDE_URI_REFERENCE = _generic("", _WIDE_LITERAL)
 _WIDE_IRI, _WIDE_IRI_REFERENCE = _generic(_NON_ASCII, _WIDE_LITERAL)
 
 _VARIABLE = r"[A-Za-z0-9_](?:\.?[A-Za-z0-9_])*(?::[1-9][0-9]{0,2}|\*)?"
 _EXPRESSION = rf"\{{[+#./;?&]?{_VARIABLE}(?:,{_VARIABLE})*\}}"
-_URI_TEMPLATE = rf"(?:[!#$&(-;=?-\[\]_a-z~{_UCS}]|{_ESCAPE}|{_EXPRESSION})*"
+_URI_TEMPLATE = rf"(?:[!#$&(-;=?-\[\]_a-z~{UCS}]|{_ESCAPE}|{_EXPRESSION})*"
 
 _UUID = f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}"
 # python-jsonschema looks for the hyphens, and leaves the rest to `uuid.UUID` and so to `int`.
@@ -236,9 +224,9 @@ def _regex(depth: int, more: str = "") -> str:
 _REGEX = _regex(3, rf"|\(\?[!=]{_regex(0)}\)")
 
 FORMATS: dict[str, Format] = {
-    "date-time": Format(f"{DATE}[Tt]{LOCAL_TIME}{OFFSET}", f"{_WIDE_DATE}[Tt]{_WIDE_TIME}"),
+    "date-time": Format(f"{DATE}[Tt]{_LOCAL_TIME}{_OFFSET}", f"{_WIDE_DATE}[Tt]{_WIDE_TIME}"),
     "date": Format(DATE, _WIDE_DATE),
-    "time": Format(f"{LOCAL_TIME}{OFFSET}", _WIDE_TIME),
+    "time": Format(f"{_LOCAL_TIME}{_OFFSET}", _WIDE_TIME),
     "duration": Format(_DURATION, f"[+-]?P{_ANY}*[DHMSWY]"),
     "email": Format(_EMAIL, _WIDE_EMAIL, 254),
     "idn-email": Format(_either(_EMAIL, _IDN_EMAIL), _WIDE_EMAIL, 254),

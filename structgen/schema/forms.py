@@ -10,8 +10,8 @@ from structgen.limits import tick
 from structgen.regex.lengths import without_length
 from structgen.regex.lexeme import Lex, Lexeme
 from structgen.regex.quotes import quote_of
-from structgen.regex.strings import Spelling, Text, text_of
-from structgen.regex.terms import ANYTHING, NOTHING, Term
+from structgen.regex.strings import Spelling, Text, json_spelling, text_of
+from structgen.regex.terms import NOTHING, Term
 from structgen.schema import algebra
 from structgen.schema.numbers import number_of
 from structgen.schema.shapes import Conjunction, NumberShape, StringShape
@@ -213,14 +213,14 @@ def string_form(shape: StringShape) -> ScalarForm:
     if shape.source is None:
         return text_form(term, Spelling.ANY_ESCAPE, low, high)
     term, shortest, longest = without_length(term)
-    quote = quote_of(term, Spelling.CANONICAL, NOTHING, shape.source)
+    quote = quote_of(term, Spelling.COMMON_ESCAPES, NOTHING, shape.source)
     return ScalarForm(quote, True, max(low, shortest), min(high, longest))
 
 
 def text_form(term: Term, spelling: Spelling, low: int = 0, high: float = inf) -> ScalarForm:
     term, shortest, longest = without_length(term)
     low, high = max(low, shortest), min(high, longest)
-    if spelling is Spelling.ANY_ESCAPE and term is not ANYTHING:
-        spelling = Spelling.CANONICAL
+    if spelling is Spelling.ANY_ESCAPE:
+        spelling = json_spelling(term)
     low = low if low > term.least else 0
     return ScalarForm(text_of(term, spelling), spelling is not Spelling.BARE, low, high)

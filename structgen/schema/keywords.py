@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 from structgen.constraint import QUOTE
 from structgen.errors import ConstraintError
-from structgen.regex.patterns import Pattern, PatternError, pattern_of, unenforced
+from structgen.regex.patterns import Dialect, Pattern, PatternError, pattern_of, unenforced
 from structgen.regex.quotes import Source
 from structgen.schema import algebra, lenient
-from structgen.schema.document import Place, escape
+from structgen.schema.document import DIALECT, Place, escape
 from structgen.schema.formats import FORMATS, format_pattern, misspelt_format
 from structgen.schema.notes import Notes
 from structgen.schema.shapes import (
@@ -47,7 +47,7 @@ TYPES: dict[str, tuple[Shape, ...]] = {
 }
 BY_KIND = {
     Kind.NUMBER: {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
-    Kind.STRING: {"minLength", "maxLength", "pattern", "format", QUOTE},
+    Kind.STRING: {"minLength", "maxLength", "pattern", "format", QUOTE, DIALECT},
     Kind.ARRAY: {
         *("items", "prefixItems", "additionalItems", "minItems", "maxItems", "uniqueItems"),
         *("contains", "minContains", "maxContains"),
@@ -170,7 +170,7 @@ class Keywords:
                 if meant := _MISTAKEN.get((str(self.schema["type"]), keyword[3:])):
                     reason = f"it is for another type; was {keyword[:3]}{meant} meant?"
                     self._notes.warn(self.pointer(keyword), f"not enforced: {reason}")
-            elif keyword == QUOTE and self.schema[keyword] is True:
+            elif keyword == QUOTE and self.schema[keyword]:
                 self._notes.warn(self.pointer(QUOTE), "not enforced: only a string can be a quote")
 
     def _numbers(self) -> NumberShape | None:
@@ -188,9 +188,10 @@ class Keywords:
             ends.append((self._number(exclusive), inwards))
         return [(value, nudge) for value, nudge in ends if value is not None]
 
-    def pattern(self, source: str, pointer: str) -> Pattern:
+    def pattern(self, source: str, pointer: str, dialect: Dialect = Dialect.ANY) -> Pattern:
         try:
-            return pattern_of(lenient.without_slashes(source, pointer, self._notes), search=True)
+            meant = lenient.without_slashes(source, pointer, self._notes)
+            return pattern_of(meant, search=True, dialect=dialect)
         except PatternError as error:
             self._notes.refuse(pointer, f"the pattern {source[:80]!r} is refused: {error}")
             return unenforced()
@@ -199,7 +200,8 @@ class Keywords:
         low, high = self._count("minLength", 0), self._count("maxLength", inf)
         patterns = []
         if "pattern" in self.schema:
-            patterns.append(self.pattern(self.get("pattern", str), self.pointer("pattern")))
+            text, pointer = self.get("pattern", str), self.pointer("pattern")
+            patterns.append(self.pattern(text, pointer, self._dialect()))
         if (name := self.get("format", str)) in FORMATS and patterns:
             pointer = self.pointer("format")
             patterns += lenient.format_beside(patterns[0], name, pointer, self._notes)
@@ -210,16 +212,30 @@ class Keywords:
             if meant := misspelt_format(name[:40]):
                 reason = f"not enforced: it is no format; was {meant} meant?"
                 self._notes.warn(self.pointer("format"), reason)
-        source = self._source if self._is_quote() else None
+        source = self._quoted_source()
         if not (patterns or low or source) and high == inf:
             return ANY_VALUE[Kind.STRING]
         matched = frozenset((pattern, True) for pattern in patterns)
         return StringShape(None, frozenset(), matched, low, high, source) if low <= high else None
 
-    def _is_quote(self) -> bool:
-        if self._source is None and self.schema.get(QUOTE) is True:
-            self._notes.warn(self.pointer(QUOTE), "not enforced: no source was given to quote from")
-        return self._source is not None and self.get(QUOTE, bool)
+    def _dialect(self) -> Dialect:
+        try:
+            return Dialect(self.schema.get(DIALECT, Dialect.ANY))
+        except ValueError:
+            raise self.malformed(DIALECT, '"python" or "rust"') from None
+
+    def _quoted_source(self) -> Source | None:
+        """What the string must be a stretch of, if it is a quote."""
+        wanted = self.schema.get(QUOTE, False)
+        if not isinstance(wanted, bool) and wanted != "anywhere":
+            raise self.malformed(QUOTE, 'true or false, or "anywhere"')
+        if not wanted:
+            return None
+        if self._source is None:
+            hint = "pass the text as source"
+            self._notes.refuse(self.pointer(QUOTE), "no source was given to quote from", hint)
+            return None
+        return self._source if wanted is True else self._source.anywhere
 
     def _arrays(self) -> ArrayShape | None:
         if isinstance(self.schema.get("items"), list):

@@ -2,26 +2,28 @@
 
 import math
 from bisect import bisect_left
+from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 from structgen.errors import ConstraintError
 from structgen.lazy import interned
 from structgen.limits import tick
 from structgen.regex.lexeme import Language, Lex, Lexeme
-from structgen.schema.exponents import Scientific
+from structgen.schema.exponents import DISTINCT_EXPONENTS, Scientific
 from structgen.schema.shapes import Exact, NumberShape
 
-WHOLE_DIGITS = 40
-FRACTION_DIGITS = 24
+INTEGER_DIGITS = 4300  # the most that Python and Pydantic read
+WHOLE_DIGITS = 300  # of any other number, which must fit a float
+FRACTION_DIGITS = 100
 # Up to this many digits, numbers that differ as text differ as floats too.
 FLOAT_DIGITS = 15
-# With more digits before the point, a float cannot tell a number from its bound.
-_WHOLE_DIGITS_WITH_FRACTION = 15
+_DISTINCT_PLACES = 24
 _MAX_DIGITS = 1000
 
 
 class Number(Lexeme):
-    """The spellings of a shape's values. With `distinct`, two differ only by trailing zeros.
+    """The spellings of a shape's values. With `distinct`, each has only its few `spellings`.
 
     Values are counted in units of the last fraction digit.
     """
@@ -36,13 +38,28 @@ class Number(Lexeme):
         if any(max(map(abs, value.as_integer_ratio())) > 10**_MAX_DIGITS for value in stated):
             raise ConstraintError(f"a number in the schema needs over {_MAX_DIGITS} digits")
         places = max((_places(value) for value in stated), default=0)
-        self.whole = max(WHOLE_DIGITS, *(len(str(abs(int(value)))) + 1 for value in (0, *stated)))
-        self.places = max(FRACTION_DIGITS, places + 1)
+        # If so many more digits lead to no value, no more do.
+        self.reach = 2 + max(map(_digits, (0, *stated)))
+        self.reach += sum(_digits(Fraction(step).numerator) for step in steps if step)
+        self.whole = max(INTEGER_DIGITS if shape.integer else WHOLE_DIGITS, self.reach)
+        self.places = max(_DISTINCT_PLACES if distinct else FRACTION_DIGITS, places + 1)
+        if shape.integer:
+            self.places = places + 1
         self.unit: int = 10**self.places
         # Past the digits that the values have, only zeros could come, and models run on in them.
         fixed = shape.multiple_of or all(low == high for low, high in shape.intervals)
         self._max_places = 0 if shape.integer else max(places, 1) if fixed else self.places
         self._float_digits = max(FLOAT_DIGITS, places + 2) if distinct or steps[1:] else math.inf
+        # Read as a float, a long number with a fraction may fall off a step or past a large bound.
+        self._floats_keep_step = not steps[1:] and Fraction(steps[0] or 1).numerator == 1
+        self._lengths_near_bounds = {
+            _digits(bound) + offset
+            for interval in shape.intervals
+            for bound, is_open in interval
+            if (2**53 <= bound < 10**308 or 2**53 <= -bound < 10**308)
+            and (is_open or float(bound) != bound)
+            for offset in (-1, 0, 1)
+        }
         self._step = int((shape.multiple_of or 0) * self.unit) or 1
         self._avoided = [int(step * self.unit) for step in shape.not_multiple_of]
         self.modulus = math.lcm(self._step, *self._avoided)
@@ -56,21 +73,24 @@ class Number(Lexeme):
             [(max(-high, 0), -low) for low, high in reversed(spans) if low <= min(high, -1)],
         )
         self._highs = [[high for _, high in side] for side in self._spans]
+        largest = _largest(self.whole + self.places)
         self.edges = [
-            sorted(str(edge).zfill(self.places + 1) for span in side for edge in span)
+            sorted(str(e).zfill(self.places + 1) for span in side for e in span if e < largest)
             for side in self._spans
         ]
         self.scientific: tuple[Scientific, ...] = ()  # by sign
-        if not (shape.integer or distinct or self.modulus > 1):
-            largest = self._units(math.inf, False, 1)
-            self.scientific = tuple(Scientific(side, self.places, largest) for side in self._spans)
+        if not (shape.integer or self._avoided or (distinct and fixed)):
+            self.scientific = tuple(
+                Scientific(side, self.places, largest, Fraction(steps[0] or 0), distinct)
+                for side in self._spans
+            )
 
     def _build(self) -> Language:
         return _NumberLanguage(self)
 
     def _units(self, bound: Exact, is_open: bool, inwards: int) -> int:
         if abs(bound) == math.inf:
-            largest: int = 10**self.whole * self.unit - 1
+            largest = _largest(self.whole + self.places)
             return largest if bound == math.inf else -largest
         if is_open and -(2**53) < bound < 2**53:
             # Validators read floats: stay a whole float away from an exclusive bound.
@@ -80,7 +100,9 @@ class Number(Lexeme):
         return (math.ceil if inwards > 0 else math.floor)(bound * self.unit)
 
     def places_after(self, whole_digits: int) -> int:
-        if whole_digits > _WHOLE_DIGITS_WITH_FRACTION:
+        if whole_digits > FLOAT_DIGITS and (
+            not self._floats_keep_step or whole_digits in self._lengths_near_bounds
+        ):
             return 0
         return int(max(0, min(self._max_places, self._float_digits - whole_digits)))
 
@@ -105,6 +127,17 @@ def number_of(shape: NumberShape, distinct: bool) -> Number:
     return Number(shape, distinct)
 
 
+@lru_cache(maxsize=64)
+def _largest(digits: int) -> int:
+    largest: int = 10**digits - 1
+    return largest
+
+
+def _digits(value: Exact) -> int:
+    """Before the point."""
+    return len(str(abs(int(value))))
+
+
 def _places(value: Exact) -> int:
     denominator, places = Fraction(value).denominator, 0
     while denominator > 1:
@@ -115,15 +148,32 @@ def _places(value: Exact) -> int:
 
 def spellings(text: bytes, fractions: bool) -> list[bytes]:
     """Every way in which a `distinct` number of this value can be written."""
-    whole, _, fraction = text.partition(b".")
-    fraction = fraction.rstrip(b"0")
-    widths = range(max(len(fraction), 1), max(FRACTION_DIGITS, len(fraction)) + 1)
-    found = [whole + b"." + fraction.ljust(width, b"0") for width in widths if fractions]
-    if not fraction:
-        found.append(whole)
-        if not int(whole):
-            found += [text.removeprefix(b"-") if whole == b"-0" else b"-" + text for text in found]
+    value = Decimal(text.decode())
+    whole, _, fraction = f"{value:f}".encode().partition(b".")
+    found = _padded(whole, fraction, _DISTINCT_PLACES if fractions else 0)
+    if not value:
+        found += [text.removeprefix(b"-") if whole == b"-0" else b"-" + text for text in found]
+    elif fractions and any(low <= value.adjusted() <= high for low, high in DISTINCT_EXPONENTS):
+        whole, _, fraction = f"{value:e}".encode().partition(b"e")[0].partition(b".")
+        signs = (b"-",) if value.adjusted() < 0 else (b"", b"+")
+        size = abs(value.adjusted())
+        found += [
+            mantissa + letter + sign + digits
+            for mantissa in _padded(whole, fraction, _DISTINCT_PLACES)
+            for letter in (b"e", b"E")
+            for sign in signs
+            for digits in dict.fromkeys((b"%d" % size, b"%02d" % size))
+        ]
     return found
+
+
+def _padded(whole: bytes, fraction: bytes, places: int) -> list[bytes]:
+    """With each number of trailing zeros, up to so many places."""
+    fraction = fraction.rstrip(b"0")
+    widths = range(max(len(fraction), 1), max(places, len(fraction)) + 1)
+    return [whole + b"." + fraction.ljust(width, b"0") for width in widths] + [whole] * (
+        not fraction
+    )
 
 
 class _NumberLanguage(Language):
@@ -143,7 +193,7 @@ class _NumberLanguage(Language):
         on_edge = rank < len(edges) and edges[rank].startswith(digits)
         places = -1 if fraction is None else len(fraction)
         residue = int(digits or 0) * 10 ** (number.places - max(places, 0)) % number.modulus
-        scaled = number.scientific and number.scientific[negative].key(digits)
+        scaled = number.scientific and number.scientific[negative].key(whole, digits)
         key = (negative, len(whole), places, whole == "0", rank, on_edge, residue, scaled)
         state = self.states.get(key)
         if state is None:
@@ -187,7 +237,8 @@ class _Mantissa(Lex):
     def _more_digits(self) -> range:
         if self.fraction is not None or self.whole == "0":
             return range(1)
-        return range(0 if self.whole else 1, self.language.number.whole - len(self.whole) + 1)
+        number = self.language.number
+        return range(0 if self.whole else 1, min(number.whole - len(self.whole), number.reach) + 1)
 
     def reaches(self) -> bool:
         for more in self._more_digits():
@@ -213,7 +264,10 @@ class _Mantissa(Lex):
         written = self.whole + ("" if self.fraction is None else "." + self.fraction)
         best = ""
         for more in self._more_digits():
-            for places in range(self.fraction is not None, number.places + 1):
+            most = number.places_after(len(self.whole) + more)
+            if self._find(more, most) is None:
+                continue
+            for places in range(self.fraction is not None, most + 1):
                 if best and len(self.whole) + more + places + bool(places) >= len(best):
                     break
                 tick()
@@ -233,7 +287,7 @@ class _Mantissa(Lex):
                 if len(self.fraction) == language.number.places:
                     return None
                 return language.mantissa(self.negative, self.whole, self.fraction + character)
-            if self.whole != "0":
+            if self.whole != "0" and len(self.whole) < language.number.whole:
                 return language.mantissa(self.negative, self.whole + character, None)
         elif character == "-" and self.is_start():
             return language.mantissa(True, "", None)

@@ -21,6 +21,7 @@ from structgen.schema.shapes import (
     AnyOf,
     ArrayShape,
     Atom,
+    BesideRef,
     Formula,
     Junction,
     Not,
@@ -73,7 +74,14 @@ def read(
     schema: Any, notes: Notes, limits: Limits, *, text: str, source: Source | None = None
 ) -> Subschema:
     """`text` is the schema as JSON; it tells cheaply which rare keywords are absent."""
-    return _Reader(schema, notes, limits, text, source).read()
+    reader = _Reader(schema, notes, limits, text, source, beside_ref=True)
+    try:
+        return reader.read()
+    except ConstraintError:
+        if not reader.went_beyond_draft:
+            raise
+    # What the draft ignores must not get the schema refused.
+    return _Reader(schema, notes, limits, text, source, beside_ref=False).read()
 
 
 @lru_cache(maxsize=4096)
@@ -102,8 +110,18 @@ def _asks_of_one_member(schema: Any) -> bool:
 
 class _Reader:
     def __init__(
-        self, schema: Any, notes: Notes, limits: Limits, text: str, source: Source | None
+        self,
+        schema: Any,
+        notes: Notes,
+        limits: Limits,
+        text: str,
+        source: Source | None,
+        *,
+        beside_ref: bool,
     ) -> None:
+        """With `beside_ref`, keywords beside a `$ref` are read under drafts that ignore them."""
+        self._beside_ref = beside_ref
+        self.went_beyond_draft = False
         self._source = source
         self._document = Document(schema)
         self._notes = notes
@@ -167,6 +185,7 @@ class _Reader:
         name = schema.get("type") if len(schema) == 1 and "nullable" not in place.value else None
         if isinstance(name, str) and name in TYPES:
             return _PLAIN_TYPES[name]
+        beside = self._take_beside_ref(schema, place) if place.draft <= Draft.DRAFT_7 else {}
         meaning = lenient.mend(schema, place, self._notes)
         if place.draft is not Draft.DRAFT_2020:
             self._keep_to_draft(schema, place)
@@ -193,6 +212,10 @@ class _Reader:
             self._applicators[subschema] = applicators
             parts += applicators.placeholders()
         formula = AllOf(place.pointer, parts) if len(parts) > 1 else parts[0] if parts else ALWAYS
+        if beside:
+            others = Subschema(place.pointer)
+            self._pending.append((others, place._replace(value=beside), scope))
+            formula = BesideRef(formula, others, beside)
         return (
             AnyOf(place.pointer, (formula, _PLAIN_TYPES["null"])) if meaning.nullable else formula
         )
@@ -209,14 +232,26 @@ class _Reader:
                     self._notes.warn(pointer, f"not enforced: it is no keyword; was {meant} meant?")
         return schema
 
+    def _take_beside_ref(self, schema: dict[str, Any], place: Place) -> dict[str, Any]:
+        """Remove the keywords beside a `$ref`, and return those to enforce all the same."""
+        if schema.get("$ref") is None:
+            return {}
+        beside = {keyword: schema.pop(keyword) for keyword in list(schema) if keyword != "$ref"}
+        for keyword, value in list(beside.items()):
+            # Here `additionalProperties: false` would ban the properties of the reference too.
+            if not self._beside_ref or (keyword == "additionalProperties" and value is False):
+                del beside[keyword]
+                self._not_in_draft(place, keyword, "ignores keywords beside $ref")
+        self.went_beyond_draft |= bool(beside)
+        return beside
+
     def _keep_to_draft(self, schema: dict[str, Any], place: Place) -> None:
-        alone = "$ref" in schema and place.draft <= Draft.DRAFT_7
-        for keyword in [k for k in schema if _SINCE[k] > place.draft or (alone and k != "$ref")]:
+        for keyword in [keyword for keyword in schema if _SINCE[keyword] > place.draft]:
             del schema[keyword]
-            why = "ignores keywords beside $ref" if alone else f"has no {keyword}"
-            self._notes.warn(
-                f"{place.pointer}/{keyword}", f"not enforced: the draft in $schema {why}"
-            )
+            self._not_in_draft(place, keyword, f"has no {keyword}")
+
+    def _not_in_draft(self, place: Place, keyword: str, why: str) -> None:
+        self._notes.warn(f"{place.pointer}/{keyword}", f"not enforced: the draft in $schema {why}")
 
     def _values(self, keywords: Keywords, enum_of_items: bool) -> list[Formula]:
         schema, parts = keywords.schema, list[Formula]()

@@ -21,6 +21,7 @@ from structgen.schema.shapes import (
     AnyOf,
     ArrayShape,
     Atom,
+    BesideRef,
     Conjunction,
     Formula,
     Junction,
@@ -59,7 +60,9 @@ def key_of(conjunction: Conjunction) -> Hashable:
 
 
 class Rewriter:
-    """Without `extra_keys`, it leaves out shapes that only keys nobody listed can tell apart."""
+    """Without `extra_keys`, it leaves out shapes that only keys nobody listed can tell apart,
+    and enforces the keywords beside a `$ref` under every draft.
+    """
 
     def __init__(self, notes: Notes, *, extra_keys: bool) -> None:
         self._notes = notes
@@ -100,12 +103,24 @@ class Rewriter:
         while pending:
             formula = pending.pop().resolved
             if isinstance(formula, AllOf) and formula not in parts:
-                pending += formula.parts[::-1]
+                pending += self._enforced_parts(formula)[::-1]
             parts[formula] = None
         for part in sorted(parts, key=_rank):
             if shapes and not isinstance(part, AllOf):
                 shapes = self._within_budget(shapes, part)
         return shapes
+
+    def _enforced_parts(self, formula: AllOf) -> Sequence[Formula]:
+        if not isinstance(formula, BesideRef):
+            return formula.parts
+        if not self._extra_keys and self._exact.shapes(formula.parts):
+            self._notes.rewrote(formula.pointer, "the keywords beside $ref are enforced too")
+            return formula.parts
+        reason = "the draft in $schema ignores keywords beside $ref"
+        reason += "" if self._extra_keys else ", and these contradict it"
+        for keyword in formula.keywords:
+            self._notes.warn(f"{formula.pointer}/{keyword}", f"not enforced: {reason}")
+        return formula.parts[:1]
 
     def _within_budget(self, shapes: Shapes, formula: Formula) -> Shapes:
         tick()

@@ -190,6 +190,24 @@ class AllOf(Junction):
     __slots__ = ()
 
 
+class BesideRef(AllOf):
+    """A `$ref`, and the keywords beside it that drafts up to 7 ignore.
+
+    Enforcing those only narrows the values, but negating them would widen them. So a value
+    counts as failing only if it fails the reference.
+    """
+
+    __slots__ = ("keywords",)
+
+    def __init__(self, reference: Formula, others: Formula, keywords: Iterable[str]) -> None:
+        super().__init__(others.pointer, (reference, others))
+        self.keywords = tuple(keywords)
+
+    @property
+    def negated(self) -> Formula:
+        return self.parts[0].resolved.negated
+
+
 class AnyOf(Junction):
     __slots__ = ()
 

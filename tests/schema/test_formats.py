@@ -81,6 +81,8 @@ def draw(nodes, rng):
                 text += draw(rng.choice(value[1]), rng)
             case "SUBPATTERN":
                 text += draw(value[3], rng)
+            case "ASSERT":
+                pass  # `samples` drops what fails it
             case "MAX_REPEAT":
                 low, high, inner = value
                 high = low + 4 if high == _parser.MAXREPEAT else high
@@ -94,7 +96,7 @@ def draw(nodes, rng):
 def samples(name, count, rng):
     parsed = _parser.parse(FORMATS[name].narrow)
     drawn = [draw(parsed, rng) for _ in range(count)]
-    return [text for text in drawn if len(text) <= (FORMATS[name].max_length or len(text))]
+    return [text for text in drawn if is_narrow(name, text)]
 
 
 def mutate(text, rng):
@@ -160,7 +162,6 @@ def test_leap_years_are_exact():
         ("date", "0000-01-01"),
         ("time", "23:59:60Z"),
         ("duration", "P1Y2D"),
-        ("email", "a@example.test"),
         ("email", "a" * 65 + "@example.com"),
         ("hostname", "xn--X"),
         ("hostname", "example.com."),

@@ -73,7 +73,7 @@ CASES = [
         [{"b": 1}],
     ),
     ({"format": "time", "pattern": r"^\d\d:\d\d$"}, "/format", ["09:30"], ["09:30:00Z"]),
-    ({"format": "email", "pattern": r"\.test$"}, "/format", ["a@b.test"], ["b.test"]),
+    ({"format": "email", "pattern": r"\.c1$"}, "/format", ["a@b.c1"], ["b.c1"]),
 ]
 
 
@@ -146,7 +146,7 @@ def test_an_optional_property_that_a_slip_leaves_no_value_is_warned_of(member):
 
 
 def test_a_quoted_flag_still_asks_for_a_quote():
-    grammar = toy.compiled({**TEXT, "x-quote": "true"}, source="abc")
+    grammar = toy.compiled({**TEXT, "x-quote": "true"}, source="a bc")
     assert toy.generable(grammar, "bc") and not toy.generable(grammar, "ac")
 
 

@@ -116,8 +116,8 @@ def test_whitespace_runs_end(before, blank):
 @pytest.mark.parametrize("digit", [b"0", b"7"])
 def test_digit_runs_end(before, digit):
     matcher = toy.after(toy.compiled({"type": "number"}), before)
-    count = matcher.validate_tokens(digit * 100)
-    assert 0 < count < 40
+    count = matcher.validate_tokens(digit * 400)
+    assert 0 < count < 300
     assert matcher.accept_bytes(digit * count)
     assert toy.END in matcher.mask()
 
@@ -177,7 +177,7 @@ def test_a_gap_under_a_negation_shuts_nothing_out(gap):
         ({}, '"\x7fé🦉"', '"\t"'),
         ({"maxLength": 2}, r'"\ud83e\udd89\n"', r'"\ud83e\udd89\na"'),
         ({"minLength": 2}, '"🦉🦉"', r'"\ud83e\udd89"'),
-        ({"pattern": "^é\n$"}, r'"é\n"', r'"\u00e9\n"'),
+        ({"pattern": "^é\n$"}, r'"\u00E9\u000a"', r'"\u00e8\n"'),
         ({"const": "é\x01/"}, r'"é\u0001/"', r'"é\u0001\/"'),
     ],
 )

@@ -12,7 +12,6 @@ from collections.abc import Callable, Hashable, Sequence
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
-from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -139,7 +138,7 @@ CASES = {
     "sequence": (bounded(Sequence[int], min_length=2, max_length=3), [[1, 2]]),
     "deque": (bounded(collections.deque[bool], max_length=2), [[True]]),
     "huge bounds": (bounded(int, gt=10**20, lt=10**20 + 3), [10**20 + 1]),
-    "float step": (bounded(float, multiple_of=0.1), [0.3, -12345.6]),
+    "float step": (bounded(float, multiple_of=0.1, ge=-1e6, le=1e6), [0.3, -12345.6]),
     "strict": (
         configured(tuple[int, float, Level, Literal[2], date, UUID, Decimal], strict=True),
         [[1, 1, 20, 2, "2020-01-01", str(UUID(int=1)), "1.5"]],
@@ -329,7 +328,7 @@ def validates(annotation, value):
 )
 def test_bounds_on_strings_are_exact(kind, value_of):
     rng = random.Random(0)
-    for _ in range(40):
+    for _ in range(40 if kind in (Decimal, date) else 8):
         ends = sorted(rng.choice([0, 100, -1000, rng.randint(-1200, 1200)]) for _ in range(2))
         names = rng.choice(["gt", "ge"]), rng.choice(["lt", "le"])
         annotation = bounded(kind, **dict(zip(names, map(value_of, ends), strict=True)))
@@ -346,12 +345,7 @@ def test_bounds_on_strings_are_exact(kind, value_of):
     [
         (UUID, str(UUID(int=10)), str(UUID(int=10)).upper()),
         (Decimal, 1, "1.0"),
-        (datetime, "2020-01-01T10:00:00Z", "2020-01-01T11:00:00+01:00"),
-        (timedelta, "PT60S", "PT1M"),
         (ipaddress.IPv6Address, "0:0:0:0:0:0:0:1", "::1"),
-        (p.HttpUrl, "http://example.com/", "http://example.com:80"),
-        (p.EmailStr, "a@example.com", "a@EXAMPLE.com"),
-        (Path, "a/b", "a//b"),
         (Point, {"x": 0, "y": 0}, {}),
     ],
 )

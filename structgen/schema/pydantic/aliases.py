@@ -3,7 +3,7 @@
 from typing import Any
 
 from structgen.schema.pydantic.constraints import Core
-from structgen.schema.pydantic.numbers import Schema
+from structgen.schema.pydantic.patterns import Schema
 
 Path = list[Any]  # keys and indices
 

@@ -12,9 +12,10 @@ from typing import Any
 
 from pydantic import SecretBytes, SecretStr
 
+from structgen.schema.pydantic.patterns import utf8_up_to
+
 Core = Mapping[str, Any]
 
-ASCII = r"^[\x00-\x7f]*$"
 _TIGHTER: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(("gt", "ge", "min_length"), max),
     **dict.fromkeys(("lt", "le", "max_length", "max_digits", "decimal_places"), min),
@@ -51,7 +52,7 @@ def with_constraints_inside(schema: Core, definitions: Mapping[str, Core]) -> Co
         # Its JSON Schema comes from its own copy of the inner type, which we cannot reach.
         updates |= {key: announced[key] for key in ("minLength", "maxLength") if key in announced}
         if issubclass(secret, SecretBytes) and "maxLength" in updates:
-            updates["pattern"] = ASCII
+            updates |= utf8_up_to(updates["maxLength"])
     metadata["pydantic_js_updates"] = updates
     inner = _pushed(schema["schema"], function.keywords, definitions)
     return {**schema, "schema": inner, "metadata": metadata}

@@ -1,4 +1,4 @@
-"""Pydantic's schema generator, tightened wherever its schema allows more than validation does."""
+"""Pydantic's schema generator, changed wherever its schema and its validation disagree."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -10,9 +10,9 @@ from pydantic import EncodedBytes, PydanticInvalidForJsonSchema
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticOmit, SchemaValidator
 
-from structgen.schema.pydantic import aliases, numbers, strings, temporal, validators
+from structgen.schema.pydantic import aliases, durations, numbers, strings, temporal, validators
 from structgen.schema.pydantic.constraints import Core, with_constraints_inside
-from structgen.schema.pydantic.numbers import Schema
+from structgen.schema.pydantic.patterns import Schema
 
 _SCALAR_TYPES = ["string", "number", "boolean", "null"]
 _BOUNDS = ("gt", "ge", "lt", "le")
@@ -100,7 +100,7 @@ class TightJsonSchema(GenerateJsonSchema):
 
     def int_schema(self, schema: Any) -> Schema:
         if self._role.key:
-            return numbers.number_text(schema, integer=True)
+            return numbers.number_text(schema, distinct=self._role.distinct)
         return numbers.plain_number(schema, "integer")
 
     def float_schema(self, schema: Any) -> Schema:
@@ -113,8 +113,8 @@ class TightJsonSchema(GenerateJsonSchema):
         options = numbers.decimal_number(schema)
         if self._role.key or not options:
             return as_text
-        # A set has one form only; and as a string, a step could only be listed.
-        if not self._role.distinct and "enum" not in as_text:
+        # A set has one form only; and no small pattern holds a string to a step such as 0.03.
+        if not self._role.distinct and numbers.has_exact_text(schema):
             options.append(as_text)
         return self.get_flattened_anyof(options)
 
@@ -124,10 +124,10 @@ class TightJsonSchema(GenerateJsonSchema):
         number = numbers.bounded_number(schema)
         if self._role.distinct or any(schema.get(name) is not None for name in _BOUNDS):
             return number
-        return {"anyOf": [number, numbers.string_matching(strings.FRACTION)]}
+        return {"anyOf": [number, dict(strings.FRACTION)]}
 
     def complex_schema(self, schema: Any) -> Schema:
-        return numbers.string_matching(strings.COMPLEX)
+        return dict(strings.COMPLEX)
 
     def str_schema(self, schema: Any) -> Schema:
         return strings.text_schema(schema, self._config, self._role.distinct)
@@ -139,22 +139,34 @@ class TightJsonSchema(GenerateJsonSchema):
         return strings.uuid_schema(schema, self._role.distinct)
 
     def url_schema(self, schema: Any) -> Schema:
-        strict = schema.get("strict", self._config.strict)
-        return strings.url_schema(schema, strict, self._role.distinct)
+        return strings.url_schema(schema, self._is_strict(schema))
 
     multi_host_url_schema = url_schema
 
+    def _is_strict(self, schema: Core) -> bool:
+        return bool(schema.get("strict", self._config.strict))
+
     def date_schema(self, schema: Any) -> Schema:
-        return temporal.date_schema(schema)
+        return self._or_number(temporal.date_schema(schema), schema)
 
     def datetime_schema(self, schema: Any) -> Schema:
-        return temporal.datetime_schema(schema, self._role.distinct)
+        return self._or_number(temporal.datetime_schema(schema, self._is_strict(schema)), schema)
 
     def time_schema(self, schema: Any) -> Schema:
-        return temporal.time_schema(schema, self._role.distinct)
+        return self._or_number(temporal.time_schema(schema), schema)
 
     def timedelta_schema(self, schema: Any) -> Schema:
-        return temporal.timedelta_schema(schema, self._role.distinct)
+        return self._or_number(durations.timedelta_schema(schema), schema)
+
+    def _or_number(self, text: Schema, schema: Core) -> Schema:
+        """A bare number names no unit, so it is offered only if the model would dump one."""
+        settings = self._config.config_dict
+        writes = settings.get("ser_json_temporal", "iso8601") != "iso8601" or (
+            schema["type"] == "timedelta" and settings.get("ser_json_timedelta") == "float"
+        )
+        if not writes or self._role.key or self._is_strict(schema):
+            return text
+        return {"anyOf": [text, {"type": "number"}]}
 
     def literal_schema(self, schema: Any) -> Schema:
         return self._listed(super().literal_schema(schema), schema)
@@ -183,7 +195,7 @@ class TightJsonSchema(GenerateJsonSchema):
             text, number = result["anyOf"]
             if number != {"type": "integer", "minimum": 0}:
                 return dict(number)  # bounds cannot be put on "1.5 GiB"
-            return {"anyOf": [text | numbers.string_matching(strings.BYTE_SIZE), number]}
+            return {"anyOf": [text | strings.BYTE_SIZE, number]}
         return result
 
     def chain_schema(self, schema: Any) -> Schema:
@@ -233,7 +245,9 @@ class TightJsonSchema(GenerateJsonSchema):
         distinct = self._role.distinct or schema.get("min_length", 0) > 1
         with self._acting_as(_Role(hashed=True, distinct=distinct)):
             items = self.generate_inner(schema.get("items_schema", {"type": "any"}))
-        result = {"type": "array", "items": items, "uniqueItems": True}
+        # Unique numbers keep only 15 digits, and Pydantic drops a repeated one anyway.
+        unique = distinct or items.get("type") != "number"
+        result = {"type": "array", "items": items} | ({"uniqueItems": True} if unique else {})
         self.update_with_validations(result, schema, self.ValidationsMapping.array)
         return result
 

@@ -2,124 +2,147 @@
 
 import math
 import operator
-from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Self
+from itertools import groupby
+from typing import Any
 
+from structgen.schema.numbers import FLOAT_DIGITS
 from structgen.schema.pydantic.constraints import Core, common_multiple, exact
+from structgen.schema.pydantic.patterns import (
+    NEVER,
+    Schema,
+    either,
+    numeral_from,
+    places_of,
+    string_matching,
+)
 
-Schema = dict[str, Any]
+Bounds = dict[str, Fraction]
 
-NEVER = "(?!)"
-# Pydantic reads a JSON number through a float, which keeps this many digits.
-_FLOAT_DIGITS = 15
-_DEFAULT_WHOLE_DIGITS = 20
-_DEFAULT_PLACES = 12
 _KEYWORDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+_OPPOSITE = {"ge": "le", "gt": "lt", "le": "ge", "lt": "gt"}
+_DECADES = range(-99, 100)  # the exponents of a text that has bounds or a limit on digits
+_PRECISION = 28  # with more digits, a Decimal fails any `multiple_of`
+_MAX_ENDINGS = 1000
 
 
-def string_matching(pattern: str) -> Schema:
-    return {"type": "string", "pattern": f"^(?:{pattern})$"}
-
-
-def starts_at_least(text: str) -> str:
-    """Matches the start of any text of the same layout that does not sort before this one.
-
-    A fraction at its end may be cut short, so it must have no trailing zeros.
-    """
-    pattern = ""
-    for character in reversed(text):
-        if character in "012345678":
-            pattern = f"(?:[{int(character) + 1}-9]|{character}{pattern})"
-        else:
-            pattern = character.replace(".", r"\.") + pattern
-    return pattern
-
-
-@dataclass(frozen=True)
-class Span:
-    """The multiples of a unit that a type's bounds allow, counted in that unit."""
-
-    low: int | None
-    high: int | None
-
-    @classmethod
-    def of(cls, bounds: Core, unit: Fraction) -> Self:
-        scaled = {name: value / unit for name, value in _finite_bounds(bounds).items()}
-        lows = [math.ceil(scaled["ge"])] if "ge" in scaled else []
-        lows += [math.floor(scaled["gt"]) + 1] if "gt" in scaled else []
-        highs = [math.floor(scaled["le"])] if "le" in scaled else []
-        highs += [math.ceil(scaled["lt"]) - 1] if "lt" in scaled else []
-        return cls(max(lows, default=None), min(highs, default=None))
-
-
-def unsigned_text(span: Span, body: str, places: int = 0) -> str:
-    """The texts of `body`, which has no leading zeros, whose value is in the span."""
-
-    def at_least(units: int) -> str:
-        whole, fraction = divmod(units, 10**places)
-        text = f"{whole}.{fraction:0{places}}".rstrip("0").rstrip(".")
-        digits = len(str(whole))
-        return f"[0-9]{{{digits + 1}}}|(?=[0-9]{{{digits}}}){starts_at_least(text)}"
-
-    low = max(span.low or 0, 0)
-    if span.high is not None and span.high < low:
-        return NEVER
-    above = f"(?={at_least(low)})" if low else ""
-    below = "" if span.high is None else f"(?!{at_least(span.high + 1)})"
-    return f"{above}{below}(?:{body})"
-
-
-def whole_number(max_digits: int) -> str:
-    return f"(?:0|[1-9][0-9]{{0,{max_digits - 1}}})"
-
-
-def number_text(schema: Core, *, integer: bool = False, distinct: bool = False) -> Schema:
+def number_text(schema: Core, *, distinct: bool = False) -> Schema:
     """A string that holds a number within the bounds. With `distinct`, each has one spelling."""
-    max_digits, places = schema.get("max_digits"), schema.get("decimal_places")
-    bounds = _finite_bounds(schema).values()
-    whole = max([_DEFAULT_WHOLE_DIGITS, *(len(str(abs(int(each)))) + 1 for each in bounds)])
-    if max_digits is not None:
-        whole = max(max_digits - (places or 0), 0)
-    elif schema["type"] == "float":
-        max_digits = _FLOAT_DIGITS
-    if places is None:
-        places = max([_DEFAULT_PLACES, *(_places(each) + 1 for each in bounds)])
-    places = 0 if integer else min(places, max_digits or places)
-    step = exact(schema.get("multiple_of") or 0)
+    bounds, step = _finite_bounds(schema), exact(schema.get("multiple_of") or 0)
+    whole, places, digits = _digit_limits(schema)
+    if schema["type"] == "float" and distinct:
+        digits = FLOAT_DIGITS
     if step:
-        places = min(places, _places(step))
+        places = min(places, places_of(step))
+    is_integer = schema["type"] == "int"
+    numeral = _numeral(whole, places, digits, padded=not (distinct or is_integer))
+    if step:
+        numeral = (_on_step(step) or "") + numeral
 
-    digits = f"[0-9]{{0,{places - 1}}}[1-9]" if distinct else f"[0-9]{{1,{places}}}"
-    fraction = rf"\.{digits}" if places else NEVER
+    def unsigned(bounds: Bounds) -> str:
+        plain = _checks(bounds) + numeral
+        if distinct or is_integer or (step and step != Fraction(1, 10 ** int(places))):
+            return plain
+        return either((plain, _scientific(bounds, whole, places, digits)))
+
+    pattern = f"-?{unsigned({})}"
+    if bounds or distinct:
+        negative = {_OPPOSITE[name]: -bound for name, bound in bounds.items()}
+        nonzero = "(?=[0.]*[1-9])" * (distinct or not _has_negatives(bounds))
+        pattern = f"{unsigned(bounds)}|-{nonzero}{unsigned(negative)}"
+    return string_matching(pattern, "an integer" if is_integer else "a number")
+
+
+def has_exact_text(schema: Core) -> bool:
+    """Whether `number_text` holds the string to its `multiple_of`."""
+    return not schema.get("multiple_of") or _on_step(exact(schema["multiple_of"])) is not None
+
+
+def _has_negatives(bounds: Bounds) -> bool:
+    return all(bound < 0 for name, bound in bounds.items() if name[0] == "g")
+
+
+def _digit_limits(schema: Core) -> tuple[float, float, float]:
+    """The most digits before the point, after it, and in all."""
+    digits, places = schema.get("max_digits"), schema.get("decimal_places")
+    if schema["type"] == "int":
+        places = 0
+    if digits is None:
+        return math.inf, math.inf if places is None else places, math.inf
+    return max(digits - (places or 0), 0), digits if places is None else min(places, digits), digits
+
+
+def _up_to(count: float, least: int = 0) -> str:
+    return f"{{{least},{'' if count == math.inf else int(count)}}}"
+
+
+def _numeral(whole: float, places: float, digits: float, padded: bool) -> str:
+    """Unsigned, with no exponent. Pydantic counts no trailing zeros, which `padded` allows."""
+    fraction = rf"\.[0-9]{_up_to(places - 1)}[1-9]" if places else NEVER
+    if padded:
+        fraction = rf"\.[0-9]{_up_to(places, 1)}0*" if places else r"\.0+"
     if not whole:
-        body = f"0{fraction}"
-    elif max_digits is None or whole + places <= max_digits:
-        body = whole_number(whole) + (f"(?:{fraction})?" if places else "")
-    else:
-        short = rf"(?!(?:\.?[0-9]){{{max_digits + 1}}})"
-        body = f"0{fraction}|{short}{whole_number(whole)}(?:{fraction})?"
-
-    unit = Fraction(1, 10**places)
-    span = Span.of(schema, unit)
-    if step and (count := (step / unit).numerator) > 1:
-        return _multiples(span, count, places, body)
-    negative = Span(max(-(span.high or 0), 1), None if span.low is None else -span.low)
-    return string_matching(
-        f"{unsigned_text(span, body, places)}|-{unsigned_text(negative, body, places)}"
-    )
+        return f"0{fraction}"
+    body = f"(?:0|[1-9][0-9]{_up_to(whole - 1)})(?:{fraction})?"
+    if whole + places <= digits:
+        return body
+    return rf"(?:0{fraction}|(?!(?:\.?[0-9]){{{int(digits)}}}\.?0*[1-9]){body})"
 
 
-def _multiples(span: Span, step: int, places: int, body: str) -> Schema:
-    """Divisibility makes a huge pattern, so these are listed: the thousand nearest to zero."""
-    low = -math.inf if span.low is None else -(-span.low // step)
-    high = math.inf if span.high is None else span.high // step
-    first = int(max(low, min(-500, high - 1000)))
-    texts = []
-    for units in range(first * step, int(min(high, first + 1000)) * step + 1, step):
-        whole, fraction = divmod(abs(units), 10**places)
-        texts.append(f"{'-' * (units < 0)}{whole}.{fraction:0{places}}".rstrip("0").rstrip("."))
-    return {**string_matching(f"-?(?:{body})"), "enum": texts}
+def _checks(bounds: Bounds) -> str:
+    """Look-aheads that hold an unsigned numeral to the bounds."""
+    checks = ""
+    for name, bound in bounds.items():
+        later = numeral_from(bound, strictly=name in ("gt", "le"))
+        checks += f"(?!{later})" if name[0] == "l" else later and f"(?={later})"
+    return checks
+
+
+def _scientific(bounds: Bounds, whole: float, places: float, digits: float) -> str:
+    """As Python writes a very small or a rounded `Decimal`: `1.5E-7`, `1E+3`, `0E-8`."""
+    has_zero = all(getattr(operator, name)(0, bound) for name, bound in bounds.items())
+    options = ["0[Ee][+-]?[0-9]{1,2}"] * (has_zero and whole > 0)
+    if places == math.inf and all(name[0] == "g" and bound <= 0 for name, bound in bounds.items()):
+        return either((*options, r"[1-9](?:\.[0-9]+)?[Ee][+-]?[0-9]{1,3}"))
+
+    def mantissa(decade: int) -> str | None:
+        # No more places than a plain numeral has, which would lead a model on to an exponent.
+        most = min(places, places + decade, digits - 1)
+        scaled = {name: bound / Fraction(10) ** decade for name, bound in bounds.items()}
+        lows, highs = ([scaled[name] for name in scaled if name[0] == side] for side in "gl")
+        if most < 0 or decade >= whole or max(lows, default=1) >= 10 or min(highs, default=1) < 1:
+            return None
+        near = {name: bound for name, bound in scaled.items() if 1 <= bound < 10}
+        return _checks(near) + "[1-9]" + (rf"(?:\.[0-9]{_up_to(most, 1)})?" if most else "")
+
+    for pattern, group in groupby(_DECADES, mantissa):
+        first, *rest = group
+        span = {"ge": Fraction(first), "le": Fraction(rest[-1] if rest else first)}
+        negative = {_OPPOSITE[name]: -bound for name, bound in span.items()}
+        signs = rf"\+?0?(?!0.){_checks(span)}|-0?(?!0){_checks(negative)}"
+        options += [f"{pattern}[Ee](?:{signs})[0-9]{{1,2}}"] if pattern else []
+    return either(options)
+
+
+def _on_step(step: Fraction) -> str | None:
+    """A look-ahead for the multiples among the numerals with no more places than the step has.
+
+    None unless their last few digits tell them, as they do for 0.05 or 25 and not for 3.
+    """
+    places = places_of(step)
+    count = int(step * 10**places)
+    if count == 1:
+        return ""
+    width = next((n for n in range(places, places + 9) if not 10**n % count), None)
+    if width is None or 10**width > _MAX_ENDINGS * count:
+        return None
+    endings = []
+    for units in range(0, 10**width, count):
+        text = f"{units:0{width}}"
+        last, fraction = text[: width - places], text[width - places :].rstrip("0")
+        whole = f"(?:[0-9]*{last}|{int(last)})" if last else "[0-9]+"
+        endings.append(whole + (rf"\.{fraction}0*" if fraction else r"(?:\.0+)?"))
+    return f"(?={either(endings)}$)"
 
 
 def bounded_number(schema: Core) -> Schema:
@@ -137,47 +160,40 @@ def bounded_number(schema: Core) -> Schema:
 
 def plain_number(schema: Core, kind: str) -> Schema:
     result = bounded_number(schema) | {"type": kind}
-    if kind == "integer":
-        span = Span.of(schema, Fraction(1))
-        for name, bound in (("minimum", span.low), ("maximum", span.high)):
-            if bound is not None and abs(bound) >= 2**53:
-                result.pop(f"exclusive{name.title()}", None)
-                result[name] = bound
+    for name, bound in _finite_bounds(schema).items():
+        if kind == "integer" and abs(bound) >= 2**53:
+            result[_KEYWORDS[name]] = round(bound)
     if step := exact(schema.get("multiple_of") or 0):
         result["multipleOf"] = _plain(step)
-        if kind == "number":
-            # Pydantic's test allows an error of 1e-9, which large floats exceed by rounding.
-            is_exact = Fraction(float(step)) == step
-            _limit(result, schema, 2**53 // step.denominator if is_exact else 10**6)
     return result
 
 
 def decimal_number(schema: Core) -> list[Schema]:
-    """The JSON numbers that reach a `Decimal` unchanged, where its digits are constrained."""
-    max_digits, places = schema.get("max_digits"), schema.get("decimal_places")
+    """The JSON numbers within a `Decimal`'s limits. Pydantic reads a fraction through a float."""
+    whole, places, digits = _digit_limits(schema)
     step = exact(schema.get("multiple_of") or 0)
-    if max_digits is None and places is None and not step:
+    if step:
+        places = min(places, places_of(step))
+        whole = min(whole, min(digits, _PRECISION) - places)
+    if places == math.inf:
         return [bounded_number(schema)]
-    if places is not None:
-        splits = [min(places, max_digits or places)]
-    elif step:
-        splits = [_places(step)]
-    else:
-        splits = [count for count in (0, 1, 2, 3, 4, 6) if count <= (max_digits or 0)]
+    splits = [(whole, int(places))]
+    if whole + places > digits and digits <= FLOAT_DIGITS + 1:  # no float has more
+        splits = [(digits - count, count) for count in range(int(places) + 1)]
 
     options = []
-    for count in splits:
-        unit = Fraction(1, 10**count)
-        unit = common_multiple(unit, step) if step else unit
-        whole = _FLOAT_DIGITS - _places(unit)
-        whole = min(whole, whole if max_digits is None else max_digits - count)
-        if whole >= 0:
-            digits: Schema = {"exclusiveMinimum": -(10**whole), "exclusiveMaximum": 10**whole}
-            if not whole:
-                digits["not"] = {"const": 0}  # to Pydantic, it has one whole digit
-            options.append(
-                {**bounded_number(schema), "multipleOf": _plain(unit), "allOf": [digits]}
-            )
+    for before, after in splits:
+        unit = Fraction(1, 10**after)
+        option = bounded_number(schema) | {
+            "multipleOf": _plain(common_multiple(unit, step) if step else unit)
+        }
+        if 0 <= before < math.inf:
+            limit = 10 ** int(before)
+            size: Schema = {"exclusiveMinimum": -limit, "exclusiveMaximum": limit}
+            if not before:
+                size["not"] = {"const": 0}  # to Pydantic, it has one whole digit
+            option["allOf"] = [size]
+        options += [option] * (before >= 0)
     return options
 
 
@@ -188,22 +204,10 @@ def is_within(value: Any, schema: Core) -> bool:
     return all(getattr(operator, name)(exact(value), bound) for name, bound in bounds.items())
 
 
-def _limit(result: Schema, schema: Core, limit: int) -> None:
-    """Keep the number within ±limit, unless its bounds lie outside."""
-    span = Span.of(schema, Fraction(1))
-    if (span.low or 0) < limit and (span.high or 0) > -limit:
-        result["minimum"] = max(result.get("minimum", -limit), -limit)
-        result["maximum"] = min(result.get("maximum", limit), limit)
-
-
-def _finite_bounds(schema: Core) -> dict[str, Fraction]:
+def _finite_bounds(schema: Core) -> Bounds:
     stated = {name: schema.get(name) for name in _KEYWORDS}
     return {k: exact(v) for k, v in stated.items() if v is not None and abs(v) != math.inf}
 
 
 def _plain(number: Fraction) -> int | float:
     return int(number) if number.denominator == 1 else float(number)
-
-
-def _places(number: Fraction) -> int:
-    return next((count for count in range(40) if (number * 10**count).denominator == 1), 40)

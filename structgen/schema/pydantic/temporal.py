@@ -1,147 +1,158 @@
-"""Schemas for dates, times and durations. JSON Schema has no bounds for them, but patterns do."""
+"""Schemas for dates and times. JSON Schema has no bounds for them, but a pattern can have some.
 
-from datetime import UTC, date, datetime, time, timedelta, timezone
-from fractions import Fraction
+Bounds become look-aheads, since texts of one layout sort as their values do. Moments are counted
+in microseconds from the day before the year 1, and times of day from midnight.
+"""
+
+from datetime import date, datetime, time, timedelta
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from structgen.schema import formats
+from structgen.schema.document import SUMMARY
 from structgen.schema.pydantic.constraints import Core
-from structgen.schema.pydantic.numbers import (
+from structgen.schema.pydantic.patterns import (
     NEVER,
     Schema,
-    Span,
+    either,
     starts_at_least,
     string_matching,
-    unsigned_text,
-    whole_number,
 )
 
-_MICROSECOND = timedelta(microseconds=1)
-_SOME_DAY = date(2000, 1, 2)
-_UNDER_60 = "[1-5]?[0-9]"
-_AFTER_MINUTES = f"(?:{_UNDER_60}S)?"
-_AFTER_HOURS = f"(?:{_UNDER_60}M{_AFTER_MINUTES})?"
-# Each unit: what precedes and follows its count, its seconds, and the smaller units after it.
-_UNITS = (
-    ("P", "D", 86400, f"(?:T(?:1?[0-9]|2[0-3])H{_AFTER_HOURS})?"),
-    ("PT", "H", 3600, _AFTER_HOURS),
-    ("PT", "M", 60, _AFTER_MINUTES),
-    ("PT", "S", 1, ""),
-)
+Bounds = list[tuple[str, Any]]
+
+MICROSECOND = timedelta(microseconds=1)
+_MINUTE = 60 * 10**6
+_DAY = 24 * 60 * _MINUTE
+_SEPARATOR = "[Tt ]"
+_CLOCK = rf"{formats.MINUTE}(?::[0-5][0-9](?:\.[0-9]{{1,9}})?)?"
+_ANY_OFFSET = "(?:[Zz]|[+-](?:[01][0-9]|2[0-3]):?[0-5][0-9])"
+# In minutes: every offset from UTC that is in use today, and the half hours between them.
+_OFFSETS = (*range(-12 * 60, 14 * 60 + 1, 30), 345, 525, 765, 825)
+_WORDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 
 
 def date_schema(schema: Core) -> Schema:
-    bounds = _bounds(schema, date)
+    bounds = bounds_of(schema, date)
     if operator := schema.get("now_op"):
         bounds.append(("lt" if operator == "past" else "gt", date.today()))
     result = {"type": "string", "format": "date"}
-    checks = _checks(bounds, timedelta(days=1), date.isoformat)
-    return result | {"pattern": f"^{checks}"} if checks else result
+    checks = "".join(
+        look_ahead(name, _day_from(bound.toordinal() + (name in ("gt", "le"))))
+        for name, bound in bounds
+    )
+    return (
+        result | {"pattern": f"^{checks}", SUMMARY: summary("date", bounds)} if checks else result
+    )
 
 
-def datetime_schema(schema: Core, distinct: bool) -> Schema:
-    bounds = _bounds(schema, datetime)
+def datetime_schema(schema: Core, strict: bool) -> Schema:
+    bounds = bounds_of(schema, datetime)
     if operator := schema.get("now_op"):
-        # The schema is in use until the hour ends, and the output is validated later still.
-        hour = datetime.now().replace(minute=0, second=0, microsecond=0)
-        if schema.get("tz_constraint") != "naive":
-            hour = hour.astimezone(UTC)
-        bounds.append(("lt", hour) if operator == "past" else ("gt", hour + timedelta(hours=2)))
-    return _clock_schema(schema, bounds, distinct, "date-time")
+        # The schema is in use until the hour ends. Within that hour, validation decides.
+        hour = datetime.now().astimezone().replace(minute=0, second=0, microsecond=0)
+        bounds.append(("lt", hour + timedelta(hours=1)) if operator == "past" else ("gt", hour))
+    zoned = schema.get("tz_constraint") not in (None, "naive")
+    clock = f"(?:{_SEPARATOR}{_CLOCK}{_zone(schema)})" + ("" if zoned or strict else "?")
+    checks = _checks(bounds, schema, dated=True)
+    return string_matching(checks + formats.DATE + clock, summary("date-time", bounds))
 
 
-def time_schema(schema: Core, distinct: bool) -> Schema:
-    bounds = [(name, datetime.combine(_SOME_DAY, each)) for name, each in _bounds(schema, time)]
-    return _clock_schema(schema, bounds, distinct, "time")
+def time_schema(schema: Core) -> Schema:
+    bounds = bounds_of(schema, time)
+    checks = _checks(bounds, schema, dated=False)
+    return string_matching(checks + _CLOCK + _zone(schema), summary("time", bounds))
 
 
-def _clock_schema(
-    schema: Core, bounds: list[tuple[str, datetime]], distinct: bool, name: str
-) -> Schema:
-    """Texts sort like instants only within one offset, so an aware bound fixes it to its own.
-
-    Where the bound or the value is naive, Pydantic compares the clocks' readings.
-    """
+def _zone(schema: Core) -> str:
     constraint = schema.get("tz_constraint")
-    offsets = [offset for _, bound in bounds if (offset := bound.utcoffset()) is not None]
     if isinstance(constraint, int):
-        offsets.insert(0, timedelta(seconds=constraint))
-    if constraint == "naive":
-        suffix = ""
-    elif offsets or distinct:
-        zone = timezone(offsets[0] if offsets and not offsets[0].seconds % 60 else timedelta())
-        bounds = [(key, each.astimezone(zone) if each.tzinfo else each) for key, each in bounds]
-        suffix = time(tzinfo=zone).isoformat()[8:].replace("+", r"\+")
-        if zone == UTC:
-            suffix = "Z" if distinct else f"(?:Z|{suffix})"
-    elif bounds:
-        suffix = formats.OFFSET
-    else:
-        return {"type": "string", "format": name}
-
-    def text_of(moment: datetime) -> str:
-        text = moment.replace(tzinfo=None).isoformat(timespec="microseconds")
-        if name == "time":
-            day = moment.date()
-            text = text[11:] if day == _SOME_DAY else "00:00:00." if day < _SOME_DAY else "24."
-        return text.rstrip("0").rstrip(".")
-
-    day = f"{formats.DATE}T" if name == "date-time" else ""
-    clock = formats.WHOLE_SECONDS if distinct else formats.LOCAL_TIME
-    return string_matching(_checks(bounds, _MICROSECOND, text_of) + day + clock + suffix)
+        return _offset(constraint // 60)
+    return {None: f"{_ANY_OFFSET}?", "naive": "", "aware": _ANY_OFFSET}[constraint]
 
 
-def _checks(bounds: list[tuple[str, Any]], unit: timedelta, text_of: Any) -> str:
-    """Look-aheads that hold for the texts within the bounds."""
+def _offset(minutes: int) -> str:
+    if not minutes:
+        return "(?:[Zz]|[+-]00:?00)"
+    sign = "-" if minutes < 0 else r"\+"
+    return "{}{:02}:?{:02}".format(sign, *divmod(abs(minutes), 60))
+
+
+def _checks(bounds: Bounds, schema: Core, dated: bool) -> str:
+    """Where the bound or the value has no offset, Pydantic compares the clocks' readings."""
     checks = ""
     for name, bound in bounds:
-        try:
-            first = starts_at_least(text_of(bound + unit if name in ("gt", "le") else bound))
-        except OverflowError:
-            first = NEVER
-        checks += f"(?={first})" if name[0] == "g" else f"(?!{first})"
+        seconds = (bound.hour * 60 + bound.minute) * 60 + bound.second
+        first = seconds * 10**6 + bound.microsecond + (name in ("gt", "le"))
+        first += bound.toordinal() * _DAY if dated else 0
+        later = _reading_from(first, dated)
+        if bound.utcoffset() is not None and schema.get("tz_constraint") != "naive":
+            no_offset = f"(?={'.{10}' * dated}[^Zz+-]*$)"
+            instant = first - bound.utcoffset() // MICROSECOND
+            later = f"{no_offset}{later}|{_instant_from(instant, name[0] == 'g', dated)}"
+        checks += look_ahead(name, later)
     return checks
 
 
-def timedelta_schema(schema: Core, distinct: bool) -> Schema:
-    bounds = {name: bound // _MICROSECOND for name, bound in _bounds(schema, timedelta)}
-    span = Span.of(bounds, Fraction(1))
-    if span.high is None and (span.low or 0) <= 1 and not distinct:
-        result = {"type": "string", "format": "duration"}
-        return result | {"pattern": "[1-9]"} if span.low == 1 else result
-    options = _durations(max(span.low or 0, 0), span.high, distinct)
-    if (span.low or 0) < 0 or (span.high or 0) < 0 or span.high == 0:
-        high = None if span.low is None else -span.low
-        options += [f"-{each}" for each in _durations(max(-(span.high or 0), 1), high, distinct)]
-    return string_matching("|".join(options) or NEVER)
+def _instant_from(instant: int, is_lower: bool, dated: bool) -> str:
+    """Texts with an offset that are not before the instant, which is in UTC.
 
-
-def _durations(low: int, high: int | None, distinct: bool) -> list[str]:
-    """Patterns for the durations from `low` to `high` microseconds."""
+    Each of `_OFFSETS` has a threshold of its own. Any other must be a whole day within the bound.
+    """
+    thresholds = {_offset(minutes): instant + minutes * _MINUTE for minutes in _OFFSETS}
+    other = f"(?!{either(thresholds)}){_ANY_OFFSET}"
+    thresholds[other] = instant + (_DAY if is_lower else -_DAY)
+    by_day: dict[int, dict[str, int]] = {}
+    for offset, threshold in thresholds.items():
+        by_day.setdefault(threshold // _DAY, {})[offset] = threshold % _DAY
     options = []
-    for before, letter, seconds, smaller in _UNITS[-1:] if distinct else _UNITS:
-        unit = seconds * 10**6
-        first, last = -(-low // unit), None if high is None else high // unit
-        count = whole_number(6 if letter in "HM" else 8)
-        if last is None or first <= last:
-            options.append(f"{before}{unsigned_text(Span(first, last), count)}{letter}")
-        # Smaller units may follow a count whose whole unit is within the bounds.
-        if smaller and (last is None or first < last):
-            counts = Span(first, None if last is None else last - 1)
-            options.append(f"{before}{unsigned_text(counts, count)}{letter}{smaller}")
-    if low % 10**6 > 1 or (high or 0) % 10**6 not in (0, 999_999) or not options:
-        fraction = rf"{whole_number(8)}\.[0-9]{{0,5}}[1-9]"
-        options.append(f"PT{unsigned_text(Span(low, high), fraction, 6)}S")
-    return options
+    for day, times in by_day.items():
+        if dated:
+            options.append(f"{_day_from(day + 1)}.*{either(times)}$")
+            start = f"{date.fromordinal(day)}{_SEPARATOR}" if _is_day(day) else NEVER
+        else:
+            options += [f".*{either(times)}$"] * (day < 0)
+            start = NEVER if day else ""
+        if start != NEVER:
+            clocks = (f"{_reading_from(at, False)}.*{offset}$" for offset, at in times.items())
+            options.append(start + either(clocks))
+    return either(options)
 
 
-def _bounds(schema: Core, kind: type) -> list[tuple[str, Any]]:
+def _reading_from(moment: int, dated: bool) -> str:
+    """Matches the start of the texts whose clock reads this or later. Seconds may be left out."""
+    day, rest = divmod(moment, _DAY)
+    if not (_is_day(day) if dated else day == 0):
+        return NEVER if day > 0 else ""
+    clock = (datetime.min + rest * MICROSECOND).time().isoformat(timespec="microseconds")
+    text = clock.rstrip("0").rstrip(".").removesuffix(":00")
+    if dated:
+        text = f"{date.fromordinal(day)}T{text}".removesuffix("T00:00")
+    return starts_at_least(text).replace("T", _SEPARATOR)
+
+
+def _day_from(day: int) -> str:
+    return _reading_from(day * _DAY, dated=True)
+
+
+def _is_day(day: int) -> bool:
+    return 1 <= day <= date.max.toordinal()
+
+
+def look_ahead(name: str, later: str) -> str:
+    """For a lower bound, that the text matches `later`; for an upper one, that it does not."""
+    return f"(?={later})" if name[0] == "g" else f"(?!{later})"
+
+
+def summary(kind: str, bounds: Bounds) -> str:
+    return "; ".join((kind, *(f"{_WORDS[name]} {bound}" for name, bound in bounds)))
+
+
+def bounds_of(schema: Core, kind: type) -> Bounds:
     """Pydantic takes a bound in any form that it would take a value in."""
-    stated = [(name, schema[name]) for name in ("gt", "ge", "lt", "le") if name in schema]
+    stated = [(name, schema[name]) for name in _WORDS if schema.get(name) is not None]
     return [
         (name, bound if type(bound) is kind else TypeAdapter(kind).validate_python(bound))
         for name, bound in stated
-        if bound is not None
     ]
