@@ -18,10 +18,13 @@ def register() -> None:
         if patching.is_named():
             raise
         logger.warning(
-            "%s\nvLLM's own backends will serve structured outputs, and the backend name "
-            "'structgen' will be refused.",
+            "%s\nvLLM's own backends will serve structured outputs, and a request that needs "
+            "structgen will be refused.",
             error,
         )
+        from structgen.vllm.front_end import unserved
+
+        unserved.guard()
 
 
 def install() -> None:

@@ -83,7 +83,7 @@ def check(seams: Iterable[Seam]) -> None:
         problems += drifted
     major, minor = RELEASES[-1]
     raise DriftError(
-        "structgen does not fit this vLLM, and has patched nothing:\n  "
+        "structgen does not fit this vLLM, and serves nothing:\n  "
         + "\n  ".join(problems)
         + f"\nInstall vllm=={major}.{minor}.*; `structgen doctor` lists every seam."
     )
@@ -92,9 +92,12 @@ def check(seams: Iterable[Seam]) -> None:
 def apply(seams: Iterable[Seam]) -> None:
     """Patch all that are not patched yet, or raise `DriftError` and patch none."""
     pending = [seam for seam in of_this_release(seams) if seam not in _applied]
-    if not pending:
-        return
-    check(pending)
+    if pending:
+        check(pending)
+        _patch(pending)
+
+
+def _patch(pending: list[Seam]) -> None:
     # Our own imports come first too, so that a failure in one leaves vLLM whole.
     patches = [
         (seam, resolve(f"{__package__}.{seam.wrapper or seam.setup or seam.record}"))
@@ -113,6 +116,11 @@ def apply(seams: Iterable[Seam]) -> None:
             wrapper = update_wrapper(function(original), original)
             setattr(resolve(f"vllm.{module}:{owner}"), name, wrapper)
     _applied.update(pending)
+
+
+def apply_those_that_fit(seams: Iterable[Seam]) -> None:
+    """For patches that each stand alone, on a release of any age."""
+    _patch([seam for seam in seams if seam not in _applied and problem_of(seam) is None])
 
 
 def resolve(target: str) -> Any:

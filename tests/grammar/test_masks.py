@@ -25,7 +25,10 @@ def random_case(seed):
     rng = random.Random(seed)
     schema = random_schemas.schema(rng, 2, keywords=["type"])
     schema["type"] = rng.choice(["array", "object"])
-    options = {"extra_keys": rng.random() < 0.5, "key_order": rng.choice(["any", "flexible", "declared"])}
+    options = {
+        "extra_keys": rng.random() < 0.5,
+        "key_order": rng.choice(["any", "flexible", "declared"]),
+    }
     return schema, options
 
 

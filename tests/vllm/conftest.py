@@ -4,6 +4,7 @@ import pytest
 
 from tests.vllm.engines import write_tiny_model
 from tests.vllm.processes import Remote, environment, in_fork
+from tests.vllm.scripted import Launcher
 
 
 @pytest.fixture(scope="session")
@@ -36,3 +37,10 @@ def fresh(needs_vllm, tmp_path_factory):
     with Remote(tmp_path_factory.mktemp("fresh") / "log", environment()) as remote:
         remote.call(import_vllm)
         yield lambda function: remote.call(in_fork, function)
+
+
+@pytest.fixture(scope="package")
+def launcher(needs_vllm, tmp_path_factory):
+    """Starts servers whose model follows a script."""
+    with Launcher(tmp_path_factory.mktemp("launcher") / "log") as started:
+        yield started

@@ -61,6 +61,9 @@ class Process:
     def log(self):
         return self._log_path.read_text(errors="replace")
 
+    def has_ended(self):
+        return self.popen.poll() is not None
+
     def failure(self, what):
         return RuntimeError(f"{what}\nIts log ends:\n{self.log()[-6000:]}")
 
@@ -123,19 +126,27 @@ def in_fork(function):
 @contextmanager
 def serve(model, arguments, log_path, env):
     """`vllm serve` on a free loopback port. The process has its address as `.url`."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     command = ["-m", "vllm.entrypoints.cli.main", "serve", model, "--host", "127.0.0.1"]
     command += ["--port", str(port), "--dtype", "float32", "--enforce-eager", *arguments]
     with Process(command, log_path, env) as server:
         server.url = f"http://127.0.0.1:{port}"
-        deadline = time.monotonic() + TIMEOUT
-        while not is_healthy(server):
-            if server.popen.poll() is not None or time.monotonic() > deadline:
-                raise server.failure("vllm serve did not come up.")
-            time.sleep(0.3)
+        wait_until_healthy(server)
         yield server
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until_healthy(server):
+    deadline = time.monotonic() + TIMEOUT
+    while not is_healthy(server):
+        if server.has_ended() or time.monotonic() > deadline:
+            raise server.failure("vllm serve did not come up.")
+        time.sleep(0.3)
 
 
 def client_of(server):

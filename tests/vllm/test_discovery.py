@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from structgen.vllm.patching import of_this_release as here
 from tests.vllm.engines import input_processor, processed
 
 
@@ -16,8 +17,15 @@ def patched():
     """The targets that hold a function of structgen's."""
     from structgen.vllm import patching, seams
 
-    found = {s.target: patching.resolve(f"vllm.{s.target}") for s in seams.SERVING if s.wrapper}
-    return {k: f for k, f in found.items() if "structgen/vllm" in f.__code__.co_filename}
+    found = {
+        s.target: patching.resolve(f"vllm.{s.target}") for s in here(seams.SERVING) if s.wrapper
+    }
+    files = {target: function.__code__.co_filename for target, function in found.items()}
+    return {
+        target: found[target]
+        for target, file in files.items()
+        if "structgen/vllm" in file and not file.endswith("unserved.py")
+    }
 
 
 def load_plugins():
@@ -69,7 +77,7 @@ def test_loading_twice_patches_once_and_leaves_cuda_alone(fresh):
         assert not patched()
         assert load_plugins() == ""
         first = patched()
-        assert first.keys() == {seam.target for seam in seams.SERVING if seam.wrapper}
+        assert first.keys() == {seam.target for seam in here(seams.SERVING) if seam.wrapper}
         structgen.vllm.register()
         structgen.vllm.install()
         structgen.vllm.install()
@@ -81,9 +89,10 @@ def test_loading_twice_patches_once_and_leaves_cuda_alone(fresh):
 def test_doctor_reports_each_seam(fresh):
     from structgen.vllm import seams
 
+    targets = fresh(lambda: [seam.target for seam in here(seams.SERVING + seams.JUMP_FORWARD)])
     status, report = fresh(run_doctor)
     assert status == 0 and "DRIFT" not in report
-    assert all(seam.target in report for seam in seams.SERVING + seams.JUMP_FORWARD)
+    assert all(target in report for target in targets)
 
 
 def test_drift_patches_nothing_and_warns(fresh):
@@ -96,7 +105,7 @@ def test_drift_patches_nothing_and_warns(fresh):
         warning = load_plugins()
         with pytest.raises(ValueError, match="structgen"):
             StructuredOutputsConfig(backend="structgen")
-        with pytest.raises(RuntimeError, match="patched nothing"):
+        with pytest.raises(RuntimeError, match="serves nothing"):
             structgen.vllm.install()
         assert not patched()
         return warning, *run_doctor()
@@ -133,6 +142,7 @@ def test_a_newer_release_whose_seams_match_serves_with_a_warning(fresh, tiny_mod
     def case():
         newer()
         load_plugins()
+        input_processor(tiny_model)  # This configures vLLM's logging, which drops handlers.
         logging.getLogger("vllm.structgen").addHandler(logging.StreamHandler(log := io.StringIO()))
         assert input_processor(tiny_model)._structgen
         assert "vLLM is 0.99.0" in log.getvalue()

@@ -146,7 +146,7 @@ class EitherFormat:
         before = ("</think>", "</tool_call>", *rest)
         out_of_turn = [opener * 2, *(other + piece for other in before for piece in rest)]
         eager = {"logit_bias": bias, "bad_words": out_of_turn, "thinking_token_budget": 3}
-        eager |= {"tools": TOOLS, "tool_choice": "auto", "max_tokens": 300}
+        eager |= {"tools": TOOLS, "tool_choice": "auto", "max_tokens": 300, "close_on_limit": True}
         eager["chat_template_kwargs"] = {"opening": "<think>"}
         names, finish_reason = calls_of(client, stream, **eager)
         assert len(names) > 1 and finish_reason == "length"
@@ -187,7 +187,9 @@ class EitherFormat:
 
         # This model would reason for ever, and is moved on when only the answer still fits.
         tools = [{"name": name, "input_schema": schema} for name, schema in SCHEMAS.items()]
-        call = messages(tools=tools, tool_choice={"type": "tool", "name": "order"})
+        call = messages(
+            tools=tools, tool_choice={"type": "tool", "name": "order"}, close_on_limit=True
+        )
         jsonschema.validate(call["input"], ORDER)
         answer = messages(output_config={"format": {"type": "json_schema", "schema": PERMUTATION}})
         jsonschema.validate(json.loads(answer["text"]), PERMUTATION)
@@ -211,7 +213,7 @@ class EitherFormat:
         with pytest.raises(openai.BadRequestError):
             choose("a", vllm_xargs={"structgen_backend": "nobody"})
         with pytest.raises(openai.InternalServerError, match="allowed_token_ids"):
-            choose("a", allowed_token_ids=[END, 5], include_reasoning=False)
+            choose("a", allowed_token_ids=[END, 5], chat_template_kwargs={"opening": "</think>"})
         assert reaches(server, 8, "structgen:requests_total", kind="choice")
         assert [count(outcome) for outcome in ("stop", "steered", "refused", "error")] == [
             4,

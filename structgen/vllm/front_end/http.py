@@ -1,93 +1,17 @@
-"""The HTTP routes: the `guided_*` fields, `structgen_describe`, and errors that name a cause."""
+"""The HTTP routes: `structgen_describe`, and errors that name a cause."""
 
-import dataclasses
-import json
 import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, suppress
 from typing import Any
 
 from openai.types.responses import ResponseErrorEvent
-from pydantic import ValidationError
 from vllm.exceptions import GenerationError, VLLMValidationError
-from vllm.sampling_params import StructuredOutputsParams
 
 from structgen.describe import with_description
 from structgen.errors import ConstraintError
 from structgen.vllm.front_end import options
 from structgen.vllm.front_end.outputs import Failure
-
-_KINDS = ("json", "regex", "choice", "grammar", "json_object")
-
-
-def wrap_extract(original: Any) -> Any:
-    def extract_structured_outputs(self: Any) -> Any:
-        structured = original(self)
-        if not (fields := self.model_extra):
-            return structured
-        if fields.get("guided_decoding") is not None:
-            raise VLLMValidationError(
-                "guided_decoding is an argument of SamplingParams; here use structured_outputs",
-                parameter="guided_decoding",
-            )
-        try:
-            if given := _pop_constraint(fields, structured):
-                # From here on it is like any other, which a tool parser may build on.
-                if structured is None:
-                    structured = StructuredOutputsParams(**given)
-                else:
-                    structured = dataclasses.replace(structured, json_object=None, **given)
-                self.structured_outputs, self.response_format = structured, None
-            return None if structured is None else _with_settings(structured, fields)
-        except ValidationError as error:
-            first = error.errors()[0]
-            field = f"guided_{first['loc'][0]}"
-            raise VLLMValidationError(f"{field}: {first['msg']}", parameter=field) from None
-
-    return extract_structured_outputs
-
-
-def _pop_constraint(fields: dict[str, Any], other: Any) -> dict[str, Any]:
-    """What an old field adds to `other`. A client may send both, to suit old and new servers."""
-    kinds = [kind for kind in _KINDS if _is_given(kind, fields.get(f"guided_{kind}"))]
-    names = [f"guided_{kind}" for kind in kinds]
-    given = {kind: fields.pop(name) for kind, name in zip(kinds, names, strict=True)}
-    if other is not None and len(given) == 1:
-        if _repeats(kinds[0], given[kinds[0]], other):
-            return {}
-        if not ("json" in given and other.json_object):
-            names.append("another from structured_outputs, response_format or tools")
-    if len(names) > 1:
-        raise VLLMValidationError(
-            f"a request takes one constraint, and this has {' and '.join(names)}",
-            parameter=names[0],
-        )
-    return given
-
-
-def _is_given(kind: str, value: Any) -> bool:
-    return bool(value) if kind == "json_object" else value is not None
-
-
-def _repeats(kind: str, value: Any, other: Any) -> bool:
-    if kind == "json_object":
-        return bool(other.json_object) or other.json is not None
-    if kind == "json" and other.json is not None:
-        with suppress(ValueError, RecursionError):
-            return _canonical(value) == _canonical(other.json)
-    return bool(value == getattr(other, kind))
-
-
-def _canonical(schema: Any) -> str:
-    return json.dumps(json.loads(schema) if isinstance(schema, str) else schema, sort_keys=True)
-
-
-def _with_settings(structured: Any, fields: dict[str, Any]) -> Any:
-    if (pattern := fields.get("guided_whitespace_pattern")) is not None:
-        structured = dataclasses.replace(structured, whitespace_pattern=pattern)
-    if (backend := fields.get("guided_decoding_backend")) is not None:
-        vars(structured).update(options.from_old_backend(backend))
-    return structured
 
 
 def drop_ignored_warning(logger: logging.Logger) -> None:
@@ -123,6 +47,20 @@ def _describe(request: Any, server: options.ServerOptions) -> None:
     if all(isinstance(message, Mapping) for message in request.messages):
         _, constraint = server.resolve(structured, request.vllm_xargs)
         request.messages = with_description(request.messages, constraint)
+
+
+def wrap_render_responses(original: Any) -> Any:
+    async def render_responses(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+        is_forced = request.tools and request.tool_choice not in (None, "none", "auto")
+        if is_forced and not self.use_harmony and not getattr(self.parser, "tool_parser_cls", None):
+            raise VLLMValidationError(
+                "a call cannot be required of a server that was started without "
+                "--enable-auto-tool-choice and --tool-call-parser; for JSON, use text.format",
+                parameter="tool_choice",
+            )
+        return await original(self, request, *args, **kwargs)
+
+    return render_responses
 
 
 def wrap_raise_if_error(original: Any) -> Any:

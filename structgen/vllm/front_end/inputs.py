@@ -7,7 +7,7 @@ from typing import Any
 from structgen.backend import registry
 from structgen.errors import ConstraintError
 from structgen.vllm import attachment, patching, settings
-from structgen.vllm.front_end import metrics, options, warm_start
+from structgen.vllm.front_end import metrics, options, unserved, warm_start
 from structgen.vllm.front_end.options import ServerOptions
 from structgen.vllm.front_end.refusals import RefusalError, for_a_client
 from structgen.vllm.log import logger
@@ -61,6 +61,8 @@ def wrap_process_inputs(original: Any) -> Any:
         self: Any, request_id: str, prompt: Any, params: Any, *args: Any, **kwargs: Any
     ) -> Any:
         front_end: FrontEnd | None = self._structgen
+        if front_end is None:
+            unserved.refuse_options(params, "this engine's structured outputs are vLLM's own")
         if front_end is None or not is_constrained(params):
             return original(self, request_id, prompt, params, *args, **kwargs)
         try:

@@ -24,6 +24,7 @@ class _Metrics:
         self.requests = counter("requests", "Constrained requests that ended.", "kind", "outcome")
         self.refusals = counter("refusals", "Requests whose constraint was refused.", "kind")
         self.steered = counter("steered_outputs", "Outputs that close_on_limit steered.")
+        self.warned = counter("warned_replies", "Replies that name what was not enforced.")
         self.sat_out = counter("steps_sat_out", "Steps that requests sat out for a late mask.")
         self.hits = counter("cache_hits", "Grammars and masks that were looked up.", "cache")
         self.misses = counter("cache_misses", "Grammars and masks that were computed.", "cache")
@@ -55,7 +56,13 @@ def start(config: Any) -> None:
     metrics = _metrics()
     metrics.model_name = name = str(config.model_config.served_model_name)
     # A series that starts at zero shows its first event as an increase.
-    for metric in (metrics.steered, metrics.sat_out, metrics.compile_seconds, metrics.mask_seconds):
+    for metric in (
+        metrics.steered,
+        metrics.warned,
+        metrics.sat_out,
+        metrics.compile_seconds,
+        metrics.mask_seconds,
+    ):
         metric.labels(name)
     for kind in KINDS:
         metrics.refusals.labels(name, kind)
@@ -64,6 +71,11 @@ def start(config: Any) -> None:
 def count_refusal(structured: Any) -> None:
     kinds = (kind for kind in KINDS if getattr(structured, kind) is not None)
     count(next(kinds, "json"), "refused")
+
+
+def count_warned() -> None:
+    metrics = _metrics()
+    metrics.warned.labels(metrics.model_name).inc()
 
 
 def count(kind: str, outcome: str) -> None:

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from structgen.backend import registry
-from structgen.constraint import Constraint
+from structgen.constraint import KEY_ORDERS, Constraint
 from structgen.errors import ConstraintError, printable
 from structgen.limits import Limits
 from structgen.params import OPTIONS, GuidedDecodingParams
 from structgen.vllm import settings
 from structgen.vllm.attachment import DEFAULTS, KINDS
+from structgen.vllm.front_end.dialects import PREFIX
 from structgen.vllm.front_end.refusals import RefusalError
 from structgen.vllm.seams import NAME
 
-PREFIX = f"{NAME}_"
 TOO_LONG = "shorten it, or raise STRUCTGEN_CONSTRAINT_BYTES"
 _DEFAULTS = {name: DEFAULTS[name] for name in OPTIONS}
 _TABLE = _DEFAULTS | {"describe": False}
@@ -31,7 +31,7 @@ def _is_flag(value: Any) -> bool:
 # whether the value means something to us.
 _BARE: dict[str, Callable[[Any], bool]] = {
     "backend": lambda value: value == "auto" or value in list(registry.names()),
-    "key_order": lambda value: value in ("declared", "any"),
+    "key_order": lambda value: value in KEY_ORDERS,
     "whitespace_pattern": lambda value: isinstance(value, str),
     **dict.fromkeys(("extra_keys", "disable_any_whitespace", "close_on_limit", "strict"), _is_flag),
 }
@@ -43,6 +43,8 @@ class ServerOptions:
 
     defaults: Mapping[str, Any]
     describe: bool
+    # vLLM's `enable_in_reasoning`: a constraint holds from the first token.
+    constrains_reasoning: bool
     limits: Limits = field(default_factory=Limits.from_environment)
 
     @classmethod
@@ -56,7 +58,7 @@ class ServerOptions:
             GuidedDecodingParams(json_object=True, **defaults)
         except ConstraintError as error:
             raise ValueError(f"additional_config[{NAME!r}]: {error}") from None
-        return cls(defaults, describe)
+        return cls(defaults, describe, config.structured_outputs_config.enable_in_reasoning)
 
     def resolve(
         self, structured: Any, extra_args: Mapping[str, Any] | None
@@ -113,8 +115,9 @@ class ServerOptions:
         return constraint
 
     def keeps_declared_order(self, extra_args: Mapping[str, Any] | None) -> bool:
-        """Whether the request or the server has asked for it in so many words."""
-        return (dict(self.defaults) | request_options(extra_args)).get("key_order") == "declared"
+        """Whether the request or the server has asked for an order in so many words."""
+        given = dict(self.defaults) | request_options(extra_args)
+        return given.get("key_order") not in (None, "any")
 
 
 # Set once structgen serves an engine of this process. A request is read, and its tools become a
@@ -141,6 +144,24 @@ def request_options(extra_args: Mapping[str, Any] | None) -> dict[str, Any]:
         if isinstance(name, str) and name.startswith(PREFIX):
             given[name.removeprefix(PREFIX)] = value
     return _read_table(given) | _read_table(extra_args.get(NAME, {}))
+
+
+def takes(name: str, value: Any) -> bool:
+    """Whether a field outside `vllm_xargs` is an option. A gateway may use a common word too."""
+    if name == "source":
+        return isinstance(value, str)
+    if name == "describe":
+        return isinstance(value, bool)
+    return name in _BARE and (name not in ("backend", "strict") or _BARE[name](value))
+
+
+def never_closed_by_default(extra_args: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """For a request with tools: a client would run a call whose values were cut."""
+    if serving is None or not serving.defaults.get("close_on_limit"):
+        return extra_args
+    if _BARE["close_on_limit"]((extra_args or {}).get("close_on_limit")):
+        return extra_args
+    return {f"{PREFIX}close_on_limit": 0, **(extra_args or {})}
 
 
 def without_describe(extra_args: Mapping[str, Any] | None) -> dict[str, Any]:

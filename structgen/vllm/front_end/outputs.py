@@ -1,6 +1,7 @@
-"""Turns the scheduler's verdicts into finish reasons, and gives offline outputs `.parsed`."""
+"""Carries out what the scheduler says of an output, and gives offline outputs `.parsed`."""
 
 import weakref
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -10,14 +11,59 @@ from vllm.v1.engine import FinishReason
 from structgen.errors import ConstraintError, IncompleteOutputError, printable
 from structgen.params import GuidedDecodingParams
 from structgen.vllm import attachment, messages
-from structgen.vllm.front_end import metrics
+from structgen.vllm.front_end import metrics, replies
+from structgen.vllm.front_end.answers import Offsets, WithAnswer
 from structgen.vllm.front_end.refusals import for_a_client
-from structgen.vllm.messages import Failed, Refused, Steered, StoppedAtString, Tally, Verdict
+from structgen.vllm.messages import (
+    AnswerStarted,
+    Failed,
+    Message,
+    ReasoningEnded,
+    Refused,
+    Steered,
+    StoppedAtString,
+    Tally,
+    Warned,
+)
 
 STEERED = "close_on_limit"
 
+
+class Record:
+    """vLLM's state of a constrained output holds this as `_structgen`.
+
+    It has a `report` if a route asked for the output, and is `guided` if `vllm.LLM` did.
+    """
+
+    guided: GuidedDecodingParams | None = None
+    # By index, the records of the request's `n` outputs, which `vllm.LLM` returns together.
+    siblings: Mapping[int, "Record"] = {}
+    steered: tuple[str, ...] = ()
+    offsets: Offsets | None = None
+    started: AnswerStarted | None = None
+    # In the output's text.
+    answer_start = 0
+
+    def __init__(self, state: Any) -> None:
+        self.report = replies.current.get()
+        self.choice = state.external_req_id, state.request_index
+        if self.report is not None:
+            self.report.expect(self.choice)
+
+
 # By the id of a live output. An output that held its Pydantic class might no longer pickle.
-_constraints: dict[int, GuidedDecodingParams] = {}
+_records: dict[int, Record] = {}
+
+
+def wrap_add_request(original: Any) -> Any:
+    def add_request(self: Any, request: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, request, *args, **kwargs)
+        params = request.sampling_params
+        state = None if request.resumable else self.request_states.get(request.request_id)
+        if state is not None and params is not None and attachment.is_attached(params):
+            state._structgen = Record(state)
+
+    return add_request
 
 
 def wrap_detokenizer_init(original: Any) -> Any:
@@ -38,30 +84,64 @@ class Failure(str):
 
 def wrap_process_outputs(original: Any) -> Any:
     def process_outputs(self: Any, engine_core_outputs: Any, *args: Any, **kwargs: Any) -> Any:
-        ending: dict[str, GuidedDecodingParams] = {}
+        ending: dict[str, Mapping[int, Record]] = {}
         for output in engine_core_outputs:
             if output.finish_reason is None and output.stop_reason is None:
                 continue
             state = self.request_states.get(output.request_id)
-            if state is not None and state._structgen is not None:
-                ending[state.external_req_id] = state._structgen
+            record: Record | None = state and state._structgen
             for message in messages.take(output):
                 if isinstance(message, Tally):
                     metrics.add(message)
-                elif state is not None and isinstance(message, Verdict):
+                    continue
+                if state is not None:
                     _carry_out(message, output, state)
+                if record is not None:
+                    _note(message, record, state.detokenizer)
+            if record is not None and record.guided is not None:
+                ending[state.external_req_id] = record.siblings
         processed = original(self, engine_core_outputs, *args, **kwargs)
         for result in processed.request_outputs if ending else ():
-            if result.request_id in ending:
+            if records := ending.get(result.request_id):
                 for completion in result.outputs:
-                    _constraints[id(completion)] = ending[result.request_id]
-                    weakref.finalize(completion, _constraints.pop, id(completion), None)
+                    _records[id(completion)] = records[completion.index]
+                    weakref.finalize(completion, _records.pop, id(completion), None)
         return processed
 
     return process_outputs
 
 
-def _carry_out(verdict: Verdict, output: Any, state: Any) -> None:
+def _note(message: Message, record: Record, detokenizer: Any) -> None:
+    match message:
+        case Warned(warnings) if record.report is not None:
+            record.report.warn(*warnings)
+        case Steered(pointers):
+            record.steered = tuple(pointers)
+            if record.report is not None:
+                record.report.tell(record.choice, steered=list(pointers))
+        case ReasoningEnded() | AnswerStarted() if hasattr(detokenizer, "decode_next"):
+            record.offsets = record.offsets or Offsets(detokenizer)
+            if isinstance(message, AnswerStarted):
+                record.started = message
+                detokenizer.get_next_output_text = partial(_text_with_answer, detokenizer, record)
+
+
+def _text_with_answer(detokenizer: Any, record: Record, finished: bool, delta: bool) -> str:
+    assert record.started is not None
+    num_tokens = record.started.num_tokens
+    if record.offsets is not None:
+        record.answer_start = record.offsets.start_of(num_tokens, record.started.overlap)
+        record.offsets = None
+    start = record.answer_start - (detokenizer._last_output_text_offset if delta else 0)
+    text: str = type(detokenizer).get_next_output_text(detokenizer, finished, delta)
+    # A stream holds back what may become a stop string.
+    if start > len(text) and not finished:
+        return text
+    del detokenizer.get_next_output_text
+    return text if record.report is None else WithAnswer.of(text, start, num_tokens)
+
+
+def _carry_out(verdict: Message, output: Any, state: Any) -> None:
     has_client = state.queue is not None
     match verdict:
         case Refused(reason, pointer, hint):
@@ -105,23 +185,34 @@ def _update_to_a_string(
 
 
 def parse_with(guided: GuidedDecodingParams, output_processor: Any, request_id: str) -> None:
-    for internal_id in output_processor.external_req_ids.get(request_id, ()):
-        output_processor.request_states[internal_id]._structgen = guided
+    states = output_processor.request_states
+    internal_ids = output_processor.external_req_ids.get(request_id, ())
+    records = [record for each in internal_ids if (record := states[each]._structgen)]
+    siblings = {record.choice[1]: record for record in records}
+    for record in records:
+        record.guided, record.siblings = guided, siblings
 
 
-def add_parsed(completion_class: Any) -> None:
+def add_properties(completion_class: Any) -> None:
     completion_class.parsed = property(_parsed)
+    completion_class.steered = property(lambda completion: _record_of(completion).steered)
+
+
+def _record_of(completion: Any) -> Record:
+    if (record := _records.get(id(completion))) is None:
+        raise AttributeError(
+            "only the constrained outputs that vllm.LLM returns have .parsed and .steered, "
+            "and not their copies"
+        )
+    return record
 
 
 def _parsed(completion: Any) -> Any:
-    """The Pydantic object, plain data or text that a constrained output holds."""
-    guided = _constraints.get(id(completion))
-    if guided is None:
-        raise AttributeError(
-            "only the constrained outputs that vllm.LLM returns have .parsed, and not their copies"
-        )
+    """The Pydantic object, plain data or text that a constrained output holds after reasoning."""
+    record = _record_of(completion)
+    assert record.guided is not None
     if completion.finish_reason == "stop" or completion.stop_reason == STEERED:
-        return guided.parse(completion.text)
+        return record.guided.parse(completion.text[record.answer_start :])
     cause = completion.stop_reason or "raise max_tokens, or set close_on_limit=True"
     raise IncompleteOutputError(
         f"the output ended with finish_reason={completion.finish_reason!r} before its "

@@ -7,7 +7,6 @@ client's own strict mark, and `"any_order": true`. A `response_format` beside th
 
 import json
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from vllm.sampling_params import StructuredOutputsParams
@@ -15,13 +14,14 @@ from vllm.tool_parsers.utils import get_function_tools, require_function_tools
 
 from structgen.errors import ConstraintError, printable
 from structgen.schema.document import escape
-from structgen.vllm.front_end import options
+from structgen.vllm.front_end import options, replies
 from structgen.vllm.front_end.refusals import RefusalError
-from structgen.vllm.log import logger
 
 Format = dict[str, Any]
 
 _WHITESPACE = ("whitespace_pattern", "disable_any_whitespace", "disable_additional_properties")
+_NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
+_SAY_NOTHING = {"type", "properties", "required", "title", "description", "$schema", "$defs"}
 _BUILDER_FAULTS = (AttributeError, KeyError, TypeError)
 # Families whose tag allows any text after a required call, while their parser then returns none.
 _SEPARATORS = {"llama": "; "}
@@ -37,6 +37,15 @@ def _read(tool: Any) -> _Tool:
     """One of the chat route's tools, or of the Responses route's."""
     function = getattr(tool, "function", tool)
     return _Tool(function.name, function.parameters, function.strict is True)
+
+
+def _takes_no_arguments(parameters: Any) -> bool:
+    """This is how LangChain and MCP servers say so. Elsewhere such a schema is a free object."""
+    return not parameters or (
+        parameters.get("properties") == {}
+        and not parameters.get("required")
+        and parameters.keys() <= _SAY_NOTHING
+    )
 
 
 def wrap_adjust_request(original: Any) -> Any:
@@ -92,6 +101,8 @@ def _mark(root: Any, tools: Sequence[_Tool], any_order: bool) -> None:
             named.sort(key=lambda tool: (sum(tool.name in o for o in openings), -len(tool.name)))
         if named:
             node["tool"] = {"name": named[0].name, "strict": named[0].strict}
+            if _takes_no_arguments(named[0].parameters):
+                node["json_schema"] = _NO_ARGUMENTS
     for _, node in _schemas(root, ""):
         if "tool" in node:
             node["any_order"] = any_order
@@ -152,7 +163,7 @@ def _as_plain_json(request: Any) -> Format | None:
     """What vLLM reads without a parser's help: a named tool's arguments, or a list of calls."""
 
     def arguments(tool: _Tool) -> Format:
-        schema = tool.parameters or {"type": "object", "properties": {}}
+        schema = _NO_ARGUMENTS if _takes_no_arguments(tool.parameters) else tool.parameters
         mark = {"name": tool.name, "strict": tool.strict}
         return {"type": "json_schema", "json_schema": schema, "tool": mark}
 
@@ -208,16 +219,13 @@ def wrap_model_tag(original: Any) -> Any:
     return get_model_structural_tag
 
 
-@lru_cache(1024)
-def _warn_once(message: str) -> None:
-    logger.warning("%s", message)
-
-
 def _with_names_alone(tool: Any, cause: str) -> Any:
     name, parameters, strict = _read(tool)
     if strict:
         raise RefusalError(f"the parameters of tool {name!r} are no valid schema, and {cause}")
-    _warn_once(f"Of the parameters of tool {name!r} only the names are enforced: {cause}")
+    warning = f"of the parameters of tool {name!r} only the names are enforced: {cause}"
+    if (report := replies.current.get()) is not None:
+        report.warn(warning)
     names, required = parameters.get("properties"), parameters.get("required")
     properties: dict[str, Any] = {key: {} for key in names} if isinstance(names, dict) else {}
     required = [key for key in properties if isinstance(required, list) and key in required]

@@ -10,6 +10,25 @@ _DETOKENIZER = "v1.engine.detokenizer:BaseIncrementalDetokenizer"
 _RESPONSES = "entrypoints.openai.responses.serving:OpenAIServingResponses"
 _REQUEST_STATE = "v1.engine.output_processor:RequestState"
 _PARSER = "parser.abstract_parser:DelegatingParser"
+# Each route's request, with what reads it and the package that it needs.
+_REQUESTS = {
+    "openai.chat_completion.protocol:ChatCompletionRequest": ("read_chat", ""),
+    "openai.chat_completion.protocol:BatchChatCompletionRequest": ("read_batch", ""),
+    "openai.completion.protocol:CompletionRequest": ("read_completion", ""),
+    "openai.responses.protocol:ResponsesRequest": ("read_chat", ""),
+    "anthropic.protocol:AnthropicMessagesRequest": ("read_anthropic", "uvicorn"),
+    "cohere.protocol:CohereChatV2Request": ("read_cohere", "cohere"),
+    "scale_out.token_in_token_out.protocol:GenerateRequest": ("read_token_request", "uvicorn"),
+}
+_ROUTES = (
+    "openai.chat_completion.serving:OpenAIServingChat.create_chat_completion",
+    "openai.chat_completion.batch_serving:OpenAIServingChatBatch.create_batch_chat_completion",
+    "openai.completion.serving:OpenAIServingCompletion.create_completion",
+    "openai.responses.serving:OpenAIServingResponses.create_responses",
+    "anthropic.serving:AnthropicServingMessages.create_messages",
+    "cohere.serving:CohereServingChatV2.create_chat_v2",
+    "scale_out.token_in_token_out.serving:ServingTokens.serve_tokens",
+)
 _PROCESS_OUTPUTS = Seam(
     f"{_OUTPUTS}.process_outputs",
     "self engine_core_outputs engine_core_timestamp iteration_stats weight_version",
@@ -63,6 +82,12 @@ SEAMS = (
         wrapper="front_end.outputs:wrap_detokenizer_init",
         reason="the detokenizer would end a request at a stop string inside a value",
     ),
+    Seam(
+        f"{_OUTPUTS}.add_request",
+        "self request prompt parent_req request_index queue",
+        wrapper="front_end.outputs:wrap_add_request",
+        reason="an output does not know which client's reply it is for",
+    ),
     replace(_PROCESS_OUTPUTS, until=(0, 35)),
     replace(
         _PROCESS_OUTPUTS,
@@ -72,20 +97,40 @@ SEAMS = (
     Seam(
         "outputs:CompletionOutput",
         attributes="text finish_reason stop_reason",
-        setup="front_end.outputs:add_parsed",
-        reason="outputs have no .parsed",
+        setup="front_end.outputs:add_properties",
+        reason="outputs have no .parsed or .steered",
     ),
     *(
         Seam(
-            f"entrypoints.openai.{request}.extract_structured_outputs",
-            "self",
-            wrapper="front_end.http:wrap_extract",
-            reason="the guided_* fields are ignored",
+            f"entrypoints.{model}",
+            attributes="__pydantic_decorators__",
+            setup=f"front_end.requests:{reader}",
+            reason="a constraint or an option in a field that vLLM does not know is ignored",
+            needs=needs,
         )
-        for request in (
-            "chat_completion.protocol:ChatCompletionRequest",
-            "completion.protocol:CompletionRequest",
+        for model, (reader, needs) in _REQUESTS.items()
+    ),
+    *(
+        Seam(
+            f"entrypoints.{route}",
+            wrapper="front_end.replies:wrap_route",
+            reason="a reply has no place for what was not enforced",
+            needs="cohere" if route.startswith("cohere") else "uvicorn",
         )
+        for route in _ROUTES
+    ),
+    Seam(
+        "renderers.online_renderer:OnlineRenderer.render_responses",
+        wrapper="front_end.http:wrap_render_responses",
+        reason="with no tool parser, a required call is answered with free text",
+    ),
+    Seam("renderers.online_renderer:OnlineRenderer", attributes="parser use_harmony"),
+    Seam(
+        "parser.mistral:MistralParser.adjust_request",
+        "self request",
+        wrapper="front_end.parsers:wrap_mistral",
+        reason="its grammar holds a response_format to its schema only if that is strict",
+        needs="mistral_common",
     ),
     Seam(
         "entrypoints.launchers.app:init_entrypoints_middleware",
@@ -114,17 +159,21 @@ SEAMS = (
         reason="an error in that stream drops the connection",
     ),
     Seam(
-        f"{_PARSER}._extract_tool_calls",
-        "self content request enable_auto_tools",
-        wrapper="front_end.documents:wrap_extract_calls",
-        reason="a tool parser cuts a document at a string that spells a call's marker",
+        f"{_RESPONSES}.responses_full_generator",
+        wrapper="front_end.replies:wrap_final_response",
+        reason="a response that is stored, or that ends a stream, is made outside the route",
     ),
     Seam(
-        f"{_PARSER}._extract_tool_calls_streaming",
-        "self previous_text current_text delta_text previous_token_ids current_token_ids "
-        "delta_token_ids request tool_call_idx tool_call_id_type function_name_returned",
-        wrapper="front_end.documents:wrap_stream_calls",
-        reason="it does so in a stream too",
+        "parser.parser_manager:ParserManager.get_parser",
+        "tool_parser_name reasoning_parser_name enable_auto_tools model_name is_harmony "
+        "tool_strict_level tokenizer",
+        wrapper="front_end.parsers:wrap_get_parser",
+        reason="parsers cut an answer that spells a marker, and enforce only strict tools",
+    ),
+    Seam(f"{_PARSER}.parse", "self model_output request enable_auto_tools model_output_token_ids"),
+    Seam(
+        f"{_PARSER}.parse_delta",
+        "self delta_text delta_token_ids request prompt_token_ids finished",
     ),
     Seam(
         "engine.arg_utils:EngineArgs",
@@ -148,13 +197,8 @@ SEAMS = (
     Seam("exceptions:GenerationError"),
     Seam("entrypoints.serve.exception_handling.error_response:create_error_response"),
     Seam("entrypoints.generate.base.protocol:DeltaMessage"),
-    Seam(_PARSER, attributes="tool_parser", record="front_end.documents:Reply"),
+    Seam(_PARSER, attributes="tool_parser reasoning_parser tool_strict_level"),
     Seam("outputs:RequestError", "code message retryable"),
-    Seam(
-        "parser.parser_manager:ParserManager.get_parser",
-        "tool_parser_name reasoning_parser_name enable_auto_tools model_name is_harmony "
-        "tool_strict_level tokenizer",
-    ),
     Seam("envs", attributes="VLLM_USE_RUST_FRONTEND"),
     Seam("config:ModelConfig", attributes="get_vocab_size try_get_generation_config is_diffusion"),
     Seam(
@@ -175,12 +219,20 @@ SEAMS = (
     Seam(_INPUTS, record="front_end.inputs:FrontEnd"),
     Seam(
         _REQUEST_STATE,
-        attributes="detokenizer external_req_id queue",
-        record="front_end.options:GuidedDecodingParams",
+        attributes="detokenizer external_req_id request_index queue",
+        record="front_end.outputs:Record",
     ),
     Seam(f"{_REQUEST_STATE}._new_completion_output", "self token_ids finish_reason stop_reason"),
-    Seam(_DETOKENIZER, attributes="stop output_text"),
+    Seam(_DETOKENIZER, attributes="stop output_text _last_output_text_offset num_output_tokens"),
+    Seam(f"{_DETOKENIZER}.decode_next", "self next_token_id"),
+    Seam(f"{_DETOKENIZER}.get_next_output_text", "self finished delta"),
     Seam(f"{_DETOKENIZER}.update", "self new_token_ids stop_terminated"),
+)
+
+# Where the seams above do not all match, each of these that does is patched.
+UNSERVED = (
+    *(Seam(f"entrypoints.{model}", setup="front_end.unserved:guard_model") for model in _REQUESTS),
+    Seam(f"{_INPUTS}.process_inputs", wrapper="front_end.unserved:wrap_process_inputs"),
 )
 
 # Used only by `install`.
