@@ -5,18 +5,20 @@ from functools import reduce
 from math import inf
 
 from structgen.cursor.guard import Guard, Guarded, Verdict
-from structgen.cursor.scalars import QUOTE, Recorder, Scalar
+from structgen.cursor.names import BeforeKey, Name, NameAmongMany, name_groups
+from structgen.cursor.scalars import QUOTE, UNSPELLED, Recorder, Scalar
 from structgen.cursor.spacing import Mark, Place
-from structgen.cursor.state import Signature, State, StateTable, Stretch, union, with_count
-from structgen.cursor.words import DistinctWord, Word
+from structgen.cursor.state import Signature, State, StateTable, Stretch, Union, union, with_count
+from structgen.cursor.words import DistinctWord, JsonWord, Word
 from structgen.lazy import lazy
 from structgen.limits import tick
 from structgen.regex.lexeme import Lex
 from structgen.schema import numbers
 from structgen.schema.array_form import ArrayForm, Hits
 from structgen.schema.forms import Form, Node, NumberForm, Option, ScalarForm, WordsForm
-from structgen.schema.object_form import Extra, ObjectForm
-from structgen.schema.taken import NONE, Taken
+from structgen.schema.object_form import FEW_NAMES, Extra, ObjectForm
+from structgen.schema.taken import NO_CONTAINERS, NONE, Rivals, Taken, TakenContainers
+from structgen.schema.values import canonical
 
 # No output is this long, so no way to the end is spelled out through a value that is.
 _MAX_COMPLETION = 1 << 22
@@ -77,14 +79,14 @@ class Value(Place):
         return scalar.step(byte)
 
     def _open(self, bracket: int, forms: Sequence[Form]) -> State | None:
-        """One watch serves all the forms, so that their readings can still merge inside it."""
+        """All the forms share one guard, so that their readings can still merge inside it."""
         if not (self.distinct or any(form.checks for form in forms)):
             return union([self._inside(form, self.next) for form in forms])
         inner = union([self._inside(form, Verdict(form.checks)) for form in forms])
-        taken = self._taken()
-        guard, opener = Guard(self.next, taken), bytes((bracket,))
-        rivals = NONE if taken is None else taken.after(opener)
-        return inner and Guarded(guard, inner, opener, rivals).if_open()
+        items = self.next if self.distinct and isinstance(self.next, Items) else None
+        guard, opener = Guard(self.next, items is not None), bytes((bracket,))
+        rivals = items.containers.after(opener) if items else NONE
+        return inner and Guarded(guard, inner, opener, rivals, forms=tuple(forms)).if_open()
 
     def _inside(self, form: Form, following: State) -> State | None:
         if isinstance(form, ArrayForm):
@@ -95,22 +97,18 @@ class Value(Place):
     def _items(self, form: ArrayForm, following: State) -> "Items":
         return Items(self.space, form, 0, (0,) * len(form.contains), NONE, following)
 
-    def _taken(self) -> Taken | None:
-        return self.next.taken if self.distinct and isinstance(self.next, Recorder) else None
-
     def _word(self, form: WordsForm) -> Word | None:
         if not self.distinct:
-            return Word(form, form.entries, self.next)
+            return JsonWord(form, form.entries, self.next)
         word = DistinctWord(form, form.entries, self.next)
         return word if word.is_open() else None
 
     def _scalar(self, form: ScalarForm) -> Scalar:
-        if (taken := self._taken()) is None:
+        if not (self.distinct and isinstance(self.next, Recorder)):
             return Scalar(form, form.lexeme.start, 0, self.next)
-        if form.quoted:
-            taken = taken.after(b'"')
+        rivals: Rivals = self.next.taken.after(b'"') if form.quoted else self.next.taken
         form = form.distinct
-        return Scalar(form, form.lexeme.start, 0, self.next, b"", taken)
+        return Scalar(form, form.lexeme.start, 0, self.next, b"", rivals)
 
     def stretches(self) -> Iterator[Stretch]:
         """A first stretch into each form that can still end, the cheapest first."""
@@ -126,17 +124,24 @@ class Value(Place):
                 stretch = scalar.stretch() if form.quoted or scalar.lex.first else None
                 stretch = stretch and (b'"' * form.quoted + stretch[0], stretch[1])
             else:
-                bracket = OPEN_ARRAY if isinstance(form, ArrayForm) else OPEN_OBJECT
-                if form.checks or self.distinct:
-                    state = self._open(bracket, (form,))
-                    state = state if state and state.completion() else None
-                elif isinstance(form, ArrayForm):
-                    state = self._items(form, self.next).opened_cheaply()
-                else:
-                    state = self._inside(form, self.next)
-                stretch = (bytes((bracket,)), state) if state else None
+                stretch = self._into_container(form)
             if stretch:
                 yield stretch
+
+    def _into_container(self, form: Form) -> Stretch | None:
+        """It never leads to a union of readings, since one of those may nest without end."""
+        bracket = b"[" if isinstance(form, ArrayForm) else b"{"
+        if form.checks or self.distinct:
+            state = self._open(bracket[0], (form,))
+            if isinstance(state, Guarded) and type(state.inner) is Union:
+                rest = state.stretch()
+                return (bracket + rest[0], rest[1]) if rest and rest[1].completion() else None
+            state = state if state and state.completion() else None
+        elif isinstance(form, ArrayForm):
+            state = self._items(form, self.next).opened_cheaply()
+        else:
+            state = self._inside(form, self.next)
+        return (bracket, state) if state else None
 
     def onward(self) -> Stretch | None:
         return next(self.stretches(), None)
@@ -149,7 +154,11 @@ class Value(Place):
 
 
 class Items(Place, Recorder):
-    """After an item of an array. `taken` holds the items so far, if they must all differ."""
+    """After an item of an array.
+
+    If the items must all differ, `taken` holds those so far. `containers` holds the arrays and
+    objects among them again, to be matched while the next one is written.
+    """
 
     first = (COMMA, CLOSE_ARRAY)
 
@@ -161,6 +170,7 @@ class Items(Place, Recorder):
         hits: Hits,
         taken: Taken,
         following: State,
+        containers: TakenContainers = NO_CONTAINERS,
     ) -> None:
         self.space = space
         self.form = form
@@ -168,21 +178,32 @@ class Items(Place, Recorder):
         self.hits = hits
         self.taken = taken
         self.next = following
+        self.containers = containers
 
     def local(self) -> Hashable:
         return self.form, self.count, self.hits, self.taken.key()
 
     def followed_by(self, following: State) -> State:
-        return Items(self.space, self.form, self.count, self.hits, self.taken, following)
+        place = self.space, self.form, self.count, self.hits
+        return Items(*place, self.taken, following, self.containers)
 
-    def record(self, text: bytes, form: ScalarForm | None) -> State:
+    def _with(self, taken: Taken, containers: TakenContainers) -> "Items":
+        return Items(self.space, self.form, self.count, self.hits, taken, self.next, containers)
+
+    def record(self, text: bytes, form: ScalarForm | None) -> State | None:
         texts = [text]
         if form and form.quoted:
             texts = [b'"%s"' % text]
         elif isinstance(form, NumberForm) and text.isascii():
             texts = [spelling + b'"' for spelling in numbers.spellings(text, self.form.fractions)]
-        taken = reduce(Taken.add, texts, self.taken)
-        return Items(self.space, self.form, self.count, self.hits, taken, self.next)
+        elif text[:1] in (b"[", b"{") and UNSPELLED not in text:
+            if (same := _canonical(text)) in self.taken:
+                return None
+            return self._with(self.taken.add(same), self.containers.add(text))
+        return self._with(reduce(Taken.add, texts, self.taken), self.containers)
+
+    def forgetting(self) -> State:
+        return self._with(NONE, NO_CONTAINERS)
 
     def opened(self) -> State | None:
         can_close = self.form.can_close(self.count, self.hits)
@@ -200,7 +221,7 @@ class Items(Place, Recorder):
         count = form.next_count(self.count)
         for option, hits in form.moves(self.count, self.hits):
             if not form.contains or form.way_out(count, hits)[0] < inf:
-                after = Items(self.space, form, count, hits, self.taken, self.next)
+                after = Items(self.space, form, count, hits, self.taken, self.next, self.containers)
                 value = Value(self.space, option.node, after, form.unique)
                 if not self.taken.size or value.is_open():
                     yield option, value
@@ -219,8 +240,12 @@ class Items(Place, Recorder):
         tick()
         if self.form.can_close(self.count, self.hits):
             return b"]", self.next
-        wanted = self.form.way_out(self.count, self.hits)[1]
-        values = sorted(self._values(), key=lambda pair: pair[0] != wanted)
+        form = self.form
+        wanted = form.way_out(self.count, self.hits)[1]
+        # The wanted items may all be taken. Then another helps only if it adds to some count.
+        fills = self.count < max(form.low, len(form.slots) - 1)
+        values = [(option, value) for option, value in self._values() if fills or option.meets]
+        values.sort(key=lambda pair: pair[0] != wanted)
         return (b",", values[0][1]) if values else None
 
     def signature(self, table: StateTable) -> Signature:
@@ -234,13 +259,13 @@ class Items(Place, Recorder):
                 count, detail = -2, with_count(count, detail)
         if self.taken.size and form.endless:
             strings = self.taken.after(b'"')
-            taken, detail = strings.within(table.index.closed, table.index.closed_trie), None
+            taken, detail = strings.within_a_token(table.index), None
         elif taken is self.taken:
             detail = None
         return (form, count, self.hits, taken, key), detail
 
 
-class Members(Place):
+class Members(Place, BeforeKey):
     """In an object, before one of the bytes in `first`: by default, after a member.
 
     Once it has a key that it does not name, `taken` holds those and its names, each with its
@@ -248,6 +273,7 @@ class Members(Place):
     """
 
     first = b""
+    _outlook: Signature | None = None
 
     def __init__(
         self,
@@ -285,14 +311,21 @@ class Members(Place):
         return Members(self.space, self.form, *self.progress, self.taken, self.next, b'"')
 
     def has_key(self) -> bool:
-        entries, extras = self.form.next_keys(*self.progress)
-        return bool(entries or (extras and (extras[0].key.endless or self._key())))
+        if self.allowed:
+            return True
+        extras = self.form.next_extras(*self.progress)
+        return bool(extras and (extras[0].key.endless or self._key()))
+
+    def name(self) -> Name | None:
+        """The state after the opening quote of a key that the object names."""
+        form, allowed = self.form, self.allowed
+        if allowed.bit_count() > FEW_NAMES:
+            return NameAmongMany(form, form.entries, self)
+        return Name(form, form.entries_of(allowed), self) if allowed else None
 
     def _key(self) -> State | None:
-        form = self.form
-        entries, extras = form.next_keys(*self.progress)
-        name = Name(form, entries, self) if entries else None
-        return union([name, *map(self.free_key, extras)]) if extras else name
+        extras = self.form.next_extras(*self.progress)
+        return union([self.name(), *map(self.free_key, extras)]) if extras else self.name()
 
     @property
     def rivals(self) -> Taken:
@@ -334,33 +367,31 @@ class Members(Place):
         return (b'"', key) if key else None
 
     def signature(self, table: StateTable) -> Signature:
-        key, index = table.key(self.next), table.index
-        taken: Hashable = None
-        detail = self.next.detail
-        if self.taken.size:
-            endless = all(extra.key.endless for extra in self.form.usable_extras)
-            taken = (
-                self.taken.within(index.closed, index.closed_trie) if endless else self.taken.key()
-            )
-            detail = None
-        return (self.form, self.progress, self.first, taken, key), detail
+        outlook, detail = self.outlook(table)
+        at_key = COMMA not in self.first and self.form.keeps_skipped
+        return (outlook, self.first, self.allowed if at_key else None), detail
 
-
-class Name(Word):
-    """Part of the way through a key that the object names."""
-
-    next: Members
-
-    def finish(self, index: int) -> State | None:
-        members = self.next
-        return members.named(index, members.form.next_values(index, *members.progress))
-
-    def cost(self, entry: tuple[bytes, int]) -> float:
-        """A key that is required anyway adds nothing to the document."""
-        form, index = self.next.form, entry[1]
-        if form.required >> index & 1:
-            return 0
-        return len(form.texts[index]) + form.members[index][0].node.cost
+    def outlook(self, table: StateTable) -> Signature:
+        """Optional keys can be written in exponentially many subsets. For masks to be shared, this
+        keeps only what a token that holds the next comma could find out about them.
+        """
+        if self._outlook is None:
+            form, key = self.form, table.key(self.next)
+            progress: Hashable = self.progress
+            taken: Hashable = None
+            detail = self.next.detail
+            if form.keeps_skipped:
+                (gone, count, _), (exact, groups) = self.progress, name_groups(form, table)
+                # Two are counted, since the token may finish one of them before its comma.
+                left = [min((self.allowed & group).bit_count(), 2) for group in groups]
+                progress = (gone & exact, count, *left)
+                detail = None if detail is None else (gone, *detail)
+            if self.taken.size:
+                endless = all(extra.key.endless for extra in form.usable_extras)
+                taken = self.taken.within_a_token(table.index) if endless else self.taken.key()
+                detail = None
+            self._outlook = (form, progress, taken, key), detail
+        return self._outlook
 
 
 class FreeKey(Recorder):
@@ -386,10 +417,18 @@ class FreeKey(Recorder):
         return Mark(members.space, COLON, value)
 
     def signature(self, table: StateTable) -> Signature:
-        return (self.extra, table.key(self.members)), self.members.detail
+        outlook, detail = self.members.outlook(table)
+        return (self.extra, outlook), detail
 
     def step(self, byte: int) -> None:
         return None
 
     def stretch(self) -> None:
         return None
+
+
+def _canonical(text: bytes) -> bytes:
+    try:
+        return canonical(text)
+    except ValueError:  # a completion put its stand-in in the middle of a character
+        return text

@@ -1,27 +1,29 @@
-"""The guard's watch over an array or object that is judged when it closes."""
+"""Positions inside an array or object that is judged, from its text, when it closes."""
 
 import heapq
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
-from structgen.cursor.scalars import UNSPELLED, Recorder, Scalar
+from structgen.cursor.scalars import CHUNK, UNSPELLED, Recorder, Scalar
 from structgen.cursor.spacing import BLANKS, Place, Spaced
 from structgen.cursor.state import End, Signature, State, StateTable, Stretch
+from structgen.lazy import lazy
 from structgen.limits import tick
 from structgen.schema.evaluate import satisfies
+from structgen.schema.forms import Form
 from structgen.schema.shapes import Conjunction
-from structgen.schema.taken import NONE, Taken
-from structgen.schema.values import canonical
+from structgen.schema.taken import NONE, Rivals
 
 _SEARCH_STEPS = 1500  # positions that searches look at before they give up
 _SAMPLES = 3  # bytes that they try where a string or number offers many
 _MAX_DEPTH = 12  # guarded values, one inside another, that a way may pass through
-_CHUNK = 512  # a long text is kept in pieces, which the positions along it share
+_LOOKAHEAD_STEPS = 5000  # after so many repeats of taken items, a new one is assumed to exist
+_RECENT_CLOSES = 16
+_OPEN = "open"  # the key of `if_open` in a memo
 
 _depth = ContextVar("depth", default=0)
 _steps_left: ContextVar[Iterator[int] | None] = ContextVar("steps_left", default=None)
@@ -50,30 +52,44 @@ class Verdict(End):
 
 
 class Guard:
-    """`taken` are the items that the value must differ from, if it must."""
+    """What follows a guarded value. With `distinct`, that is a `Recorder` of the items so far."""
 
-    def __init__(self, following: State, taken: Taken | None) -> None:
+    def __init__(self, following: State, distinct: bool) -> None:
         self.next = following
-        self.taken = taken
-        self.fresh: list[bytes] = []  # starts of values that differ from all that are taken
-        self.last_closed: tuple[bytes, State | None] = (b"", None)
+        self.distinct = distinct
+        self._closed: dict[Hashable, State | None] = {}
 
-    def record(self, text: bytes) -> State | None:
-        """The state after the item, which is taken as written and in its canonical spelling."""
-        assert isinstance(self.next, Recorder)
-        same = text if UNSPELLED in text else _canonical(text)
-        if UNSPELLED not in text and self.taken is not None and same in self.taken:
+    @lazy
+    def blind(self) -> "Guard":
+        """The guard with no item taken."""
+        if not (self.distinct and isinstance(self.next, Recorder)):
+            return Guard(self.next, False)
+        return Guard(self.next.forgetting(), False)
+
+    def close(self, text: bytes, verdicts: tuple[Conjunction, ...]) -> State | None:
+        """The state after the value, if it passes one of the verdicts and is not taken."""
+        closed = self._closed  # many tokens close the same text
+        if (text, verdicts) not in closed:
+            if len(closed) >= _RECENT_CLOSES:
+                closed = self._closed = {}
+            closed[text, verdicts] = self._close(text, verdicts)
+        return closed[text, verdicts]
+
+    def _close(self, text: bytes, verdicts: tuple[Conjunction, ...]) -> State | None:
+        if UNSPELLED not in text and all(verdicts) and not _passes(verdicts, text):
             return None
-        recorded = self.next.record(text, None)
-        assert isinstance(recorded, Recorder)
-        return recorded if same == text else recorded.record(same, None)
+        if self.distinct and isinstance(self.next, Recorder):
+            return self.next.record(text, None)
+        return self.next
 
 
 class Guarded(State):
     """`inner` follows the value alone, up to a `Verdict`.
 
-    `earlier` and `text` are the value so far, without whitespace. `rivals` are the rest of
-    the taken items that start the same way.
+    `earlier` and `text` are the value so far, without whitespace. `rivals` are the taken items
+    that start the same way. `forms` are those that the value was opened with, as long as `inner`
+    holds all their readings. Then the forms and the text determine `inner`, so that results can
+    be cached in the rivals.
     """
 
     def __init__(
@@ -81,83 +97,109 @@ class Guarded(State):
         guard: Guard,
         inner: State,
         text: bytes,
-        rivals: Taken = NONE,
+        rivals: Rivals = NONE,
         earlier: tuple[bytes, ...] = (),
+        forms: tuple[Form, ...] = (),
     ) -> None:
         self.guard = guard
         self.inner = inner
         self.rivals = rivals
-        if len(text) > _CHUNK and not rivals.size:
+        if len(text) > CHUNK:
             earlier, text = (*earlier, text), b""
         self.earlier = earlier
         self.text = text
+        self.forms = forms
 
     @property
     def first(self) -> Iterable[int]:
         return self.inner.first
 
-    def parses(self) -> Iterable[State]:
-        return map(self.around, self.inner.parses())
+    @property
+    def canonical_first(self) -> Iterable[int]:
+        return self.inner.canonical_first
 
-    def around(self, inner: State, added: bytes = b"") -> "Guarded":
+    def parses(self) -> Iterable[State]:
+        return [
+            self if inner is self.inner else self.around(inner) for inner in self.inner.parses()
+        ]
+
+    def around(self, inner: State, added: bytes = b"", forms: tuple[Form, ...] = ()) -> "Guarded":
         rivals = self.rivals.after(added) if self.rivals.size else NONE
-        return Guarded(self.guard, inner, self.text + added, rivals, self.earlier)
+        return Guarded(self.guard, inner, self.text + added, rivals, self.earlier, forms)
 
     def step(self, byte: int) -> State | None:
-        state = self._step(byte)
-        return state.if_open() if self._is_inside(state) else state
+        state = self.step_unchecked(byte)
+        return state.if_open() if self.is_inside(state) else state
 
-    def _is_inside(self, state: State | None) -> TypeGuard["Guarded"]:
+    def is_inside(self, state: State | None) -> TypeGuard["Guarded"]:
         return type(state) is Guarded and state.guard is self.guard
 
-    def _step(self, byte: int) -> State | None:
+    def step_unchecked(self, byte: int) -> State | None:
+        """`step`, without asking whether the value can still differ from the taken ones."""
         inner = self.inner.step(byte)
         if inner is None:
             return None
         if inner.complete:
-            return self._close(inner, b"".join((*self.earlier, self.text, bytes((byte,)))))
+            verdicts = tuple(end.checks for end in inner.alternatives() if isinstance(end, Verdict))
+            return self.guard.close(b"".join((*self.earlier, self.text, bytes((byte,)))), verdicts)
         blank = byte in BLANKS and type(core(inner)) is Spaced
-        return self.around(inner, b"" if blank else bytes((byte,)))
+        return self.around(inner, b"" if blank else bytes((byte,)), self.forms)
 
-    def _close(self, ends: State, text: bytes) -> State | None:
-        guard = self.guard
-        if UNSPELLED not in text:
-            verdicts = (end for end in ends.alternatives() if isinstance(end, Verdict))
-            if not any(not end.checks or _passes(end.checks, text) for end in verdicts):
-                return None
-        if guard.taken is None:
-            return guard.next
-        closed = guard.last_closed
-        if closed[0] != text:
-            closed = guard.last_closed = text, guard.record(text)
-        return closed[1]
+    def memo(self) -> dict[Hashable, Any]:
+        """A cache for what depends on `inner` and the rivals alone."""
+        if not self.forms:
+            return {}
+        if self.rivals.memo is None:
+            self.rivals.memo = {}
+        # The rivals do not show whitespace or the choice of escapes; the lexeme's state does.
+        place = (self.forms, getattr(core(self), "lex", None))
+        memo: dict[Hashable, Any] = self.rivals.memo.setdefault(place, {})
+        return memo
 
     def if_open(self) -> "Guarded | None":
         """None if all that can follow repeats an earlier item."""
-        if not self.rivals.size or any(text.startswith(self.text) for text in self.guard.fresh):
+        if not self.rivals.size:
             return self
-        pending = [self]
-        for state in pending:
+        memo = self.memo()
+        if _OPEN not in memo:
+            self._search_for_new(memo)
+        return self if memo[_OPEN] else None
+
+    def _search_for_new(self, memo: dict[Hashable, Any]) -> None:
+        """A depth-first search for text that no rival has. It notes each position's result."""
+        stack, steps = [(memo, self._followers())], 0
+        while stack:
             tick()
-            for byte in state._choices():
-                following = state._step(byte)
-                if self._is_inside(following) and following.rivals.size:
-                    pending.append(following)
-                elif following:
-                    self.guard.fresh = [*self.guard.fresh[-3:], state.text]
-                    return self
-        return None
+            state = next(stack[-1][1], None)
+            if state is None:
+                stack.pop()[0][_OPEN] = False
+                continue
+            steps += 1
+            if not self.is_inside(state) or not state.rivals.size or steps > _LOOKAHEAD_STEPS:
+                break
+            if _OPEN not in (known := state.memo()):
+                stack.append((known, state._followers()))
+            elif known[_OPEN]:
+                break
+        for known, _ in stack:
+            known[_OPEN] = True
+
+    def _followers(self) -> Iterator[State]:
+        """The states one byte on, first those that no rival shares."""
+        choices = sorted(self._choices(), key=self.rivals.first.__contains__)
+        return filter(None, map(self.step_unchecked, choices))
 
     def _choices(self) -> Iterator[int]:
         """Bytes to try in a search: no needless whitespace, and few of a scalar's many."""
         seen = set()
         for inner in map(core, self.parses()):
-            choices = inner.first
+            choices = inner.canonical_first
             if isinstance(inner, Scalar):
-                fresh = (byte for byte in inner.lex.first if inner.step(byte))
-                samples = itertools.islice(fresh, _SAMPLES + len(self.rivals.children))
-                choices = itertools.chain(samples, inner.closers, _owed_blanks(inner.next)[:1])
-            elif blanks := _owed_blanks(inner):
+                lex = inner.lex
+                inside = (byte for byte in choices if lex.step(byte) and inner.step(byte))
+                samples = itertools.islice(inside, _SAMPLES + len(self.rivals.first) - 1)
+                choices = itertools.chain(samples, inner.closers, owed_blanks(inner.next)[:1])
+            elif blanks := owed_blanks(inner):
                 choices = blanks[:1]
             for byte in choices:
                 if byte not in seen:
@@ -167,8 +209,8 @@ class Guarded(State):
     def signature(self, table: StateTable) -> Signature:
         if self.text != UNSPELLED or self.earlier:
             return (object(),), None
-        distinct = self.guard.taken is not None
-        return (Guarded, distinct, table.key(self.inner), table.key(self.guard.next)), None
+        guard = self.guard
+        return (Guarded, guard.distinct, table.key(self.inner), table.key(guard.next)), None
 
     def stretch(self) -> Stretch | None:
         """Try the value's own shortest endings, then those after ever longer detours."""
@@ -204,8 +246,8 @@ class Guarded(State):
             here = state.inner.completion()
             in_scalar = isinstance(core(state), Scalar)
             for byte, order in zip(state._choices(), steps, strict=False):
-                longer = state._step(byte)
-                if here and self._is_inside(longer) and (rest := longer.inner.completion()):
+                longer = state.step_unchecked(byte)
+                if here and self.is_inside(longer) and (rest := longer.inner.completion()):
                     ending = path + bytes((byte,)) + rest.text()
                     if ending not in tried and (following := self._finish(ending)):
                         return ending, following
@@ -218,11 +260,12 @@ class Guarded(State):
     def _finish(self, ending: bytes) -> State | None:
         state: State | None = self
         for byte in ending:
-            state = state._step(byte) if self._is_inside(state) else None
+            state = state.step_unchecked(byte) if self.is_inside(state) else None
         return state
 
 
-def _owed_blanks(state: State) -> bytes:
+def owed_blanks(state: State) -> bytes:
+    """The whitespace that must come before the next token of JSON."""
     if isinstance(state, Spaced):
         return state.lex.shortest
     return state.space.shortest if isinstance(state, Place) and state.spaced else b""
@@ -250,9 +293,9 @@ def rewrap(parse: State, inner: State, added: bytes = b"") -> State:
 
 
 def blind(parse: State) -> State:
-    """The parse with its guarded text forgotten: every value that it can close passes."""
+    """The parse with its guarded text and taken items forgotten, so that any value may close."""
     if type(parse) is Guarded:
-        return Guarded(parse.guard, blind(parse.inner), UNSPELLED)
+        return Guarded(parse.guard.blind, blind(parse.inner), UNSPELLED)
     return parse
 
 
@@ -264,18 +307,9 @@ def if_open(parse: State) -> State | None:
     return inner and parse.around(inner).if_open()
 
 
-@lru_cache(maxsize=64)
-def _canonical(text: bytes) -> bytes:
-    try:
-        return canonical(text)
-    except ValueError:  # see `_passes`
-        return text
-
-
-@lru_cache(maxsize=64)
-def _passes(checks: Conjunction, text: bytes) -> bool:
+def _passes(verdicts: Iterable[Conjunction], text: bytes) -> bool:
     try:
         value = json.loads(text)
     except ValueError:  # `stretch` put its stand-in in the middle of a character
         return True
-    return satisfies(checks, value)
+    return any(satisfies(checks, value) for checks in verdicts)

@@ -8,12 +8,15 @@ from structgen.cursor.state import Signature, State, StateTable, Stretch, with_c
 from structgen.limits import tick
 from structgen.regex.lexeme import Lex
 from structgen.regex.strings import Text
+from structgen.regex.terms import NOTHING
+from structgen.schema.escapes import BACKSLASH, split_unfinished
 from structgen.schema.forms import ScalarForm
-from structgen.schema.taken import NONE, Taken
+from structgen.schema.taken import NONE, Rivals, Taken
 
 QUOTE = ord('"')
 # Stands for text that a token would add but that is not spelled out. No real text equals it.
 UNSPELLED = b"\xff"
+CHUNK = 256  # a long text is kept in pieces of this size, which the positions along it share
 
 
 class Recorder(State):
@@ -23,14 +26,21 @@ class Recorder(State):
 
     @abstractmethod
     def record(self, text: bytes, form: ScalarForm | None) -> State | None:
-        """`text` lacks a string's quotes if `form` is given."""
+        """`text` lacks a string's quotes if `form` is given. None if it is taken."""
+
+    def forgetting(self) -> State:
+        """The same position with nothing taken."""
+        raise NotImplementedError
 
 
 class Scalar(State):
-    """`text` is kept only for a `Recorder`. `rivals` hold the rest of each value that the text
-    may not become and still could; each ends in a quote, a number's too.
+    """Inside a string or number. Its text is kept only if `next` is a `Recorder`.
+
+    `text` is the end of that text, and `earlier` the pieces before it, if it is long. `rivals`
+    are the taken values that it could still become; each ends in a quote, a number's too.
     """
 
+    earlier: tuple[bytes, ...] = ()
     feeds_runs = True
     # The shared states of this same value, by lexeme state and count.
     siblings: dict[tuple[Lex, int], State] | None = None
@@ -42,7 +52,7 @@ class Scalar(State):
         count: int,
         following: State,
         text: bytes | None = None,
-        rivals: Taken = NONE,
+        rivals: Rivals = NONE,
     ) -> None:
         self.form = form
         self.lex = lex
@@ -56,6 +66,16 @@ class Scalar(State):
     @property
     def first(self) -> Iterable[int]:
         return (*self.lex.first, *self.closers)
+
+    @property
+    def canonical_first(self) -> Iterable[int]:
+        first, text = self.first, self.form.lexeme
+        if not (self.form.quote == b'"' and self.lex.counts and isinstance(text, Text)):
+            return first
+        escape = self.lex.step(BACKSLASH)
+        if escape is None or text.avoided is not NOTHING or _has_no_other_spelling(escape):
+            return first
+        return [byte for byte in first if byte != BACKSLASH]
 
     @property
     def closers(self) -> Iterable[int]:
@@ -96,7 +116,13 @@ class Scalar(State):
             return None
         if self.text is not None:
             rivals = self.rivals.after(data) if self.rivals.size else NONE
-            return Scalar(form, lex, count, self.next, self.text + data, rivals)
+            text, earlier = self.text + data, self.earlier
+            if len(text) > 2 * CHUNK:
+                earlier, text = (*earlier, text[:-CHUNK]), text[-CHUNK:]
+            state = Scalar(form, lex, count, self.next, text, rivals)
+            if earlier:
+                state.earlier = earlier
+            return state
         if lex is self.lex and count == self.count:
             return self
         return Scalar(form, lex, count, self.next)
@@ -108,7 +134,9 @@ class Scalar(State):
         if self.text is None:
             return self.next
         assert isinstance(self.next, Recorder)
-        return None if b'"' in self.rivals else self.next.record(self.text, self.form)
+        if self.rivals.size and b'"' in self.rivals:
+            return None
+        return self.next.record(b"".join((*self.earlier, self.text)), self.form)
 
     def take_marker(self, name: bytes) -> State | None:
         """A key in markup may end at one."""
@@ -123,9 +151,12 @@ class Scalar(State):
         )
 
     def _ending(self) -> bytes | None:
-        queue = [(b"", self)]
+        queue, seen = [(b"", self)], set()
         for path, state in queue:
             tick()
+            if (place := (state.lex, state.count, state.rivals)) in seen:
+                continue  # another spelling of the same text
+            seen.add(place)
             missing = state.form.low - state.count
             ending = state.lex.ending(missing) if missing > 0 else state.lex.shortest
             if ending + b'"' not in state.rivals:
@@ -164,34 +195,53 @@ class Scalar(State):
                 detail = with_count(self.count, detail)
         if self.text is None:
             return (form, self.lex, bounds, key), detail
-        # Outputs meet in the text that they have in common with a rival, such as a key's name.
-        detail = (self.text, *detail) if detail is not None and self.rivals.size else None
+        # Outputs share a state only while the text matches a rival, such as a key's name.
+        short = self.rivals.size and not self.earlier
+        detail = (self.text, *detail) if detail is not None and short else None
         if not form.endless:
-            return (form, self.lex, bounds, key, self.text), detail
+            return (form, self.lex, bounds, key, object() if self.earlier else self.text), detail
         # Only a rival that one token can spell out, quote and all, changes the mask.
         index = table.index
-        near = self.rivals.within(index.closed, index.closed_trie)
-        text = self.text if self.text in index.quoted else None
-        return (form, self.lex, bounds, key, text, near), detail
+        near = self.rivals.within_a_token(index)
+        echoed = not self.earlier and split_unfinished(self.text)[0] in index.quoted
+        return (form, self.lex, bounds, key, self.text if echoed else None, near), detail
 
 
-def can_differ(form: ScalarForm, lex: Lex, count: int, rivals: Taken) -> bool:
+def _has_no_other_spelling(escape: Lex) -> bool:
+    """Whether a backslash can start a quote, a backslash or a control character."""
+    if any(map(escape.step, b'"\\bfnrt')):
+        return True
+    lex: Lex | None = escape
+    for byte in b"u00":
+        lex = lex and lex.step(byte)
+    return bool(lex and any(map(lex.step, b"01")))
+
+
+def can_differ(form: ScalarForm, lex: Lex, count: int, rivals: Rivals) -> bool:
     """Whether a value that has come so far can still end as none of the rivals does."""
     if rivals.memo is None:
         rivals.memo = {}
-    pending = [(lex, count, rivals)] if (form, lex, count) not in rivals.memo else []
+    found: bool | None = rivals.memo.get((form, lex, count))
+    if found is None:
+        found = rivals.memo[form, lex, count] = _can_differ(form, lex, count, rivals)
+    return found
+
+
+def _can_differ(form: ScalarForm, lex: Lex, count: int, rivals: Rivals) -> bool:
+    pending, seen = [(lex, count, rivals)], set()
     while pending:
         tick()
         here, length, node = pending.pop()
         if here.accepting and length >= form.low and b'"' not in node:
-            rivals.memo[form, lex, count] = True
-            break
+            return True
         for byte in here.first:
             after = here.step(byte)
             assert after
             longer = form.count_after(length, after, here.counts) if form.counted else 0
             if longer is not None:
-                pending.append((after, longer, node.children.get(byte, NONE)))
-                if not pending[-1][2].size:
-                    return bool(rivals.memo.setdefault((form, lex, count), True))
-    return bool(rivals.memo.setdefault((form, lex, count), False))
+                if not (child := node.child(byte)).size:
+                    return True
+                if (place := (after, longer, child)) not in seen:
+                    seen.add(place)
+                    pending.append(place)
+    return False

@@ -3,7 +3,7 @@
 import itertools
 import re
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from structgen.lazy import lazy
@@ -13,6 +13,7 @@ from structgen.vocabulary.index import TokenIndex
 MAX_ALTERNATIVES = 4096
 _MAX_RUN = 128  # longer text is fed a byte at a time, since `feed` calls itself
 _MAX_SHARED_COUNT = 512
+_BATCH = 32
 
 # What a key leaves out of a state. None where that is one output's own, such as its text.
 Detail = tuple[int | bytes, ...] | None
@@ -101,6 +102,11 @@ class State:
             state = following
         return state
 
+    @property
+    def canonical_first(self) -> Iterable[int]:
+        """`first`, without bytes that only start another JSON spelling of the same character."""
+        return self.first
+
     @lazy
     def first_bytes(self) -> bytes:
         return bytes(sorted(set(self.first)))
@@ -167,17 +173,21 @@ class Union(State):
                 self.complete = True
 
     def step(self, byte: int) -> State | None:
-        return union([part.step(byte) for part in self.parts])
+        return union([part.step(byte) for part in _ticking(self.parts)])
 
     def feed(self, data: bytes) -> State | None:
         # Readings merge only where a value begins, so until then each can go its own way.
         if _VALUE_MAY_BEGIN(data):
             return super().feed(data)
-        return union([part.feed(data) for part in self.parts])
+        return union([part.feed(data) for part in _ticking(self.parts)])
 
     @property
     def first(self) -> Iterable[int]:
         return {byte: None for part in self.parts for byte in part.first}
+
+    @property
+    def canonical_first(self) -> Iterable[int]:
+        return {byte: None for part in self.parts for byte in part.canonical_first}
 
     def alternatives(self) -> tuple[State, ...]:
         return self.parts
@@ -191,7 +201,7 @@ class Union(State):
     def signature(self, table: "StateTable") -> Signature:
         keys: list[Hashable] = [Union]
         detail: Detail = ()
-        for part in self.parts:
+        for part in _ticking(self.parts):
             keys.append(table.key(part))
             detail = None if detail is None or part.detail is None else detail + part.detail
         return tuple(keys), detail
@@ -205,6 +215,19 @@ class Union(State):
         return (b"", self.parts[min(completions)[1]]) if completions else None
 
 
+def _ticking(states: Sequence[State]) -> Iterable[State]:
+    """The states, with a check of the deadline between batches if they are many."""
+    if len(states) <= _BATCH:
+        return states
+    return itertools.chain.from_iterable(_batches(states))
+
+
+def _batches(states: Sequence[State]) -> Iterator[Sequence[State]]:
+    for start in range(0, len(states), _BATCH):
+        tick()
+        yield states[start : start + _BATCH]
+
+
 def union(states: Iterable[State | None]) -> State | None:
     alive = [state for state in states if state is not None]
     if len(alive) < 2:
@@ -213,7 +236,7 @@ def union(states: Iterable[State | None]) -> State | None:
         return Union((alive[0], alive[1]))
     found: dict[Hashable, Any] = {}
     followers: dict[Hashable, list[State]] = {}
-    for state in alive:
+    for state in _ticking(alive):
         for alternative in state.alternatives():
             local = alternative.local()
             if (twin := found.setdefault(local, alternative)) is not alternative:
@@ -243,6 +266,7 @@ class StateTable:
         self._keys: dict[Hashable, int] = {}
         self._shared: dict[Hashable, State] = {}
         self._siblings: dict[Hashable, dict[Any, State]] = {}
+        self.by_form: dict[Hashable, Any] = {}  # what signatures need to know about a form
 
     def key(self, state: State) -> int:
         key = state.key
@@ -257,7 +281,7 @@ class StateTable:
 
     def tables(self) -> Iterable[dict[Any, Any]]:
         """Any of them may be emptied at any time."""
-        return self._keys, self._shared, self._siblings
+        return self._keys, self._shared, self._siblings, self.by_form
 
     def siblings(self, form: Hashable, following: State) -> dict[Any, State]:
         """One table for the shared states of one value."""

@@ -13,6 +13,7 @@ from structgen.regex.quotes import quote_of
 from structgen.regex.strings import Spelling, Text, json_spelling, text_of
 from structgen.regex.terms import NOTHING, Term
 from structgen.schema import algebra
+from structgen.schema.escapes import has_escapable
 from structgen.schema.numbers import number_of
 from structgen.schema.shapes import Conjunction, NumberShape, StringShape
 
@@ -107,7 +108,7 @@ def entries_of(texts: Iterable[bytes]) -> Entries:
 
 
 class WordsForm(Form):
-    """Values that are written one way only: null, the booleans, and the strings of an enum."""
+    """Values from a list: null, the booleans, and the strings of an enum."""
 
     def __init__(self, texts: list[bytes]) -> None:
         self.texts = texts
@@ -128,6 +129,11 @@ class WordsForm(Form):
     @lazy
     def entries(self) -> Entries:
         return entries_of(self.texts)
+
+    @lazy
+    def escapable(self) -> bool:
+        """Whether any can also be written with escapes."""
+        return bool(has_escapable(b"".join(self.texts)))
 
 
 class ScalarForm(Form):
@@ -166,7 +172,7 @@ class ScalarForm(Form):
 
     def few_texts(self, limit: int) -> Collection[bytes] | None:
         found: list[bytes] = []
-        pending = [(self.distinct.lexeme.start, 0, b"")]
+        pending = [(self._canonical.start, 0, b"")]
         while pending:
             tick()
             lex, count, text = pending.pop()
@@ -182,12 +188,17 @@ class ScalarForm(Form):
                 return None
         return found
 
-    @lazy
+    @property
     def distinct(self) -> "ScalarForm":
-        """The form for values that are compared as text: one spelling a value."""
-        assert isinstance(self.lexeme, Text)
-        lexeme = self.lexeme.but(self.lexeme.term, Spelling.CANONICAL, self.lexeme.avoided)
-        return ScalarForm(lexeme, True, self.low, self.high)
+        """The form for values that must not repeat."""
+        return self
+
+    @property
+    def _canonical(self) -> Lexeme:
+        """The lexeme with one spelling a value."""
+        if not isinstance(text := self.distinct.lexeme, Text):
+            return text
+        return text.but(text.term, Spelling.CANONICAL, text.avoided)
 
 
 class NumberForm(ScalarForm):

@@ -1,7 +1,8 @@
 """Which members may come next in an object, and the cheapest way to its end.
 
-Named keys are bits. `gone` holds those that were written, or passed over in the declared
-order. `owed` holds the shape's needs that no member has met yet.
+Sets of named keys are ints, with a bit for each name. `gone` holds those that cannot come any
+more: the written ones, and under `key_order="declared"` the skipped ones. `owed` holds the
+shape's needs that no member has met yet.
 """
 
 import itertools
@@ -13,7 +14,7 @@ from structgen.constraint import Constraint
 from structgen.lazy import lazy
 from structgen.limits import tick
 from structgen.regex.strings import spell
-from structgen.schema import algebra
+from structgen.schema import algebra, escapes
 from structgen.schema.bans import Bans
 from structgen.schema.evaluate import satisfies
 from structgen.schema.forms import (
@@ -39,6 +40,7 @@ from structgen.schema.shapes import (
 )
 from structgen.schema.taken import Taken
 
+FEW_NAMES = 32  # up to so many, the names that may come next are listed for each key
 _MAX_NEEDS = 64
 _ANY_STRING = Atom.only("", StringShape())
 
@@ -193,23 +195,56 @@ class ObjectForm(Form):
     @lazy
     def taken(self) -> Taken:
         """What a key that it does not name must differ from, before any such key."""
-        return Taken(self.texts)
+        return Taken(tuple(map(escapes.respelled, self.texts)))
 
     @lazy
-    def has_plain_names(self) -> bool:
-        """Whether each is written as a key that it does not name would be."""
-        return b"\\" not in b"".join(self.texts)
+    def escapable(self) -> bool:
+        """Whether any name can be written with escapes."""
+        return bool(escapes.has_escapable(b"".join(self.texts)))
+
+    @lazy
+    def entries(self) -> Entries:
+        return tuple(sorted(zip(self.texts, itertools.count())))
+
+    @lazy
+    def identity(self) -> object:
+        """Stands for the form in a cache that must not keep it alive."""
+        return object()
+
+    @lazy
+    def _ranges(self) -> dict[tuple[int, int], int]:
+        return {}
+
+    def bits_between(self, start: int, end: int) -> int:
+        """The names in `entries[start:end]`."""
+        bits = self._ranges.get((start, end))
+        if bits is None:
+            bits = sum(1 << index for _, index in self.entries[start:end])
+            if end - start > FEW_NAMES:
+                self._ranges[start, end] = bits
+        return bits
+
+    @lazy
+    def keeps_skipped(self) -> bool:
+        """Whether it has optional names that may come in any order, whichever were written."""
+        optional = self._usable & ~self.required
+        return optional.bit_count() > 2 and not (self._skipped_are_lost or self._needs)
 
     @lazy
     def initials(self) -> bytes:
         return bytes({text[0] for text in self.texts})
 
+    def entries_of(self, names: int) -> Entries:
+        texts = self.texts
+        if not names & names - 1:
+            return [(texts[names.bit_length() - 1], names.bit_length() - 1)] if names else []
+        return sorted([(texts[index], index) for index in bits_of(names)])
+
     def next_keys(self, gone: int, count: int, owed: int) -> tuple[Entries, list[Extra]]:
-        """The names that may come next, and other keys. Walks in a row ask for the same few."""
+        """The names that may come next, and the other keys. The last two results are cached."""
         keys = self._recent_keys.get((gone, count, owed))
         if keys is None:
-            allowed, texts = bits_of(self.next_names(gone, count, owed)), self.texts
-            entries = tuple(sorted([(texts[index], index) for index in allowed]))
+            entries = self.entries_of(self.next_names(gone, count, owed))
             keys = entries, self.next_extras(gone, count, owed)
             if len(self._recent_keys) > 1:
                 self._recent_keys = {}
@@ -251,9 +286,13 @@ class ObjectForm(Form):
         for chain in self._chains:
             first = pending & chain & -(pending & chain)
             allowed |= available & chain & (2 * first - 1)
-        if owed or count + 1 < self.low or count + 1 + pending.bit_count() > self.high:
+        if not (owed or count + 1 < self.low or count + 1 + pending.bit_count() > self.high):
+            return allowed
+        if not self.keeps_skipped:
             return sum(1 << i for i in bits_of(allowed) if self.next_values(i, gone, count, owed))
-        return allowed
+        # Only counts matter, so one name answers for the required, and one for the optional.
+        kinds = filter(None, (allowed & pending, allowed & ~pending))
+        return sum(k for k in kinds if self.next_values(k.bit_length() - 1, gone, count, owed))
 
     def next_values(self, index: int, gone: int, count: int, owed: int) -> list[Option]:
         """For a name that is available."""

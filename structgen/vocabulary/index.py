@@ -69,6 +69,11 @@ class TokenIndex:
         # The same with the quote: all that one token can spell of a string, to its end.
         self.closed = frozenset(text + b'"' for text in quoted)
         self.closed_trie = Trie.of((text, 0) for text in self.closed)
+        # Those that may spell a character in another way than `json.dumps` does.
+        self.closed_with_escapes = tuple(filter(re.compile(rb"\\[u/]").search, self.closed))
+        # All text that follows a comma and an opening quote in a token.
+        keys = re.compile(rb'(?=,\s*"(.*))', re.DOTALL).findall
+        self.after_comma = Trie.of({(key, 0) for text, _ in with_quotes for key in keys(text)})
 
     def _note_echo(self, head: bytes, rest: bytes, later: bytes, token_id: int) -> None:
         """The string that ends after `head` may have begun before the token, or inside it."""

@@ -220,10 +220,11 @@ class CursorRecognizer:
 
 
 def _only_step(state: State) -> tuple[int, State] | None:
+    """A choice between two spellings of one character is no choice: the value is the same."""
     if state.complete:
         return None
     found = None
-    for byte in dict.fromkeys((*state.first, *BLANKS)):
+    for byte in dict.fromkeys((*state.canonical_first, *BLANKS)):
         if following := state.step(byte):
             if found:
                 return None

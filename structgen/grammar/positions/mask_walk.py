@@ -2,25 +2,28 @@
 
 from collections.abc import Callable, Collection
 
-from structgen.cursor.containers import CLOSE_OBJECT, COLON, COMMA, FreeKey, Members, Name, Value
-from structgen.cursor.guard import Guarded, blind, guards
+from structgen.cursor.containers import CLOSE_OBJECT, COLON, COMMA, FreeKey, Members, Value
+from structgen.cursor.guard import Guarded, blind
+from structgen.cursor.names import Name, NameAmongMany
 from structgen.cursor.scalars import QUOTE, Scalar
 from structgen.cursor.spacing import Mark, Place
 from structgen.cursor.state import END, State, Union
 from structgen.cursor.tags.formats import InLiteral
-from structgen.cursor.words import Word
+from structgen.cursor.words import JsonWord, Word
+from structgen.grammar.positions import rivals
 from structgen.grammar.positions.lexemes import LexemeMasks
+from structgen.grammar.positions.many_names import NameTokens
 from structgen.grammar.positions.state_cache import StateCache
 from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
 from structgen.grammar.positions.walk import Walk
 from structgen.limits import tick
 from structgen.regex.lexeme import Lex
-from structgen.schema.forms import Entries
+from structgen.schema.escapes import BACKSLASH
 from structgen.schema.object_form import Extra
 from structgen.untracked import untrack
 from structgen.vocabulary.trie import Trie
 
-_WORDS = (Name, Word, InLiteral)
+_WORDS = (Name, JsonWord, InLiteral)
 
 
 class MaskWalk(Walk):
@@ -52,19 +55,35 @@ class MaskWalk(Walk):
                 self._guarded(parse, root)
             else:
                 self.visit(parse, root)
+        if self._cache is not None and type(state) in (Guarded, Union):
+            self._ban_repeats(state, True)
+
+    def _ban_repeats(self, state: State, alone: bool) -> None:
+        """Take out the tokens that `_guarded` let in, though they can only repeat an item."""
+        alone = alone and type(state) is not Union
+        for part in state.alternatives():
+            if type(part) is not Guarded:
+                continue
+            if part.rivals.size:
+                found = rivals.repeating(part, self.store.index.trie, self.store)
+                if alone:
+                    self.banned = (*self.banned, *found)
+                else:
+                    self.suspects.update(found)
+            self._ban_repeats(part.inner, alone)
 
     def _free_key_alone(self, state: Union) -> State | None:
         """A key that may be any text allows all that a name does, unless a token ends the name."""
         name, key, *more = state.parts
-        if more or type(name) is not Name or type(key) is not Scalar or not key.form.endless:
+        if more or not isinstance(name, Name) or type(key) is not Scalar or not key.form.endless:
             return None
         index, members = self.store.index, name.next
-        same = getattr(key.next, "members", None) is members and members.form.has_plain_names
-        return key if same and not key.rivals.within(index.closed, index.closed_trie) else None
+        same = getattr(key.next, "members", None) is members and not members.form.escapable
+        return key if same and not key.rivals.within_a_token(index) else None
 
     def _guarded(self, parse: Guarded, root: Trie) -> None:
         cache, self._cache = self._cache, None
-        if cache is None or any(guarded.rivals.size for guarded in guards(parse)):
+        if cache is None:
             self.visit(parse, root)
         else:
             # The walk is the same whatever was written: only tokens that close the value differ.
@@ -143,15 +162,29 @@ class MaskWalk(Walk):
     def _bytes(self, parse: State, node: Trie) -> None:
         if isinstance(parse, Word) and type(parse) in _WORDS:
             self._words(parse, parse.start, parse.end, parse.depth, node)
+        elif type(parse) is NameAmongMany:
+            self._many_names(parse, node)
         else:
             super()._bytes(parse, node)
+
+    def _many_names(self, name: NameAmongMany, node: Trie) -> None:
+        tokens = NameTokens.of(name, node, self.store)
+        self.parts.append(self.store.mask_of(tokens.inside(name.next.allowed)))
+        for last, index in tokens.ending:
+            if state := name.finish(index):
+                self._arrive(state, last)
 
     def _words(self, word: Word, start: int, end: int, depth: int, node: Trie) -> None:
         entries, children = word.entries, node.children
         if end - start > 16:
             tick()
+        if BACKSLASH in children and word.escapable:
+            children = children.copy()
+            below, here = children.pop(BACKSLASH), word.narrowed(start, end, depth)
+            if escape := here and here.step(BACKSLASH):
+                self._arrive(escape, below)
         while start < end:
-            (text, index), stop = entries[start], start + 1
+            text, stop = entries[start][0], start + 1
             if stop < end and entries[stop][0][depth] == text[depth]:
                 stop = word.past(text[: depth + 1], stop, end)
                 if child := children.get(text[depth]):
@@ -159,16 +192,21 @@ class MaskWalk(Walk):
                         self.parts.append(child)
                     self._words(word, start, stop, depth + 1, child)
             elif text[depth] in children:
-                self._word(word, text[depth:], index, node)
+                self._word(word, start, depth, node)
             start = stop
 
-    def _word(self, word: Word, rest: bytes, index: int, node: Trie) -> None:
-        for byte in rest[:-1]:
+    def _word(self, word: Word, start: int, depth: int, node: Trie) -> None:
+        text, index = word.entries[start]
+        for byte in text[depth:-1]:
             if (child := node.children.get(byte)) is None:
                 return
             if (node := child).values:
                 self.parts.append(node)
-        if (last := node.children.get(rest[-1])) and (state := word.finish(index)):
+            depth += 1
+            if BACKSLASH in node.children and word.escapable:
+                self._words(word, start, start + 1, depth, node)
+                return
+        if (last := node.children.get(text[-1])) and (state := word.finish(index)):
             self._arrive(state, last)
 
     def _members(self, members: Members, rests: Trie) -> None:
@@ -187,15 +225,16 @@ class MaskWalk(Walk):
                 return
         self.parts.append(node)
         if node.children:
-            self._keys(members, *form.next_keys(*members.progress), node)
+            self._keys(members, node)
 
-    def _keys(self, members: Members, entries: Entries, extras: list[Extra], node: Trie) -> None:
+    def _keys(self, members: Members, node: Trie) -> None:
         form, index = members.form, self.store.index
+        extras = form.next_extras(*members.progress)
         simple = len(extras) == 1 and extras[0].key.endless and not extras[0].key.counted
-        simple = simple and not members.rivals.within(index.closed, index.closed_trie)
-        named = entries and not (simple and form.has_plain_names)
-        if named and not node.children.keys().isdisjoint(form.initials):
-            self._words(Name(form, entries, members), 0, len(entries), 0, node)
+        simple = simple and not members.rivals.within_a_token(index)
+        named = form.escapable or not (simple or node.children.keys().isdisjoint(form.initials))
+        if named and (name := members.name()):
+            self._bytes(name, node)
         if simple:
             self._any_key(members, extras[0], node)
             return

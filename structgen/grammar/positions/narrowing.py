@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from structgen.cursor.containers import Members, Name, Value
+from structgen.cursor.containers import Members, Value
 from structgen.cursor.guard import core, limited_search
+from structgen.cursor.names import Name
 from structgen.cursor.scalars import Scalar
 from structgen.cursor.spacing import Spaced
 from structgen.cursor.state import State

@@ -186,7 +186,7 @@ class Walk:
             step(state, split.exits[0].rest)
         if text is not None:
             mark = b"," if isinstance(following, Items) else b":"
-            self.suspects.update(self.store.index.echoes.get((text, mark), ()))
+            self.suspects.update(rivals.echoes(text, mark, self.store.index))
         if (rests := split.rests(low, high, spelled=apart)) is None:
             return
 

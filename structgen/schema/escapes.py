@@ -1,0 +1,71 @@
+"""The spellings of a character in a JSON string.
+
+The canonical one is that of `json.dumps(text, ensure_ascii=False)`. Texts are compared in it.
+"""
+
+import json
+import re
+
+from structgen.regex.strings import spell
+
+BACKSLASH = ord("\\")
+
+_HEX = rb"[0-9a-fA-F]"
+_HIGH = rb"u[dD][89abAB]%s{2}" % _HEX
+_ESCAPE = rb'\\(?:%s\\u[dD][c-fC-F]%s{2}|u%s{4}|["\\/bfnrt])' % (_HIGH, _HEX, _HEX)
+_UNFINISHED = rb"(?:%s)?(?:\\(?:u%s{0,3})?)?\Z" % (rb"\\" + _HIGH, _HEX)
+_NEXT_ESCAPE = re.compile(rb"(?=\\)(?:(%s)|%s)" % (_UNFINISHED, _ESCAPE))
+# What JSON writers escape: all but printable ASCII, and the marks that are unsafe in HTML.
+_ESCAPABLE = rb"[\\/<>&'=+`\x7f]|[\xc0-\xff][\x80-\xbf]+"
+_CHARACTER = re.compile(_ESCAPE + b"|" + _ESCAPABLE).match
+
+has_escapable = re.compile(_ESCAPABLE).search
+
+
+def decoded(text: bytes) -> str:
+    value: str = json.loads(b'"%s"' % text)
+    return value
+
+
+def split_unfinished(text: bytes) -> tuple[bytes, bytes]:
+    """The text in its canonical spelling, and apart from it an escape that it ends within."""
+    if BACKSLASH not in text:
+        return text, b""
+    parts, start = [], 0
+    for match in _NEXT_ESCAPE.finditer(text):
+        parts.append(text[start : match.start()])
+        if match[1]:
+            return b"".join(parts), match[1]
+        parts.append(spell(decoded(match[0])))
+        start = match.end()
+    return b"".join(parts) + text[start:], b""
+
+
+def respelled(text: bytes) -> bytes:
+    """JSON text, or a part of it that starts at a character, with canonical strings."""
+    return b"".join(split_unfinished(text)) if BACKSLASH in text else text
+
+
+def escapable_at(text: bytes, index: int) -> bytes | None:
+    """The character that starts there, as it is spelled, if it is one that writers escape."""
+    match = _CHARACTER(text, index)
+    return match and match[0]
+
+
+def escapes_of(character: bytes) -> list[bytes]:
+    """Each escape for a character that `escapable_at` gave, with hex digits in lower case."""
+    value = decoded(character)
+    digits = value.encode("utf-16-be", "surrogatepass").hex().encode()
+    found = [b"".join(b"\\u" + digits[i : i + 4] for i in range(0, len(digits), 4))]
+    short = b"\\/" if value == "/" else spell(value)
+    return [short, *found] if short[0] == BACKSLASH and len(short) == 2 else found
+
+
+def first_bytes(unfinished: bytes) -> range:
+    """The UTF-8 lead bytes of the characters that an unfinished `\\u` escape can stand for."""
+    digits = unfinished[2:6]
+    low, high = (int(digits.ljust(4, filler), 16) for filler in (b"0", b"f"))
+    if low < 0xDC00 and high >= 0xD800:  # the first half of a surrogate pair
+        return range(0xED, 0xF5)
+    first, last = (chr(code).encode(errors="surrogatepass")[0] for code in (low, high))
+    return range(first, last + 1)
