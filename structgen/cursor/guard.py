@@ -115,8 +115,8 @@ class Guarded(State):
         return self.inner.first
 
     @property
-    def canonical_first(self) -> Iterable[int]:
-        return self.inner.canonical_first
+    def plain_first(self) -> Iterable[int]:
+        return self.inner.plain_first
 
     def parses(self) -> Iterable[State]:
         return [
@@ -193,7 +193,7 @@ class Guarded(State):
         """Bytes to try in a search: no needless whitespace, and few of a scalar's many."""
         seen = set()
         for inner in map(core, self.parses()):
-            choices = inner.canonical_first
+            choices = inner.plain_first
             if isinstance(inner, Scalar):
                 lex = inner.lex
                 inside = (byte for byte in choices if lex.step(byte) and inner.step(byte))

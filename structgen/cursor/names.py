@@ -74,8 +74,8 @@ class NameAmongMany(Name):
         return NameAmongMany(form, self.entries, members, start, end, depth)
 
     @property
-    def canonical_first(self) -> Iterator[int]:
-        return (byte for byte in super().canonical_first if self.step(byte))
+    def plain_first(self) -> Iterator[int]:
+        return (byte for byte in super().plain_first if self.step(byte))
 
     def rests(self) -> Iterator[tuple[bytes, int]]:
         allowed = self.next.allowed

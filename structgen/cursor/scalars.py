@@ -9,7 +9,7 @@ from structgen.limits import tick
 from structgen.regex.lexeme import Lex
 from structgen.regex.strings import Text
 from structgen.regex.terms import NOTHING
-from structgen.schema.escapes import BACKSLASH, split_unfinished
+from structgen.schema.escapes import split_unfinished
 from structgen.schema.forms import ScalarForm
 from structgen.schema.taken import NONE, Rivals, Taken
 
@@ -68,14 +68,11 @@ class Scalar(State):
         return (*self.lex.first, *self.closers)
 
     @property
-    def canonical_first(self) -> Iterable[int]:
-        first, text = self.first, self.form.lexeme
-        if not (self.form.quote == b'"' and self.lex.counts and isinstance(text, Text)):
-            return first
-        escape = self.lex.step(BACKSLASH)
-        if escape is None or text.avoided is not NOTHING or _has_no_other_spelling(escape):
-            return first
-        return [byte for byte in first if byte != BACKSLASH]
+    def plain_first(self) -> Iterable[int]:
+        text = self.form.lexeme
+        if isinstance(text, Text) and text.avoided is not NOTHING:
+            return self.first  # an escape may be the only way past banned text
+        return (*self.lex.plain_first, *self.closers)
 
     @property
     def closers(self) -> Iterable[int]:
@@ -205,16 +202,6 @@ class Scalar(State):
         near = self.rivals.within_a_token(index)
         echoed = not self.earlier and split_unfinished(self.text)[0] in index.quoted
         return (form, self.lex, bounds, key, self.text if echoed else None, near), detail
-
-
-def _has_no_other_spelling(escape: Lex) -> bool:
-    """Whether a backslash can start a quote, a backslash or a control character."""
-    if any(map(escape.step, b'"\\bfnrt')):
-        return True
-    lex: Lex | None = escape
-    for byte in b"u00":
-        lex = lex and lex.step(byte)
-    return bool(lex and any(map(lex.step, b"01")))
 
 
 def can_differ(form: ScalarForm, lex: Lex, count: int, rivals: Rivals) -> bool:

@@ -103,7 +103,7 @@ class State:
         return state
 
     @property
-    def canonical_first(self) -> Iterable[int]:
+    def plain_first(self) -> Iterable[int]:
         """`first`, without bytes that only start another JSON spelling of the same character."""
         return self.first
 
@@ -186,8 +186,8 @@ class Union(State):
         return {byte: None for part in self.parts for byte in part.first}
 
     @property
-    def canonical_first(self) -> Iterable[int]:
-        return {byte: None for part in self.parts for byte in part.canonical_first}
+    def plain_first(self) -> Iterable[int]:
+        return {byte: None for part in self.parts for byte in part.plain_first}
 
     def alternatives(self) -> tuple[State, ...]:
         return self.parts

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from structgen.cursor.scalars import Recorder
 from structgen.cursor.state import Signature, State, StateTable, Stretch, union
 from structgen.lazy import lazy
-from structgen.schema.escapes import BACKSLASH, escapable_at, escapes_of
+from structgen.regex.spellings import BACKSLASH
+from structgen.schema.escapes import escapable_at, escapes_of
 from structgen.schema.forms import Entries
 
 _text = itemgetter(0)
@@ -128,7 +129,7 @@ class JsonWord(Word):
         return {*first, BACKSLASH} if self.escapable else first
 
     @property
-    def canonical_first(self) -> Iterable[int]:
+    def plain_first(self) -> Iterable[int]:
         return super().first
 
     def feed(self, data: bytes) -> State | None:
@@ -172,7 +173,7 @@ class Escape(State):
         return {*found, *found.upper()}
 
     @property
-    def canonical_first(self) -> Iterable[int]:
+    def plain_first(self) -> Iterable[int]:
         size = len(self.written)
         canonical = {option.word: option for option in self.options if option.canonical}
         return {canonical.get(option.word, option).escape[size] for option in self.options}

@@ -6,17 +6,16 @@ The canonical one is that of `json.dumps(text, ensure_ascii=False)`. Texts are c
 import json
 import re
 
-from structgen.regex.strings import spell
-
-BACKSLASH = ord("\\")
+from structgen.regex.spellings import BACKSLASH, COMMONLY_ESCAPED, spell
 
 _HEX = rb"[0-9a-fA-F]"
 _HIGH = rb"u[dD][89abAB]%s{2}" % _HEX
 _ESCAPE = rb'\\(?:%s\\u[dD][c-fC-F]%s{2}|u%s{4}|["\\/bfnrt])' % (_HIGH, _HEX, _HEX)
 _UNFINISHED = rb"(?:%s)?(?:\\(?:u%s{0,3})?)?\Z" % (rb"\\" + _HIGH, _HEX)
 _NEXT_ESCAPE = re.compile(rb"(?=\\)(?:(%s)|%s)" % (_UNFINISHED, _ESCAPE))
-# What JSON writers escape: all but printable ASCII, and the marks that are unsafe in HTML.
-_ESCAPABLE = rb"[\\/<>&'=+`\x7f]|[\xc0-\xff][\x80-\xbf]+"
+_MARKS = bytes(c for low, high in COMMONLY_ESCAPED for c in range(low, min(high + 1, 0x80)))
+# In a JSON text, a bare quote is no character of a string.
+_ESCAPABLE = rb"[%s]|[\xc0-\xff][\x80-\xbf]+" % re.escape(_MARKS.replace(b'"', b""))
 _CHARACTER = re.compile(_ESCAPE + b"|" + _ESCAPABLE).match
 
 has_escapable = re.compile(_ESCAPABLE).search

@@ -8,8 +8,8 @@ from abc import abstractmethod
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from structgen.regex.spellings import BACKSLASH
 from structgen.schema import escapes
-from structgen.schema.escapes import BACKSLASH
 from structgen.vocabulary.index import TokenIndex
 
 _BUCKET = 12

@@ -178,7 +178,7 @@ def test_a_gap_under_a_negation_shuts_nothing_out(gap):
         ({"maxLength": 2}, r'"\ud83e\udd89\n"', r'"\ud83e\udd89\na"'),
         ({"minLength": 2}, '"🦉🦉"', r'"\ud83e\udd89"'),
         ({"pattern": "^é\n$"}, r'"\u00E9\u000a"', r'"\u00e8\n"'),
-        ({"const": "é\x01/"}, r'"é\u0001/"', r'"é\u0001\/"'),
+        ({"const": "é\x01/"}, r'"\u00E9\u0001\/"', r'"\u00e8\u0001/"'),
     ],
 )
 def test_how_strings_are_spelled(schema, good, bad):

@@ -224,7 +224,7 @@ def _only_step(state: State) -> tuple[int, State] | None:
     if state.complete:
         return None
     found = None
-    for byte in dict.fromkeys((*state.canonical_first, *BLANKS)):
+    for byte in dict.fromkeys((*state.plain_first, *BLANKS)):
         if following := state.step(byte):
             if found:
                 return None

@@ -18,7 +18,7 @@ from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
 from structgen.grammar.positions.walk import Walk
 from structgen.limits import tick
 from structgen.regex.lexeme import Lex
-from structgen.schema.escapes import BACKSLASH
+from structgen.regex.spellings import BACKSLASH
 from structgen.schema.object_form import Extra
 from structgen.untracked import untrack
 from structgen.vocabulary.trie import Trie

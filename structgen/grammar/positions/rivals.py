@@ -12,7 +12,8 @@ from structgen.cursor.state import State
 from structgen.grammar.positions.store import MaskStore
 from structgen.limits import tick
 from structgen.regex.lexeme import Lex
-from structgen.schema.escapes import BACKSLASH, split_unfinished
+from structgen.regex.spellings import BACKSLASH
+from structgen.schema.escapes import split_unfinished
 from structgen.schema.forms import ScalarForm
 from structgen.schema.taken import Rivals
 from structgen.vocabulary.index import TokenIndex
