@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from structgen.backend.syntax import parse_regex
 from structgen.cfg.reader import read_grammar
-from structgen.cfg.rules import ROOT
+from structgen.cfg.simplify import as_term
 from structgen.errors import ConstraintError
 from structgen.regex.strings import Spelling, text_of
 from structgen.regex.terms import Term
@@ -35,8 +35,8 @@ class Automaton:
     @classmethod
     def from_gbnf(cls, text: str) -> Self:
         """Raises `ConstraintError` unless the grammar is regular."""
-        root = read_grammar(text, "gbnf").rules[ROOT]
-        if not isinstance(root, Term):
+        root = as_term(read_grammar(text, "gbnf"))
+        if root is None:
             raise ConstraintError("an automaton takes no recursion or tokens", hint="use 'auto'")
         return cls.of(root)
 

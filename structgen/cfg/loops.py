@@ -1,107 +1,14 @@
-"""Rewrites that keep the language: recursion at either end of a rule becomes a loop, and rules
-are written into their users. What is left is recursion that nests, and rules too large to copy.
-"""
+"""Turns a rule's recursion at either of its ends into loops, and keeps the language."""
 
-from collections import Counter
-from collections.abc import Collection, Set
 from math import inf
 
 from structgen.cfg import regular, rules
-from structgen.cfg.rules import ROOT, Concat, Either, Expr, Ref, Repeat, Rules, concat, either
-from structgen.errors import ConstraintError
+from structgen.cfg.rules import Concat, Either, Expr, Ref, Repeat, concat, either
 from structgen.limits import tick
 from structgen.regex import charsets, terms
 from structgen.regex.terms import EMPTY, NOTHING, Op, Term
 
-# How much the copies of one rule may add: a regular one, and any other, cheapest first.
-_REGULAR_GROWTH = 20_000
-_GROWTH = (0, 40, 600)
-_TOTAL_GROWTH = 400_000
-_MAX_SIZE = 100_000
-_MAX_DEPTH = 40
-
 _FIRST, _LAST = 0, -1
-
-
-def simplify(grammar: Rules, kept: Collection[str] = ()) -> Rules:
-    """The rules in `kept` stay rules."""
-    body = {name: as_loops(name, expr) for name, expr in rules.trim(grammar).items()}
-    if any(ROOT in rules.references(expr) for expr in body.values()):
-        inner = Ref(f"{ROOT}#{len(body)}")
-        while inner.name in body:
-            inner = Ref(f"{inner.name}#")
-        body = {
-            inner.name if name == ROOT else name: _replaced(expr, {ROOT: inner})
-            for name, expr in body.items()
-        } | {ROOT: inner}
-    inliner = _Inliner(body, {ROOT, *kept})
-    inliner.regular_rules()
-    for growth in _GROWTH:
-        for name in reversed(list(body)):
-            inliner.inline(name, growth)
-    inliner.regular_rules()
-    return rules.trim(body)
-
-
-def _replaced(expr: Expr, bodies: Rules) -> Expr:
-    return rules.substitute(expr, lambda ref: bodies.get(ref.name, ref))
-
-
-class _Inliner:
-    """Works on `grammar` in place."""
-
-    def __init__(self, grammar: Rules, kept: Set[str]) -> None:
-        self._grammar = grammar
-        self._kept = kept
-        self._room = _TOTAL_GROWTH
-        self._count()
-
-    def _count(self) -> None:
-        self._users = rules.users_of(self._grammar)
-        self._uses = Counter(
-            name for body in self._grammar.values() for name in rules.references(body)
-        )
-
-    def _may_inline(self, name: str, growth: int) -> bool:
-        body = self._grammar[name]
-        size, depth = regular.extent(body)
-        added = (size - 1) * max(self._uses[name] - 1, 0)
-        if isinstance(body, Term):
-            growth = _REGULAR_GROWTH
-        if name in self._kept or added > min(growth, self._room):
-            return False
-        if size > _MAX_SIZE or depth > _MAX_DEPTH or name in rules.references(body):
-            return False
-        self._room -= added
-        return True
-
-    def regular_rules(self) -> None:
-        """All at once, so that a rule with many of them is rewritten only once."""
-        grammar = self._grammar
-        found: Rules = {}
-        order = dict.fromkeys(rules.regular_rules(grammar))
-        for name in order:
-            tick()
-            grammar[name] = _replaced(grammar[name], found)
-            if isinstance(grammar[name], Term) and self._may_inline(name, 0):
-                found[name] = grammar.pop(name)
-        for name in grammar.keys() - order:
-            grammar[name] = as_loops(name, _replaced(grammar[name], found))
-        self._count()
-
-    def inline(self, name: str, growth: int) -> None:
-        grammar = self._grammar
-        if not self._may_inline(name, growth):
-            return
-        body = grammar.pop(name)
-        self._uses.subtract(rules.references(body))
-        for user in filter(grammar.__contains__, self._users.pop(name)):
-            tick()
-            self._uses.subtract(rules.references(grammar[user]))
-            grammar[user] = as_loops(user, _replaced(grammar[user], {name: body}))
-            self._uses.update(used := rules.references(grammar[user]))
-            for each in used:
-                self._users[each][user] = None
 
 
 def as_loops(name: str, body: Expr) -> Expr:
@@ -154,7 +61,7 @@ def _unpadded(name: str, body: Expr, end: int) -> Expr:
         solved = concat([others, rules.repeat(turn, 0, inf)][::order])
     else:
         solved = either([others, concat([*pads, others, rules.repeat(turn, 1, inf)][::order])])
-    return _replaced(solved, {padded.name: concat([*pads, Ref(name)][::order])})
+    return rules.substitute(solved, {padded.name: concat([*pads, Ref(name)][::order])})
 
 
 def _is_run(expr: Expr) -> bool:
@@ -168,7 +75,7 @@ def _split(expr: Expr, name: str, end: int) -> tuple[Expr, Expr]:
         return concat([edge, rest] if end == _FIRST else [rest, edge])
 
     tick()
-    if name not in (_openers(expr, frozenset()) if end == _FIRST else rules.references(expr)):
+    if name not in (_openers(expr) if end == _FIRST else rules.references(expr)):
         return NOTHING, expr
     found: Expr = NOTHING
     match expr:
@@ -195,7 +102,7 @@ def _split(expr: Expr, name: str, end: int) -> tuple[Expr, Expr]:
 
 def _may_skip(expr: Expr) -> bool:
     plain = all(leaf.plain for leaf in rules.leaves(expr) if isinstance(leaf, Term))
-    return plain and rules.is_nullable(expr, frozenset())
+    return plain and rules.is_nullable(expr)
 
 
 def _not_empty(expr: Expr) -> Expr:
@@ -214,53 +121,17 @@ def _not_empty(expr: Expr) -> Expr:
     return expr
 
 
-def _openers(expr: Expr, nullable: Set[str]) -> list[str]:
+def _openers(expr: Expr) -> list[str]:
     match expr:
         case Ref(name):
             return [name]
         case Repeat(part):
-            return _openers(part, nullable)
+            return _openers(part)
         case Concat(parts) | Either(parts):
             found = []
             for part in parts:
-                found += _openers(part, nullable)
-                if isinstance(expr, Concat) and not rules.is_nullable(part, nullable):
+                found += _openers(part)
+                if isinstance(expr, Concat) and not rules.is_nullable(part):
                     break
             return found
     return []
-
-
-def left_recursive(grammar: Rules) -> list[str]:
-    """The rules that can open with themselves, and those between two such."""
-    nullable = rules.nullable_rules(grammar)
-    openers = {name: _openers(body, nullable) for name, body in grammar.items()}
-    opened = rules.users_of({name: Concat(tuple(map(Ref, openers[name]))) for name in grammar})
-    clear = {*rules.clear_of_cycles(openers), *rules.clear_of_cycles(opened)}
-    return [name for name in grammar if name not in clear]
-
-
-def without_left_recursion(grammar: Rules) -> Rules:
-    """For what `simplify` left: recursion through large rules, or behind ones that may be empty.
-
-    No rule but the root matches the empty text any more, and each then has the earlier ones that
-    it opens with written in.
-    """
-    if not left_recursive(grammar):
-        return grammar
-    optional: Rules = {name: Repeat(Ref(name), 0, 1) for name in rules.nullable_rules(grammar)}
-    grammar = {name: _replaced(body, optional) for name, body in grammar.items()}
-    grammar |= {name: _not_empty(grammar[name]) for name in optional.keys() - {ROOT}}
-    cyclic = left_recursive(grammar)
-    for index, name in enumerate(cyclic):
-        body = grammar[name]
-        for earlier in cyclic[:index]:
-            rest, others = _split(body, earlier, _FIRST)
-            body = either([concat([grammar[earlier], rest]), others])
-            if regular.extent(body).size > _MAX_SIZE:
-                raise ConstraintError(
-                    "the grammar's left recursion runs through too many rules",
-                    hint="write it with * or +",
-                )
-        rest, others = _split(body, name, _FIRST)
-        grammar[name] = concat([others, rules.repeat(rest, 0, inf)])
-    return rules.trim(grammar)

@@ -1,19 +1,19 @@
 """What grammars need to know of a term."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from structgen.cfg import rules
-from structgen.cfg.rules import Concat, Either, Expr, Repeat
+from structgen.cfg.rules import Concat, Either, Expr, Json, Repeat, Tokens
 from structgen.regex import charsets, terms
-from structgen.regex.automaton import Automaton, Char, automaton_of
+from structgen.regex.automaton import Automaton, Char
 from structgen.regex.charsets import Ranges
-from structgen.regex.terms import ANY, ANYTHING, EMPTY, Op, Term
+from structgen.regex.terms import ANY, ANYTHING, EMPTY, NOTHING, Op, Term
 
 _WIDE = 20
+_JSON_OPENERS = charsets.of('{["-0123456789tfn')
 
 
 class Extent(NamedTuple):
@@ -62,25 +62,17 @@ def _measure(term: Term) -> Extent:
     return found
 
 
-@lru_cache(maxsize=4096)
 def first_characters(term: Term) -> Ranges:
     sets: set[Ranges] = set()
     terms.first_sets(term, sets)
     return charsets.union(span for ranges in sets for span in ranges)
 
 
-@lru_cache(maxsize=4096)
-def last_characters(term: Term) -> Ranges:
-    match term.op:
-        case Op.CHARS:
-            return term.ranges
-        case Op.WORDS:
-            return charsets.of("".join(word[-1] for word in term.words))
-        case Op.CAT:
-            parts = terms.sequence(term)
-            solid = max((index for index, part in enumerate(parts) if part.least), default=0)
-            return charsets.union(span for part in parts[solid:] for span in last_characters(part))
-    return charsets.union(span for part in term.parts for span in last_characters(part))
+def first_of(leaf: Term | Tokens | Json) -> Ranges:
+    """The characters that its text may start with. Tokens have no text."""
+    if isinstance(leaf, Term):
+        return first_characters(leaf)
+    return _JSON_OPENERS if isinstance(leaf, Json) else ()
 
 
 def is_wide(ranges: Ranges) -> bool:
@@ -106,8 +98,13 @@ def parts_of(term: Term) -> Concat | Either | Repeat:
     return Either(term.parts)
 
 
+def least_length(term: Term) -> float:
+    """The characters of its shortest text; infinite if it has none."""
+    return term.least if term.plain else Automaton(term).start.distance
+
+
 def matches(term: Term, text: str) -> bool:
-    return automaton_of(term).matches(text)
+    return Automaton(term).matches(text)
 
 
 def starting_with(term: Term, allowed: Ranges) -> Term:
@@ -132,6 +129,29 @@ def starting_with(term: Term, allowed: Ranges) -> Term:
             rest = terms.repeat(term.parts[0], max(term.low - 1, 0), term.high - 1)
             return terms.cat(starting_with(term.parts[0], allowed), rest)
     return terms.alt([starting_with(part, allowed) for part in term.parts])
+
+
+def before_suffix(term: Term, suffix: str) -> Term:
+    """What stands before the suffix, in those texts that end in a literal that ends in it."""
+    match term.op:
+        case Op.WORDS:
+            ending = (word for word in term.words if word.endswith(suffix))
+            return terms.alt(rules.literal(word.removesuffix(suffix)) for word in ending)
+        case Op.ALT:
+            return terms.alt(before_suffix(part, suffix) for part in term.parts)
+        case Op.CAT:
+            parts, options = terms.sequence(term), []
+            while parts:
+                last = parts.pop()
+                if (head := before_suffix(last, suffix)) is not NOTHING:
+                    options.append(terms.cat(*parts, head))
+                if last.least:
+                    break
+            return terms.alt(options)
+        case Op.REPEAT:
+            earlier = terms.repeat(term.parts[0], max(term.low - 1, 0), term.high - 1)
+            return terms.cat(earlier, before_suffix(term.parts[0], suffix))
+    return NOTHING
 
 
 def moves(state: Char) -> Iterator[tuple[Ranges, Char]]:
@@ -186,20 +206,21 @@ def _reach(seen: Term, side: Op) -> float:
         return max((_reach(part, side) for part in seen.parts), default=0)
     parts = terms.sequence(seen)
     if parts[-1 if side is Op.AHEAD else 0] is not ANYTHING:
-        return _longest(seen) + 1  # It must also see that the text ends there.
-    return sum(map(_longest, parts[:-1] if side is Op.AHEAD else parts[1:]))
+        return longest(seen) + 1  # It must also see that the text ends there.
+    return sum(map(longest, parts[:-1] if side is Op.AHEAD else parts[1:]))
 
 
-def _longest(term: Term) -> float:
+def longest(term: Term) -> float:
+    """The most characters that a text of the term has."""
     match term.op:
         case Op.EMPTY | Op.CHARS:
             return term.least
         case Op.WORDS:
             return max(map(len, term.words))
         case Op.CAT:
-            return sum(map(_longest, terms.sequence(term)))
+            return sum(map(longest, terms.sequence(term)))
         case Op.ALT:
-            return max(map(_longest, term.parts), default=0)
+            return max(map(longest, term.parts), default=0)
         case Op.REPEAT:
-            return _longest(term.parts[0]) * term.high
+            return longest(term.parts[0]) * term.high
     return inf

@@ -1,14 +1,18 @@
 """A grammar as rules. Whatever is regular in a rule is one term of `structgen.regex`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import groupby
 from math import inf
+from operator import is_not, itemgetter
+from typing import cast
 
 from structgen.limits import tick
 from structgen.regex import charsets, terms
+from structgen.regex.charsets import Ranges
 from structgen.regex.terms import EMPTY, NOTHING, Op, Term
 
 ROOT = "root"
@@ -52,9 +56,29 @@ class Json:
     place: str
 
 
-Leaf = Term | Ref | Tokens | Json
+@dataclass(frozen=True, slots=True)
+class EndName:
+    """The name of an end-of-sequence token at the end of a literal. The output may end here."""
+
+    name: str
+
+
+@dataclass(eq=False, slots=True)
+class Terminal:
+    """One use of a Lark terminal. Ignored text may come before it, so it is never joined to its
+    neighbours. `banned` are the characters that may not come right after it.
+    """
+
+    leaf: Term | Tokens | Json
+    banned: Ranges = ()
+
+
+Atom = Term | Tokens | Json | EndName | Terminal
+Leaf = Atom | Ref
 Expr = Leaf | Concat | Either | Repeat
 Rules = dict[str, Expr]
+Derivation = Atom | tuple["Derivation", ...]
+"""A sequence of atoms as nested tuples, which share their parts."""
 
 
 def literal(text: str) -> Term:
@@ -152,7 +176,7 @@ def _one_turn(part: Expr) -> Expr:
         case Term(op=Op.ALT, plain=True):
             return either(map(_one_turn, part.parts))
         case Concat(parts) if all(each.plain for each in leaves(part) if isinstance(each, Term)):
-            solid = [each for each in parts if not is_nullable(each, frozenset())]
+            solid = [each for each in parts if not is_nullable(each)]
             if not solid:
                 return either(map(_one_turn, parts))
             if len(solid) == 1:
@@ -180,22 +204,43 @@ def references(expr: Expr) -> list[str]:
     return [leaf.name for leaf in leaves(expr) if isinstance(leaf, Ref)]
 
 
-def substitute(expr: Expr, replace: Callable[[Ref], Expr]) -> Expr:
+def with_parts(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """The expression with each of its direct parts changed; itself if none was."""
     match expr:
-        case Ref():
-            return replace(expr)
-        case Concat(parts):
-            return concat([substitute(part, replace) for part in parts])
-        case Either(parts):
-            return either([substitute(part, replace) for part in parts])
-        case Repeat(part, low, high):
-            return repeat(substitute(part, replace), low, high)
+        case Concat(parts) | Either(parts):
+            changed = list(map(change, parts))
+            if any(map(is_not, changed, parts)):
+                return concat(changed) if isinstance(expr, Concat) else either(changed)
+        case Repeat(part, low, high) if (inner := change(part)) is not part:
+            return repeat(inner, low, high)
     return expr
 
 
-def clear_of_cycles(edges: Mapping[str, Iterable[str]]) -> list[str]:
-    """The names from which no cycle can be reached, each after those that it leads to."""
-    order = TopologicalSorter(edges)
+def map_leaves(expr: Expr, change: Callable[[Leaf], Expr]) -> Expr:
+    if isinstance(expr, Concat | Either | Repeat):
+        return with_parts(expr, lambda part: map_leaves(part, change))
+    return change(expr)
+
+
+def substitute(expr: Expr, bodies: Rules) -> Expr:
+    return map_leaves(expr, lambda x: bodies.get(x.name, x) if isinstance(x, Ref) else x)
+
+
+def reachable(rules: Rules) -> Rules:
+    """The root first, then the rules that it leads to."""
+    kept: Rules = {}
+    pending = [ROOT]
+    for name in pending:
+        if name not in kept:
+            tick()
+            kept[name] = rules[name]
+            pending += references(rules[name])
+    return kept
+
+
+def regular_rules(rules: Rules) -> list[str]:
+    """The rules from which no recursion can be reached, each after those that it uses."""
+    order = TopologicalSorter({name: references(body) for name, body in rules.items()})
     with suppress(CycleError):  # It still gives all that does not depend on a cycle.
         order.prepare()
     found: list[str] = []
@@ -205,65 +250,67 @@ def clear_of_cycles(edges: Mapping[str, Iterable[str]]) -> list[str]:
     return found
 
 
-def regular_rules(rules: Rules) -> list[str]:
-    """The rules from which no recursion can be reached, each after those that it uses."""
-    return clear_of_cycles({name: references(body) for name, body in rules.items()})
-
-
-def users_of(rules: Rules) -> dict[str, dict[str, None]]:
-    users: dict[str, dict[str, None]] = {name: {} for name in rules}
-    for name, body in rules.items():
-        for used in references(body):
-            users[used][name] = None
-    return users
-
-
-def _can_match(expr: Expr, known: Set[str], leaf: Callable[[Leaf], bool]) -> bool:
+def last_references(expr: Expr) -> list[str]:
+    """The rules that it calls in tail position."""
     match expr:
         case Ref(name):
-            return name in known
+            return [name]
         case Concat(parts):
-            return all(_can_match(part, known, leaf) for part in parts)
+            return last_references(parts[-1])
         case Either(parts):
-            return any(_can_match(part, known, leaf) for part in parts)
+            return [name for part in parts for name in last_references(part)]
+        case Repeat(part, _, 1):
+            return last_references(part)
+    return []
+
+
+def is_nullable(expr: Expr) -> bool:
+    """Whether it matches the empty text without calling a rule."""
+    match expr:
+        case Concat(parts):
+            return all(map(is_nullable, parts))
+        case Either(parts):
+            return any(map(is_nullable, parts))
         case Repeat(part, low):
-            return not low or _can_match(part, known, leaf)
-    return leaf(expr)
+            return not low or is_nullable(part)
+    return isinstance(expr, Term) and not expr.least
 
 
-def _matching(rules: Rules, leaf: Callable[[Leaf], bool]) -> set[str]:
-    """The rules that can be finished with only such leaves."""
-    users = users_of(rules)
-    known: set[str] = set()
-    wave = set(rules)
-    while wave:
+def shortest(rules: Rules, length: Callable[[Atom], float]) -> dict[str, tuple[float, Derivation]]:
+    """Each rule's shortest derivation, with its length: infinite if the rule can never finish."""
+    never: tuple[float, Derivation] = (inf, ())
+    found = dict.fromkeys(rules, never)
+    users: dict[str, dict[str, None]] = {name: {} for name in rules}
+    pending, queued = deque(reversed(rules)), set(rules)
+
+    def of(expr: Expr) -> tuple[float, Derivation]:
+        if type(expr) is Ref:
+            users[expr.name][name] = None
+            return found[expr.name]
+        if type(expr) is Concat:
+            lengths, parts = zip(*map(of, expr.parts), strict=True)
+            return sum(lengths), parts
+        if type(expr) is Either:
+            return min(map(of, expr.parts), key=itemgetter(0))
+        if type(expr) is Repeat:
+            size, part = of(expr.part) if expr.low else (0, ())
+            return size * expr.low, (part,) * expr.low
+        atom = cast(Atom, expr)
+        return (size, atom) if (size := length(atom)) else (0, ())
+
+    while pending:
         tick()
-        found = {name for name in wave - known if _can_match(rules[name], known, leaf)}
-        known |= found
-        wave = {user for name in found for user in users[name]}
-    return known
-
-
-def _is_nullable_leaf(leaf: Leaf) -> bool:
-    return isinstance(leaf, Term) and not leaf.least
-
-
-def nullable_rules(rules: Rules) -> set[str]:
-    return _matching(rules, _is_nullable_leaf)
-
-
-def is_nullable(expr: Expr, nullable: Set[str]) -> bool:
-    """Whether it may match the empty text, given the rules that may."""
-    return _can_match(expr, nullable, _is_nullable_leaf)
+        queued.remove(name := pending.popleft())
+        if (best := of(rules[name]))[0] < found[name][0]:
+            found[name] = best if best[0] else (0, ())
+            again = [user for user in users[name] if user not in queued]
+            pending += again
+            queued.update(again)
+    return found
 
 
 def trim(rules: Rules) -> Rules:
-    """The root first, then the rules it reaches that can finish. The others would be dead ends."""
-    finishing = _matching(rules, lambda leaf: leaf is not NOTHING)
-    kept: Rules = {}
-    pending = [ROOT]
-    while pending:
-        if (name := pending.pop()) not in kept:
-            kept[name] = substitute(rules[name], lambda r: r if r.name in finishing else NOTHING)
-            pending += references(kept[name])
-    return kept
+    """Without the alternatives that can never finish, which would be dead ends."""
+    lengths = shortest(rules, lambda atom: inf if atom is NOTHING else 1)
+    dead: Rules = {name: NOTHING for name, (length, _) in lengths.items() if length == inf}
+    return reachable({name: substitute(body, dead) for name, body in rules.items()})

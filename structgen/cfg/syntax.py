@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
-from structgen.cfg.rules import Rules, Tokens
+from structgen.cfg import regular
+from structgen.cfg.rules import Leaf, Rules, Terminal, Tokens, all_leaves
 from structgen.errors import ConstraintError
 from structgen.limits import tick
+from structgen.regex.terms import Term
 
 TOKEN = r"<[^<>\s]++>"
 QUANTIFIER = r"[*+?]|\{\s*+(?:[0-9]{1,9}\s*+(?:,\s*+(?:-1|[0-9]{0,9}))?|,\s*+[0-9]{1,9})\s*+\}"
@@ -25,10 +27,26 @@ class ExtensionError(GrammarSyntaxError):
 
 @dataclass
 class Cfg:
-    """`literals` is the fixed text, in which special tokens may be named."""
+    """`literals` is the fixed text, in which special tokens may be named. Any number of the
+    `ignored` terminals may stand before each `Terminal`, and at the end.
+    """
 
     rules: Rules
     literals: list[str] = field(default_factory=list)
+    ignored: list[Terminal] = field(default_factory=list)
+    has_dead_ends: bool = False  # a terminal bans one that a rule has right after it
+
+    def leaves(self) -> Iterator[Leaf]:
+        """Each `Terminal` as what it holds."""
+        found = (*all_leaves(self.rules), *self.ignored)
+        return (leaf.leaf if isinstance(leaf, Terminal) else leaf for leaf in found)
+
+    def looks_outside(self) -> bool:
+        """Whether some look-around can see past its own term."""
+        return any(
+            isinstance(leaf, Term) and not leaf.plain and regular.looks_outside(leaf)
+            for leaf in self.leaves()
+        )
 
 
 class Piece(NamedTuple):

@@ -1,110 +1,121 @@
-"""A GBNF or Lark grammar as formats."""
+"""A GBNF or Lark grammar as a format."""
 
 import json
 from math import inf
 
-from structgen.cfg import loops, regular, rules, seams
-from structgen.cfg.reader import Syntax, looks_outside, read_grammar, within_depth
-from structgen.cfg.rules import ROOT, Concat, Either, Expr, Json, Leaf, Ref, Repeat, Rules, Tokens
-from structgen.cfg.syntax import GrammarSyntaxError
+from structgen.cfg import regular, rules
+from structgen.cfg.lexer import Opaque
+from structgen.cfg.reader import NO_TEXT, Syntax, read_grammar, within_depth
+from structgen.cfg.rules import ROOT, Either, EndName, Expr, Json, Leaf, Terminal, Tokens
+from structgen.cfg.simplify import as_term
+from structgen.cfg.syntax import Cfg, GrammarSyntaxError
+from structgen.cursor.parser import Parser
 from structgen.cursor.tags.context import Context, NeedsBackendError
-from structgen.cursor.tags.formats import Format, Rule, choice, repeat, sequence
+from structgen.cursor.tags.formats import NOTHING, EndMarker, Format
 from structgen.cursor.tags.schemas import Setting
 from structgen.cursor.tags.spans import span
 from structgen.errors import ConstraintError
 from structgen.limits import tick
 from structgen.regex import terms
-from structgen.regex.terms import Op, Term
+from structgen.regex.terms import Term
 
 _BARE_JSON = Setting(
     None, (), (), any_order=False, max_whitespace=inf, is_tool=False, lenient=False
 )
-_MAX_LITERALS = 64
 _MAX_TOKEN_ID = 1 << 21
-_UNSETTLED = 1e12  # Not infinite, since a repeat multiplies it by zero.
+_MAX_SPAN_SIZE = 400
+_BYTES_A_CHARACTER = 100  # of a grammar's text, in its rules and their automata
 
 
-def grammar_format(context: Context, text: str, syntax: Syntax | None = None) -> Format:
-    """Raises `NeedsBackendError` for a text that only a backend might read."""
+def grammar_format(
+    context: Context,
+    text: str,
+    syntax: Syntax | None = None,
+    *,
+    escaped: bool = False,
+    banned: str = "",
+) -> Format:
+    """With `escaped`, the text is spelled as inside a JSON string. It never holds `banned`.
+
+    Raises `NeedsBackendError` for a grammar that only a backend might read, unless it is for
+    such a value, which no backend can run.
+    """
+    is_value = escaped or bool(banned)
     try:
         cfg = read_grammar(text, syntax)
     except GrammarSyntaxError as error:
+        if is_value:
+            raise ConstraintError(error.reason, hint=error.hint) from None
         raise NeedsBackendError from error
-    context.literals += cfg.literals
+    context.held_bytes += _BYTES_A_CHARACTER * len(text)
     with within_depth():
-        if looks_outside(cfg.rules):
-            context.notes.refuse(
-                "",
-                "beside nesting, tokens or %json, look-around cannot see past its terminal's text",
-                "match the neighbouring text in the rule",
-            )
-        grammar = cfg.rules
-        if not isinstance(grammar[ROOT], Term):
-            grammar = loops.without_left_recursion(seams.for_cursor(grammar))
-        return _Builder(context, grammar).root()
+        cfg = _settle_look_around(context, cfg)
+        names_end = not is_value and _name_tokens(context, cfg)
+        root = cfg.rules[ROOT]
+        is_small = regular.extent(root).size <= _MAX_SPAN_SIZE
+        if isinstance(root, Term) and is_small and not (is_value or names_end or cfg.ignored):
+            return _checked(context.keep(span(root)))
+        leaves = _Leaves(context, is_value)
+        return _checked(Parser(cfg, leaves.format, escaped=escaped, banned=banned.encode()))
 
 
-class _Builder:
-    def __init__(self, context: Context, grammar: Rules) -> None:
+def _checked(format: Format) -> Format:
+    if format is NOTHING or format.cost == inf:
+        raise ConstraintError(NO_TEXT)
+    return format
+
+
+def _settle_look_around(context: Context, cfg: Cfg) -> Cfg:
+    """Look-around sees only its own term, so a grammar that needs more becomes one term."""
+    if not cfg.looks_outside():
+        return cfg
+    if (whole := as_term(cfg)) is not None:
+        return Cfg({ROOT: whole}, cfg.literals)
+    context.notes.refuse(
+        "",
+        "beside nesting, tokens or %json, look-around cannot see past its terminal's text",
+        "match the neighbouring text in the rule",
+    )
+    return cfg
+
+
+def _name_tokens(context: Context, cfg: Cfg) -> bool:
+    """Let special tokens stand for their names in literals, and say whether one ends the output.
+
+    The output may end before the name of an end-of-sequence token, so that becomes a leaf.
+    """
+    fixed_text = "\0".join(cfg.literals)
+    context.literals.append(fixed_text)
+    names = [name for name in context.tokens.ends.values() if name and name in fixed_text]
+
+    def with_ends(leaf: Leaf) -> Expr:
+        term = leaf.leaf if isinstance(leaf, Terminal) else leaf
+        options: list[Expr] = [leaf]
+        for name in names if isinstance(term, Term) and term.plain else ():
+            assert isinstance(term, Term)
+            if (head := regular.before_suffix(term, name)) is not terms.NOTHING:
+                before = Terminal(head) if isinstance(leaf, Terminal) else head
+                options.append(rules.concat([before, EndName(name)]))
+        return Either(tuple(options)) if options[1:] else leaf
+
+    if names:
+        cfg.rules = {name: rules.map_leaves(body, with_ends) for name, body in cfg.rules.items()}
+    return bool(names)
+
+
+class _Leaves:
+    """Formats for the leaves that are not text."""
+
+    def __init__(self, context: Context, is_value: bool) -> None:
         self._context = context
-        self._grammar = grammar
-        fixed_text = "\0".join(context.literals)
-        self._ends = tuple(n for n in context.tokens.ends.values() if n and n in fixed_text)
-        self._leaves: dict[Leaf, Format] = {}
+        self._is_value = is_value
 
-    def root(self) -> Format:
-        """A format's cost comes from its parts', so the rules' costs are settled first."""
-        grammar, users = self._grammar, rules.users_of(self._grammar)
-        stand_ins = {name: Rule(_UNSETTLED, nullable=False) for name in grammar}
-        self._leaves |= {Ref(name): rule for name, rule in stand_ins.items()}
-        wave = set(grammar)
-        while wave:
-            changed = []
-            for name in wave:
-                rule = stand_ins[name]
-                body = rule.body = self._format(grammar[name])
-                found = min(body.cost, _UNSETTLED), body.nullable, body.ends
-                if found != (rule.cost, rule.nullable, rule.ends):
-                    rule.cost, rule.nullable, rule.ends = found
-                    changed.append(name)
-            wave = {user for name in changed for user in users[name]}
-        return stand_ins[ROOT].body
-
-    def _format(self, expr: Expr) -> Format:
-        tick()
-        match expr:
-            case Concat(parts):
-                return sequence(*map(self._format, parts))
-            case Either(parts):
-                return choice(map(self._format, parts))
-            case Repeat(part, low, high):
-                return repeat(self._format(part), low, high)
-        if expr not in self._leaves:
-            self._leaves[expr] = self._leaf(expr)
-        return self._leaves[expr]
-
-    def _leaf(self, leaf: Leaf) -> Format:
-        if isinstance(leaf, Term):
-            return self._regular(leaf)
-        if isinstance(leaf, Tokens):
-            return self._token(leaf)
-        assert isinstance(leaf, Json)
-        return self._json(leaf)
-
-    def _regular(self, term: Term) -> Format:
-        """An end-of-sequence token ends the output only as a literal, so it is taken out."""
-        if term.op is Op.CHARS and term.ranges[0][0] == term.ranges[-1][1]:
-            return self._context.literal(chr(term.ranges[0][0]))
-        if term.op is Op.WORDS and (len(term.words) <= _MAX_LITERALS or self._names_end(term)):
-            return choice(map(self._context.literal, term.words))
-        if self._ends and term.plain and self._names_end(term):
-            return self._format(regular.parts_of(term))
-        return self._context.keep(span(term))
-
-    def _names_end(self, term: Term) -> bool:
-        if term.op is Op.WORDS:
-            return any(word.endswith(self._ends) for word in term.words)
-        return any(map(self._names_end, terms.sequence(term) if term.op is Op.CAT else term.parts))
+    def format(self, leaf: Opaque) -> Format:
+        if self._is_value:
+            raise ConstraintError("the grammar of a string's value cannot hold tokens or %json")
+        if isinstance(leaf, EndName):
+            return EndMarker(leaf.name.encode())
+        return self._token(leaf) if isinstance(leaf, Tokens) else self._json(leaf)
 
     def _token(self, tokens: Tokens) -> Format:
         ids = []

@@ -66,6 +66,11 @@ class Trie:
         """Those that end here or below."""
         return (entry[1] for entries, start, end, _ in self._runs for entry in entries[start:end])
 
+    def remainders(self) -> Iterator[tuple[int, int]]:
+        """The tokens that go on below this node, each with the number of its further bytes."""
+        for entries, start, end, depth in self._runs:
+            yield from ((i, len(text) - depth) for text, i in entries[start:end] if text[depth:])
+
     def along(self, path: bytes) -> list["Trie"]:
         """The nodes on the path, as far as it leads."""
         nodes, node = [], self

@@ -124,11 +124,10 @@ def grammar_of(vocabulary=None, **params):
     return compile_grammar(GuidedDecodingParams(**params), vocabulary or small_vocabulary())
 
 
-# The ways to run a grammar. A request for closing puts any grammar on the cursor.
+# The ways to run a grammar.
 ROUTES = {
     "auto": {},
-    "cursor": {"close_on_limit": True},
-    "guidance": {"backend": "guidance"},
+    "closing": {"close_on_limit": True},
     "xgrammar": {"backend": "xgrammar"},
 }
 

@@ -1,13 +1,13 @@
-"""A GBNF grammar means the same on the cursor and on each backend, whatever its lexer prefers."""
+"""A GBNF grammar means the same on the cursor and on a backend."""
 
 import random
 
 import pytest
 
 from structgen import ConstraintError
-from structgen.cfg.lexemes import Lexemes
 from structgen.cfg.reader import read_grammar
-from structgen.cfg.writers import as_gbnf, as_lark
+from structgen.cfg.rules import regular_rules, trim
+from structgen.cfg.writers import as_gbnf
 from tests.backends.support import (
     accepted,
     allowed,
@@ -29,31 +29,26 @@ def takes(grammar, text):
 
 
 def test_random_grammars_keep_their_language_and_agree_on_masks():
-    """On the backends' own matchers, in this process."""
+    """With xgrammar's own matcher, in this process."""
     rng, texts = random.Random(0), [text for text in texts_over("abc") if len(text) < 5]
     pool, recursive = pool_of(small_vocabulary()), 0
     for _ in range(60):
         text, language = random_gbnf(rng)
-        rules, language = read_grammar(text).rules, language.intersection(texts)
-        recursive += len(rules) > 1
-        cursor = grammar_of(structural_tag={"format": {"type": "grammar", "grammar": text}})
-        grammars = [
-            compile_on(pool, "guidance", "lark", as_lark(rules, Lexemes(rules))),
+        rules, language = trim(read_grammar(text).rules), language.intersection(texts)
+        recursive += len(regular_rules(rules)) < len(rules)
+        ours, theirs = (
+            grammar_of(grammar=text),
             compile_on(pool, "xgrammar", "gbnf", as_gbnf(rules)),
-        ]
-        assert set(accepted(cursor, texts)) == language, text
-        for grammar in grammars:
-            assert {each for each in texts if takes(grammar, each)} == language, text
-        matchers = [grammar.matcher() for grammar in grammars]
-        # Long tokens take the cursor too deep into nesting that is as ambiguous as this.
-        ours = [cursor.matcher()] if len(rules) == 1 else []
+        )
+        assert set(accepted(ours, texts)) == language, text
+        assert {each for each in texts if takes(theirs, each)} == language, text
+        matchers = ours.matcher(), theirs.matcher()
         for _ in range(6):
-            ids, others = (allowed(pool, matcher) for matcher in matchers)
-            assert ids == others, text
-            assert all(mask_ids(matcher) - {END, STOP} == ids for matcher in ours), text
+            ids = allowed(pool, matchers[1])
+            assert mask_ids(matchers[0]) - {END, STOP} == ids, text
             if ids:
                 token_id = rng.choice(sorted(ids))
-                assert all(matcher.accept_token(token_id) for matcher in (*ours, *matchers))
+                assert all(matcher.accept_token(token_id) for matcher in matchers)
     assert 5 < recursive < 55
 
 

@@ -18,8 +18,11 @@ UNIQUE = {"type": "array", "items": {"enum": [1, 2]}, "uniqueItems": True}
     [
         ('root ::= [a-z] root | "."', "auto", "cursor"),
         ('start: <|call|> %json {"type": "null"}', "auto", "cursor"),
-        (NESTED, "auto", "guidance"),
-        ('root ::= [a-z] root [a-z] | "."', "auto", "xgrammar"),
+        (NESTED, "auto", "cursor"),
+        (NESTED, "guidance", "cursor"),
+        ('start: "(" start? ")"', "xgrammar", "xgrammar"),
+        ('start: "(" start? ")"\n%ignore " "', "xgrammar", "cursor"),
+        ("root[max_tokens=2] ::= [a-z]*", "auto", "xgrammar"),
         ('start: "(" start ")" | %json {}', "auto", "cursor"),
         ('root ::= "a"', "xgrammar", "xgrammar"),
         ("start: %json {}", "guidance", "cursor"),
@@ -37,7 +40,7 @@ def test_a_grammar_closes_within_its_budget(text):
     budget = grammar.min_tokens() + 6
     for _ in range(5):
         output = checked_walk(grammar, grammar.matcher(budget), rng, budget)
-        assert accepted(grammar_of(grammar=text, backend="guidance"), [output]) == [output]
+        assert accepted(grammar_of(grammar=text, backend="xgrammar"), [output]) == [output]
 
 
 def beside_a_schema(text):

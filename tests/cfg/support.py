@@ -5,9 +5,14 @@ import itertools
 import lark
 
 from structgen.cfg.rules import ROOT, Concat, Either, Ref, Repeat
+from structgen.grammar.recursive.named_tokens import TokenNames
 from structgen.regex.automaton import Automaton
 
 LONGEST = 5
+
+
+class NoTokens(TokenNames):
+    ends = {}  # noqa: RUF012
 
 
 def texts_over(alphabet):

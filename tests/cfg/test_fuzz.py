@@ -9,13 +9,13 @@ import pytest
 from benchmarks.grammars import JSON_BY_RECURSION, JSON_IN_LARK
 from structgen import ConstraintError, GuidedDecodingParams
 from structgen.cfg import lark, rules
-from structgen.cfg.lexemes import Lexemes
 from structgen.cfg.reader import read_grammar
-from structgen.cfg.writers import as_gbnf, as_lark
+from structgen.cfg.writers import as_gbnf
 from structgen.cursor.source import parse_constraint
 from structgen.grammar.recursive.named_tokens import TokenNames
 from structgen.limits import Limits
 from structgen.regex.terms import Term
+from tests.cfg.support import NoTokens
 
 SEEDS = {
     "gbnf": [
@@ -51,10 +51,6 @@ SCRAPS = [
 ]
 
 
-class _Tokens(TokenNames):
-    ends = {}  # noqa: RUF012
-
-
 def spoilt(text, rng):
     pieces = re.findall(r"\w+|.", text, re.DOTALL)
     for _ in range(rng.randint(1, 3)):
@@ -68,13 +64,12 @@ def spoilt(text, rng):
 def take_every_route(text):
     grammar = read_grammar(text).rules
     constraint = GuidedDecodingParams(grammar=text).constraint()
-    parse_constraint(constraint, Limits(), _Tokens(None)).start().completion()
+    parse_constraint(constraint, Limits(), NoTokens(None)).start().completion()
     if all(
         isinstance(x, rules.Ref) or (isinstance(x, Term) and x.plain)
         for x in rules.all_leaves(grammar)
     ):
-        assert read_grammar(as_gbnf(grammar)).rules
-        assert as_lark(grammar, Lexemes(grammar))
+        assert read_grammar(as_gbnf(rules.trim(grammar))).rules
 
 
 @pytest.mark.parametrize("syntax", SEEDS)

@@ -348,7 +348,9 @@ class _Parser:
     def _literal(self, piece: Piece) -> Node:
         text = _unquote(piece.text)
         if piece.text.endswith("i"):
-            return Regex(re.escape(text), "i")
+            return (
+                terms.cat(*map(_any_case, text)) if text.isascii() else Regex(re.escape(text), "i")
+            )
         self._module.literals.append(text)
         return rules.literal(text)
 
@@ -358,6 +360,12 @@ class _Parser:
         if len(low) != 1 or len(high) != 1 or low > high:
             raise self._scanner.error(first, "a range runs from one character up to another")
         return terms.chars(charsets.union([(ord(low), ord(high))]))
+
+
+@cache
+def _any_case(character: str) -> Term:
+    """For an ASCII character."""
+    return terms.chars(charsets.of(character.lower() + character.upper()))
 
 
 def _unquote(literal: str) -> str:

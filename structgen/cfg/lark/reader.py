@@ -3,69 +3,50 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from math import inf
 
 from structgen.cfg import regular, rules, states
-from structgen.cfg.lark import greed, terminals
+from structgen.cfg.lark import terminals
+from structgen.cfg.lark.greed import apply_greed
 from structgen.cfg.lark.parser import Choice, Definition, Loop, Module, Name, Node, Sequence, parse
-from structgen.cfg.rules import ROOT, Expr, Json, Ref, Rules, Tokens
+from structgen.cfg.rules import ROOT, Either, Expr, Json, Leaf, Ref, Rules, Terminal, Tokens
 from structgen.cfg.syntax import Cfg
 from structgen.errors import ConstraintError
 from structgen.limits import tick
-from structgen.regex import charsets
 from structgen.regex.patterns import PatternError
-from structgen.regex.terms import Term
+from structgen.regex.terms import Op, Term
 
 _MAX_TEMPLATE_USES = 300
-_GAP = "%ignore"
 
 
 def read(text: str) -> Cfg:
-    module = parse(text)
-    return Cfg(_Reader(module).rules(), module.literals)
+    return _Reader(parse(text)).grammar()
 
 
 class _Reader:
-    """Each place where a terminal stands becomes a rule, since its neighbours there matter."""
-
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._rules: Rules = {}
-        self._places: list[str] = []
-        self._lazy: set[str] = set()
+        self._lazy: set[Terminal] = set()
         self._refs: dict[Name, Ref] = {}
         self._unread: list[tuple[Ref, Definition, tuple[Node, ...]]] = []
         self._template_uses = 0
         self._folded: dict[Name, Node | None] = {}
         self._terms: dict[Node, Term] = {}
 
-    def rules(self) -> Rules:
-        found = self._rules
-        found[ROOT] = self._ref(self._start())
+    def grammar(self) -> Cfg:
+        self._refs[start := self._start()] = Ref(ROOT)
+        self._unread.append((Ref(ROOT), _definition_of(start), ()))
+        found: Rules = {}
         for ref, definition, arguments in self._unread:
             with _blaming(definition):
                 found[ref.name] = self._body(definition, arguments)
-        ignored = []
+        cfg = Cfg(found, self._module.literals)
         for definition in self._module.ignored:
             with _blaming(definition):
-                ignored.append(self._term(_body_of(definition)))
-        greed.yield_to_lazy(found, self._lazy)
-        boundaries = greed.take_boundaries(found, self._places)
-        swallowed = greed.swallowed_after(found, self._places, ignored)
-        for place, banned in boundaries.items():
-            swallowed[place] = charsets.union(banned + swallowed.get(place, ()))
-        if ignored:
-            for place in self._places:
-                found[f"{place} itself"], found[place] = (
-                    found[place],
-                    rules.concat([Ref(_GAP), Ref(f"{place} itself")]),
-                )
-            swallowed = {f"{place} itself": ranges for place, ranges in swallowed.items()}
-            gaps = {f"{_GAP} {index}": term for index, term in enumerate(ignored)}
-            swallowed |= greed.swallowed_after_ignored(gaps, found)
-            found |= gaps | {_GAP: rules.repeat(rules.either(map(Ref, gaps)), 0, inf)}
-            found[ROOT] = rules.concat([found[ROOT], Ref(_GAP)])
-        return greed.keep_apart(found, swallowed)
+                cfg.ignored.append(Terminal(self._term(_body_of(definition))))
+        apply_greed(cfg, self._lazy)
+        if not cfg.ignored:
+            cfg.rules = {name: rules.map_leaves(body, _joinable) for name, body in found.items()}
+        return cfg
 
     def _start(self) -> Name:
         """As in vLLM, the first rule will do if none is named `start`."""
@@ -91,11 +72,11 @@ class _Reader:
         if not definition.lazy:
             bound = dict(zip(definition.parameters, arguments, strict=True))
             return self._expr(_body_of(definition), bound)
-        place = self._place(
+        terminal = Terminal(
             states.plain(regular.shortest_matches(self._term(_body_of(definition))))
         )
-        self._lazy.add(place.name)
-        return place
+        self._lazy.add(terminal)
+        return terminal
 
     def _expr(self, node: Node, bound: dict[str, Node]) -> Expr:
         tick()
@@ -103,20 +84,15 @@ class _Reader:
             case Sequence(parts):
                 return rules.concat([self._expr(part, bound) for part in parts])
             case Choice(parts):
-                return rules.either([self._expr(part, bound) for part in parts])
+                return _choice([self._expr(part, bound) for part in parts])
             case Loop(part, low, high):
                 return rules.repeat(self._expr(part, bound), low, high)
             case Name() as name if not name.is_terminal:
                 return self._ref(name)
             case Tokens() | Json() as leaf:
-                return self._place(leaf)
+                return Terminal(leaf)
             case terminal:
-                return self._place(self._term(terminal))
-
-    def _place(self, leaf: Term | Tokens | Json) -> Ref:
-        self._places.append(name := str(len(self._places)))
-        self._rules[name] = leaf
-        return Ref(name)
+                return Terminal(self._term(terminal))
 
     def _term(self, node: Node) -> Term:
         if node not in self._terms:
@@ -134,6 +110,26 @@ class _Reader:
         if (node := self._folded[name]) is None:
             raise name.error(f"terminal {name.text!r} holds itself, which only a rule can")
         return node
+
+
+def _choice(options: list[Expr]) -> Expr:
+    """Literals become one terminal."""
+    literals: list[Term] = []
+    others: list[Expr] = []
+    for option in options:
+        leaf = option.leaf if isinstance(option, Terminal) else None
+        if isinstance(leaf, Term) and leaf.op in (Op.CHARS, Op.WORDS):
+            literals.append(leaf)
+        else:
+            others.append(option)
+    if literals:
+        others.append(Terminal(rules.union(literals) if literals[1:] else literals[0]))
+    return Either(tuple(others)) if others[1:] else others[0]
+
+
+def _joinable(leaf: Leaf) -> Leaf:
+    """With nothing ignored, a terminal that bans nothing is a plain part of its rule."""
+    return leaf.leaf if isinstance(leaf, Terminal) and not leaf.banned else leaf
 
 
 def _filled_in(node: Node, bound: dict[str, Node]) -> Node:
@@ -156,7 +152,10 @@ def _definition_of(name: Name) -> Definition:
 
 def _body_of(definition: Definition) -> Node:
     if definition.body is None:
-        raise definition.name.error(f"{definition.name.text!r} is declared, and has no text")
+        raise definition.name.error(
+            f"{definition.name.text!r} is declared, and has no text: terminals that a postlexer "
+            "makes, as for indentation, cannot be enforced"
+        )
     return definition.body
 
 

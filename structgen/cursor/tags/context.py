@@ -40,6 +40,7 @@ class Context:
         self.texts: dict[Text, None] = {}  # the lexemes whose masks a backend computes
         self.literals: list[str] = []  # the fixed text, in which special tokens may be named
         self.bodies: dict[Body, None] = {}
+        self.held_bytes = 0  # of grammars
         self.takes_ids = False
         self.counts_tokens = False
         self._options = options_of(constraint)
@@ -48,7 +49,7 @@ class Context:
     @property
     def size_bytes(self) -> int:
         own = 2000 + _BYTES_A_LITERAL * len(self.literals) + 2 * sum(map(len, self.literals))
-        return own + sum(body.size_bytes for body in self.bodies)
+        return own + self.held_bytes + sum(body.size_bytes for body in self.bodies)
 
     def literal(self, text: str) -> Format:
         """Fixed text, for which special tokens may stand."""

@@ -4,7 +4,7 @@ Far from the limit, a bound on the completion's growth shows that no token can b
 output steps as a plain one does. Near it, each mask keeps the tokens whose completion still fits.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from structgen.errors import ConstraintError
 from structgen.grammar.positions.compiled import CursorGrammar, CursorRecognizer
 from structgen.grammar.positions.completions import MAX_SHARED_RESERVE, Completions
 from structgen.grammar.positions.growth import GUARDED_TOKENS, growth_of
-from structgen.grammar.positions.narrowing import Loss, Narrowing, Terms
+from structgen.grammar.positions.narrowing import Loss, Narrowing, Terms, states_after
 from structgen.grammar.positions.pointers import Step, steered_pointers
 from structgen.grammar.positions.prices import Pricer
 from structgen.grammar.positions.shortest import MAX_PLAN_BYTES, Plan, shortest_plan
@@ -153,6 +153,12 @@ class ClosingRecognizer(CursorRecognizer):
             plan = self._plan()
             if plan[:1] == (token_id,):
                 self._plans[step + 1] = plan[1:]
+            else:
+                # A grammar's readings merge, and the shortest text may not be the fewest tokens.
+                with StepDeadline(self._grammar.store.limits.mask_seconds), limited_search():
+                    plan = self._best_plan(states_after(self._grammar, self.state, token_id))
+                if 0 < len(plan) <= left:
+                    self._plans[step + 1] = plan
         if loss is not None:
             self._losses[step] = loss
         self.history.append(self.state)
@@ -216,7 +222,10 @@ class ClosingRecognizer(CursorRecognizer):
         """Tokens that end the output from here. Empty if none are known."""
         if (plan := self._plans.get(len(self.history))) is not None:
             return plan
-        completions = filter(None, map(self._completions.of, self.state.alternatives()))
+        return self._best_plan(self.state.alternatives())
+
+    def _best_plan(self, states: Iterable[State]) -> Plan:
+        completions = filter(None, map(self._completions.of, states))
         plans = filter(None, map(self._pricer.tokens, completions))
         return min(map(tuple, plans), key=len, default=())
 

@@ -20,7 +20,7 @@ from structgen.grammar.positions.prices import Pricer
 from structgen.grammar.positions.splits import TokenGroup
 from structgen.grammar.positions.store import TokenSet
 from structgen.grammar.positions.successors import Successors
-from structgen.vocabulary.mask import Words
+from structgen.vocabulary.mask import Mask, Words
 
 # Tokens held back where a completion was found without spelling out a value that must not repeat.
 _UNSPELLED_MARGIN = 2
@@ -88,7 +88,7 @@ class Narrowing:
 
     def _tokens_of(self, parse: State) -> Words:
         store = self._grammar.store
-        walk = Successors(store, self._grammar.lexemes, parse)
+        walk = Successors(store, self._grammar.lexemes, parse, self._has_room)
         verdicts: dict[State | None, bool] = {None: False}
 
         def fits(state: State | None, margin: int = _UNSPELLED_MARGIN * walk.records) -> bool:
@@ -96,7 +96,7 @@ class Narrowing:
                 verdicts[state] = self._fits(parse, state, margin)
             return verdicts[state]
 
-        found: dict[TokenSet, None] = {}
+        found: dict[TokenSet, None] = dict.fromkeys(walk.fitting)
         for part, state in zip(walk.parts, walk.states, strict=True):
             if part not in found and fits(state):  # Many readings reach the same tokens.
                 found[part] = None
@@ -105,6 +105,18 @@ class Narrowing:
         for scan, states in walk.scans:
             found[self._grammar.lexemes.of_groups(scan, tuple(map(fits, states)))] = None
         return store.words(found, [i for i, allowed in spelled.items() if not allowed])
+
+    def _has_room(self, size: float, following: State) -> bool:
+        """For `size` bytes of a grammar, each as a token, and then all that follows it."""
+        pricer, shared_reserve, _ = self._terms
+        completion = self._completions.of(following)
+        if not completion or pricer.banned or not self._grammar.store.index.has_all_bytes:
+            return False
+        needed = 1 + _UNSPELLED_MARGIN + size + pricer.cost(completion, self._left, exact=True)
+        needed += completion.reserve(shared_reserve, at_key=False)
+        if needed <= self._left:
+            self.least = max(self.least, needed)
+        return needed <= self._left
 
     def _fits(self, parse: State, after: State, margin: int) -> bool:
         pricer, shared_reserve, _ = self._terms
@@ -140,6 +152,15 @@ class Narrowing:
         ):
             return False
         return not isinstance(after, Scalar) or self._completions.is_structured(after.form)
+
+
+def states_after(grammar: CursorGrammar, state: State, token_id: int) -> Iterator[State]:
+    """Those by which `Narrowing` judges the token, one for each reading."""
+    for parse in state.parses():
+        walk = Successors(grammar.store, grammar.lexemes, parse)
+        for part, after in zip(walk.parts, walk.states, strict=True):
+            if token_id in (part if isinstance(part, Mask) else part.values):
+                yield after
 
 
 def _unspaced(state: State) -> State:

@@ -1,22 +1,36 @@
 """A walk that records the state after each group of tokens, so that closing can price it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from structgen.cursor.guard import rewrap
+from structgen.cursor.parser import InGrammar
 from structgen.cursor.scalars import UNSPELLED, Scalar
 from structgen.cursor.spacing import Place, Spaced
 from structgen.cursor.state import State
 from structgen.grammar.positions.lexemes import LexemeMasks
 from structgen.grammar.positions.scan import TokenScan
 from structgen.grammar.positions.splits import Split, TokenGroup
-from structgen.grammar.positions.store import MaskStore
+from structgen.grammar.positions.store import MaskStore, TokenSet
 from structgen.grammar.positions.walk import Walk
+from structgen.grammar.recursive.masks import GrammarWalk
 from structgen.regex.lexeme import Lex
 from structgen.vocabulary.trie import Trie
 
 
 class Successors(Walk):
-    def __init__(self, store: MaskStore, lexemes: LexemeMasks, parse: State) -> None:
+    """`fits` says whether there is room for so many bytes, and then for a state's completion.
+    Tokens in a grammar for which there surely is room go to `fitting`, with no state.
+    """
+
+    def __init__(
+        self,
+        store: MaskStore,
+        lexemes: LexemeMasks,
+        parse: State,
+        fits: Callable[[float, State], bool] = lambda size, following: False,
+    ) -> None:
+        self._fits = fits
+        self.fitting: list[TokenSet] = []
         self.states: list[State] = []  # one for each part
         # Each scan that the walk used, with the state after each of its groups of tokens.
         self.scans: list[tuple[TokenScan, list[State | None]]] = []
@@ -26,6 +40,14 @@ class Successors(Walk):
     def _found(self, node: Trie, state: State) -> None:
         self.parts.append(node)
         self.states.append(state)
+
+    def _found_in_grammar(self, walk: GrammarWalk, state: InGrammar) -> None:
+        for tokens, after in walk.successors(lambda size: self._fits(size, state.next)):
+            if after is None:
+                self.fitting.append(tokens)
+            else:
+                self.parts.append(tokens)
+                self.states.append(after)
 
     def _suspect_all(self, node: Trie) -> None:
         super()._suspect_all(node)

@@ -10,6 +10,7 @@ from math import inf
 
 from structgen.cursor.containers import Items
 from structgen.cursor.guard import Guarded, core, guards, if_open, rewrap
+from structgen.cursor.parser import InGrammar
 from structgen.cursor.scalars import UNSPELLED, Recorder, Scalar
 from structgen.cursor.spacing import Place, Spaced
 from structgen.cursor.state import State
@@ -18,6 +19,7 @@ from structgen.grammar.positions import rivals
 from structgen.grammar.positions.lexemes import LexemeMasks
 from structgen.grammar.positions.splits import Split, TokenGroup
 from structgen.grammar.positions.store import MaskStore, TokenSet
+from structgen.grammar.recursive.masks import GrammarWalk
 from structgen.limits import tick
 from structgen.regex.lexeme import Lex
 from structgen.regex.strings import Text
@@ -56,6 +58,9 @@ class Walk:
     def _found_text(self, parse: State, scalar: Scalar, low: int, high: float) -> None:
         self.parts.append(self.lexemes.inside(scalar.lex, low, high))
 
+    def _found_in_grammar(self, walk: GrammarWalk, state: InGrammar) -> None:
+        self.parts += walk.tokens()
+
     def _found_trapped(self, parse: State, token_ids: Collection[int]) -> None:
         """Tokens after which this parse could only repeat a value."""
         self.suspects.update(token_ids)
@@ -68,12 +73,21 @@ class Walk:
                 self._scalar(parse, inner, node)
             elif type(inner) is InSpan:
                 self._span(parse, inner, node)
+            elif type(inner) is InGrammar:
+                self._grammar(inner, node)
             elif type(inner) is Spaced:
                 self._blanks(parse, inner.place, inner.lex, node)
             elif isinstance(inner, Place) and inner.spaced:
                 self._blanks(parse, inner, inner.space, node)
             else:
                 self._bytes(parse, node)
+
+    def _grammar(self, state: InGrammar, node: Trie) -> None:
+        with GrammarWalk(self.store, self.lexemes, state, node) as walk:
+            self._found_in_grammar(walk, state)
+            self.suspects.update(walk.suspects())
+        for following, rests in walk.handovers:
+            self._leave(following, rests)
 
     def _bytes(self, parse: State, node: Trie) -> None:
         tick()

@@ -1,17 +1,16 @@
 """Grammars that run wholly on a backend, and the choice of that backend."""
 
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 from structgen.backend import registry
 from structgen.backend.pool import BackendPool
-from structgen.cfg import lark, rules, seams
-from structgen.cfg.lexemes import Lexemes
-from structgen.cfg.reader import read_grammar, syntax_of, within_depth
-from structgen.cfg.rules import Json, Leaf, Rules, Tokens
+from structgen.cfg import lark, rules
+from structgen.cfg.reader import NO_TEXT, read_grammar, syntax_of, within_depth
+from structgen.cfg.rules import ROOT, Leaf, Ref, Tokens
 from structgen.cfg.syntax import Cfg, ExtensionError, GrammarSyntaxError
-from structgen.cfg.writers import as_gbnf, as_lark
+from structgen.cfg.writers import as_gbnf
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.grammar.recursive import tags
@@ -19,7 +18,7 @@ from structgen.grammar.recursive.named_tokens import TokenNames, stand_in_vocabu
 from structgen.grammar.recursive.recognizer import RecursiveGrammar
 from structgen.grammar.recursive.tags import Source
 from structgen.limits import Deadline, Limits
-from structgen.regex.terms import Term
+from structgen.regex.terms import NOTHING, Term
 
 T = TypeVar("T")
 
@@ -31,33 +30,26 @@ class _Offer(NamedTuple):
 
 
 def runs_on_backend(constraint: Constraint) -> bool:
-    """For a grammar. If not, it is the cursor's."""
+    """Whether a grammar goes to the backend that the request names, as plain GBNF.
+
+    One that structgen cannot read goes to a backend too, which is found out by reading it.
+    """
+    name = constraint.backend
+    must_close = constraint.close_on_limit and not constraint.close_if_possible
+    if name == "auto" or must_close or "gbnf" not in registry.load(name).kinds:
+        return False
     try:
-        grammar = read_grammar(constraint.text).rules
+        cfg = read_grammar(constraint.text)
     except GrammarSyntaxError:
         return True
-    must_close = constraint.close_on_limit and not constraint.close_if_possible
-    if must_close or not all(map(_is_portable, rules.all_leaves(grammar))):
-        return False
-    if constraint.backend != "auto":
-        return not {"gbnf", "lark"}.isdisjoint(registry.load(constraint.backend).kinds)
-    if len(rules.regular_rules(grammar)) == len(grammar):
-        return False
-    # Where a lexer would be slow the cursor is not, unless readings multiply inside words.
-    with within_depth():
-        return bool(_for_lexer(constraint.text)) or seams.has_wide_seam(seams.for_cursor(grammar))
-
-
-@lru_cache(maxsize=8)
-def _for_lexer(text: str) -> tuple[Rules, Lexemes] | None:
-    return seams.for_lexer(read_grammar(text).rules)
+    return not cfg.ignored and all(map(_is_portable, rules.all_leaves(cfg.rules)))
 
 
 def _is_portable(leaf: Leaf) -> bool:
-    """Whether every backend enforces it exactly."""
+    """Whether GBNF can say it, and every backend enforces it exactly."""
     if isinstance(leaf, Tokens):
         return not leaf.negated
-    return leaf.plain if isinstance(leaf, Term) else not isinstance(leaf, Json)
+    return leaf.plain if isinstance(leaf, Term) else isinstance(leaf, Ref)
 
 
 def check_native(constraint: Constraint, limits: Limits) -> tuple[str, tuple[str, ...]]:
@@ -122,25 +114,10 @@ def _tag_offers(constraint: Constraint, names: TokenNames) -> Iterator[_Offer]:
 
 
 def _plain_offers(cfg: Cfg, constraint: Constraint, names: TokenNames) -> Iterator[_Offer]:
-    """Lark comes first if it is quick under a greedy lexer, and GBNF, which has none, if not."""
-    quick = _for_lexer(constraint.text)
-    kinds = ("lark", "gbnf") if quick else ("gbnf", "lark")
-    if constraint.backend == "auto":
-        pairs: Iterator[tuple[str, str]] = (
-            (name, kind) for kind in kinds for name in registry.candidates(kind)
-        )
-    else:
-        taken = registry.load(constraint.backend).kinds
-        pairs = ((constraint.backend, kind) for kind in ("gbnf", "lark") if kind in taken)
-    name = ""
-    for name, kind in pairs:
-        if kind == "gbnf":
-            text = as_gbnf(cfg.rules, names.ids)
-        else:
-            text = as_lark(*(quick or (cfg.rules, Lexemes(cfg.rules))), names.ids)
-        yield _Offer(name, kind, Source(text, cfg.literals))
-    if not name:
-        raise ConstraintError("no installed backend takes recursive grammars")
+    grammar = rules.trim(cfg.rules)
+    if grammar[ROOT] is NOTHING:
+        raise ConstraintError(NO_TEXT)
+    yield _Offer(constraint.backend, "gbnf", Source(as_gbnf(grammar, names.ids), cfg.literals))
 
 
 def _foreign_offers(

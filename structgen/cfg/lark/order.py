@@ -1,40 +1,36 @@
-"""Which leaves of a grammar may come after which.
+"""Which terminals of a Lark grammar may come after which.
 
 It forgets the stack and the counts of repeats, so it finds too many successors, never too few.
 """
 
-from collections.abc import Callable
-
-from structgen.cfg.rules import ROOT, Concat, Either, Expr, Json, Ref, Repeat, Rules, Tokens
+from structgen.cfg.rules import ROOT, Concat, Either, Expr, Ref, Repeat, Rules, Terminal
 from structgen.limits import tick
 from structgen.regex.terms import Term
 
 
 class Order:
-    """Leaves are known by their index in `leaves`; `owners` has the rule that each stands in.
+    """An NFA in which a rule's end leads to every place that calls the rule."""
 
-    `opened` may give a term's parts, which then count as leaves in its place.
-    """
-
-    def __init__(self, rules: Rules, opened: Callable[[Term], Expr] = lambda term: term) -> None:
-        self.leaves: list[Term | Tokens | Json] = []
-        self.owners: list[str] = []
-        self._opened = opened
+    def __init__(self, rules: Rules) -> None:
         self._skips: list[list[int]] = []
-        self._leaf_at: dict[int, int] = {}
-        self._exits: list[int] = []
-        self.work = 0  # the nodes that its searches have visited
+        self._terminal_at: dict[int, Terminal] = {}
+        self._exits: dict[Terminal, int] = {}
         self._ends = {name: (self._node(), self._node()) for name in rules}
         for name, (start, end) in self._ends.items():
+            tick()
             self._skips[self._add(rules[name], start)].append(end)
-            self.owners += [name] * (len(self.leaves) - len(self.owners))
-        self.first = self._reached([self._ends[ROOT][0]])
 
-    def after(self, *leaves: int) -> frozenset[int]:
-        return self._reached([self._exits[leaf] for leaf in leaves])
+    def first(self) -> list[Terminal]:
+        return self._terminals(self._ends[ROOT][0])
+
+    def after(self, terminal: Terminal) -> list[Terminal]:
+        return self._terminals(self._exits[terminal])
+
+    def may_be_last(self, terminal: Terminal) -> bool:
+        return self._ends[ROOT][1] in self._reached(self._exits[terminal])
 
     def _add(self, expr: Expr, start: int) -> int:
-        match self._opened(expr) if isinstance(expr, Term) else expr:
+        match expr:
             case Concat(parts):
                 for part in parts:
                     start = self._add(part, start)
@@ -50,12 +46,12 @@ class Order:
             case Ref(name):
                 self._skips[start].append(self._ends[name][0])
                 return self._node(self._ends[name][1])
-            case leaf:
-                self._leaf_at[self._node(start)] = len(self.leaves)
-                self.leaves.append(leaf)
+            case Terminal(leaf):
+                self._terminal_at[self._node(start)] = expr
                 nullable = isinstance(leaf, Term) and not leaf.least
-                self._exits.append(self._node(*([start] if nullable else [])))
-                return self._exits[-1]
+                self._exits[expr] = self._node(*([start] if nullable else []))
+                return self._exits[expr]
+        return start  # the empty text
 
     def _node(self, *sources: int) -> int:
         for source in sources:
@@ -63,13 +59,15 @@ class Order:
         self._skips.append([])
         return len(self._skips) - 1
 
-    def _reached(self, nodes: list[int]) -> frozenset[int]:
+    def _terminals(self, node: int) -> list[Terminal]:
+        return [self._terminal_at[each] for each in self._reached(node) & self._terminal_at.keys()]
+
+    def _reached(self, start: int) -> set[int]:
         tick()
-        reached, pending = set(nodes), list(nodes)
+        reached, pending = {start}, [start]
         while pending:
             for node in self._skips[pending.pop()]:
                 if node not in reached:
                     reached.add(node)
                     pending.append(node)
-        self.work += len(reached)
-        return frozenset(self._leaf_at[node] for node in reached if node in self._leaf_at)
+        return reached

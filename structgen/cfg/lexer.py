@@ -1,0 +1,257 @@
+"""A grammar's terminals as automata over bytes, and which of them may follow which."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from math import inf
+
+from structgen.cfg import regular
+from structgen.cfg.rules import Atom, EndName, Json, Terminal, Tokens
+from structgen.lazy import interned, lazy
+from structgen.regex import charsets, terms
+from structgen.regex.charsets import Ranges
+from structgen.regex.lexeme import Language, Lex, Lexeme
+from structgen.regex.strings import ESCAPED, Spelling, spell, text_of
+from structgen.regex.terms import ANYTHING, EMPTY, NOTHING, Op, Term
+
+Opaque = Tokens | Json | EndName
+"""A leaf that the lexer cannot run. The cursor does."""
+
+_NON_ASCII = (1 << 256) - (1 << 128)
+_ESCAPED = sum(1 << code for code in ESCAPED)
+_MAX_CLASS = 16
+
+# A word, as its bytes or as the bytes that each of its places may hold.
+_Word = bytes | tuple[bytes, ...]
+
+
+class InWords(Lex):
+    """A state in a trie of literal words. It costs far less to make than a regex's derivative."""
+
+    __slots__ = ("_depth", "_words")
+
+    def __init__(self, language: Language, words: Sequence[_Word], depth: int) -> None:
+        super().__init__(language, depth in map(len, words))
+        self._words, self._depth = words, depth
+        language.states[self] = self
+
+    @property
+    def first(self) -> bytes:
+        if self._first is None:
+            depth, groups = self._depth, dict[int, list[_Word]]()
+            for word in self._words:
+                for place in word[depth : depth + 1]:
+                    for byte in (place,) if isinstance(place, int) else place:
+                        groups.setdefault(byte, []).append(word)
+            targets: dict[tuple[_Word, ...], Lex] = {}
+            for byte, group in groups.items():
+                if (words := tuple(group)) not in targets:
+                    ends = max(map(len, words)) == depth + 1
+                    targets[words] = ENDED if ends else InWords(self.language, words, depth + 1)
+                self.moves[byte] = targets[words]
+            self._first = bytes(groups)
+        return self._first
+
+    def step(self, byte: int) -> Lex | None:
+        return self.moves[byte] if byte in self.first else None
+
+    _move = step
+
+    def ending(self, at_least: int = 0) -> bytes:
+        rests = (word[self._depth :] for word in self._words)
+        rest = min((rest for rest in rests if len(rest) >= at_least), key=len)
+        return rest if isinstance(rest, bytes) else bytes(place[0] for place in rest)
+
+
+ENDED = InWords(Language(), [b""], 0)
+"""After the last byte of any terminal."""
+
+
+class _Words(Lexeme):
+    def __init__(self, words: tuple[_Word, ...]) -> None:
+        super().__init__()
+        self._words = words
+
+    def _build(self) -> Language:
+        language = Language()
+        language.start = InWords(language, self._words, 0)
+        return language
+
+
+_words_lexeme = interned(_Words)
+
+
+def _words_of(term: Term, escaped: bool) -> list[_Word]:
+    """Empty unless the term is a list of literals, in one case or in any."""
+    if term.op is Op.WORDS:
+        return [_spelled(word, escaped) for word in term.words]
+    if term.op is Op.ALT:
+        options = [_words_of(part, escaped) for part in term.parts]
+        return [*itertools.chain(*options)] if all(options) else []
+    places: list[bytes] = []
+    parts = terms.sequence(term)
+    for part in parts:
+        if part.op is Op.WORDS and len(part.words) == 1:
+            places += (bytes((byte,)) for byte in _spelled(part.words[0], escaped))
+        elif part.op is Op.CHARS and part.ranges[-1][1] < 0x80:
+            codes = bytes(code for low, high in part.ranges for code in range(low, high + 1))
+            if len(codes) == 1:
+                places += (bytes((byte,)) for byte in _spelled(codes.decode(), escaped))
+            elif len(codes) > (2 if parts[1:] else _MAX_CLASS) or (
+                escaped and ESCAPED.keys() & codes
+            ):
+                return []
+            else:
+                places.append(codes)
+        elif part is not EMPTY:
+            return []
+    return [tuple(places)]
+
+
+def _spelled(text: str, escaped: bool) -> bytes:
+    return spell(text) if escaped else text.encode()
+
+
+def _first_bytes(characters: Ranges, escaped: bool) -> int:
+    bits = sum([(2 << min(high, 127)) - (1 << low) for low, high in characters[:64] if low < 128])
+    if escaped and bits & _ESCAPED:
+        bits |= 1 << ord("\\")
+    return bits | _NON_ASCII if characters and characters[-1][1] >= 128 else bits
+
+
+class Matching:
+    """The lexeme that matches a terminal. `first` has a bit for each byte it may start with."""
+
+    def __init__(self, term: Term, first: Ranges, escaped: bool) -> None:
+        self._term = term
+        self._escaped = escaped
+        self.first = _first_bytes(first, escaped)
+
+    @lazy
+    def lexeme(self) -> Lexeme:
+        if words := _words_of(self._term, self._escaped):
+            return _words_lexeme(tuple(words))
+        return text_of(self._term, Spelling.CANONICAL if self._escaped else Spelling.BARE)
+
+    @lazy
+    def sample(self) -> bytes:
+        """Its shortest text but the empty one."""
+        return self.lexeme.start.ending(1)
+
+
+class Ban:
+    """What the last terminal means for the next: the characters that it may not start with.
+
+    `first` has a bit for at least each byte that the next one may start with.
+    """
+
+    def __init__(self, lexer: "Lexer", banned: Ranges, after_ignored: bool) -> None:
+        self._lexer = lexer
+        self._banned = banned
+        self._allowed = charsets.complement(banned)
+        self._after_ignored = after_ignored
+        self.first = _first_bytes(self._allowed, lexer.escaped)
+        self._matchings: dict[Symbol, Matching | None] = {}
+        self._kept: dict[Ranges, Ranges] = {}
+
+    def matching(self, symbol: "Symbol") -> Matching | None:
+        """For a symbol with a term. None if all of its texts are banned."""
+        if symbol not in self._matchings:
+            term, first = symbol.leaf, self._unbanned(symbol.first)
+            assert isinstance(term, Term)
+            if first != symbol.first and term.plain:
+                term = regular.starting_with(term, self._allowed)
+            elif first != symbol.first or not term.plain:
+                term = terms.both((term, terms.cat(terms.chars(first), ANYTHING)))
+            alive = first and (term.plain or regular.least_length(term) < inf)
+            self._matchings[symbol] = Matching(term, first, self._lexer.escaped) if alive else None
+        return self._matchings[symbol]
+
+    def _unbanned(self, first: Ranges) -> Ranges:
+        if self._banned and first not in self._kept:
+            self._kept[first] = charsets.intersection(first, self._allowed)
+        return self._kept[first] if self._banned else first
+
+    def allows(self, symbol: "Symbol") -> bool:
+        """Whether the symbol may come next, with nothing between."""
+        if isinstance(symbol.leaf, Term):
+            return self.matching(symbol) is not None
+        if isinstance(symbol.leaf, EndName):
+            return not self._after_ignored
+        return not symbol.first or bool(self._unbanned(symbol.first))
+
+    @lazy
+    def gaps(self) -> list[tuple["Ban", tuple[Matching, ...]]]:
+        """Each ban that ignored text can lead to from here, with the fewest terminals that do."""
+        found: list[tuple[Ban, tuple[Matching, ...]]] = [(self, ())]
+        for ban, path in found:
+            for symbol in self._lexer.ignored:
+                if all(symbol.ban is not known for known, _ in found):
+                    matching = ban.matching(symbol)
+                    found += [(symbol.ban, (*path, matching))] if matching else []
+        return found
+
+    def reaches(self, symbol: "Symbol") -> bool:
+        """Whether the symbol may come next, perhaps after ignored text."""
+        return self.allows(symbol) or any(ban.allows(symbol) for ban, _ in self.gaps)
+
+    def spell(self, symbol: "Symbol") -> bytes | None:
+        """The symbol's sample, after the ignored text that it needs. None if it cannot come."""
+        for ban, path in self.gaps:
+            if ban.allows(symbol):
+                last = ban.matching(symbol) if isinstance(symbol.leaf, Term) else None
+                return b"".join(each.sample for each in (*path, last) if each)
+        return None
+
+
+class Symbol:
+    """A terminal as the parser knows it. Its `leaf` is None for the end of the text.
+
+    `length` is that of its shortest text, in characters. The parser takes a symbol only with some
+    text, and skips one whose length is 0.
+    """
+
+    def __init__(self, leaf: Term | Opaque | None, ban: Ban, length: float) -> None:
+        self.leaf = leaf
+        self.ban = ban
+        self.length = length
+
+    @lazy
+    def first(self) -> Ranges:
+        return regular.first_of(self.leaf) if isinstance(self.leaf, Term | Json) else ()
+
+
+class Lexer:
+    """With `escaped`, texts are spelled as inside a JSON string."""
+
+    def __init__(
+        self, ignored: Sequence[Terminal], escaped: bool, length_of: Callable[[Opaque], float]
+    ) -> None:
+        self.escaped = escaped
+        self._length_of = length_of
+        self.no_ban = Ban(self, (), after_ignored=False)
+        self.end = Symbol(None, self.no_ban, 0)
+        self.bans: dict[Ranges, Ban] = {(): self.no_ban}
+        self._symbols: dict[tuple[Term | Opaque, Ban], Symbol] = {}
+        self._by_atom: dict[Atom, Symbol] = {}
+        self.ignored = [
+            Symbol(each.leaf, Ban(self, each.banned, after_ignored=True), 1)
+            for each in ignored
+            if each.leaf is not NOTHING
+        ]
+
+    def symbol(self, atom: Atom) -> Symbol:
+        symbol = self._by_atom.get(atom)
+        if symbol is None:
+            leaf, banned = (atom.leaf, atom.banned) if isinstance(atom, Terminal) else (atom, ())
+            ban = self.bans.get(banned) or self.bans.setdefault(banned, Ban(self, banned, False))
+            symbol = self._symbols.get((leaf, ban))
+            if symbol is None:
+                length = (
+                    regular.least_length(leaf) if isinstance(leaf, Term) else self._length_of(leaf)
+                )
+                symbol = self._symbols[leaf, ban] = Symbol(leaf, ban, length)
+            self._by_atom[atom] = symbol
+        return symbol
+
+    def symbols(self) -> list[Symbol]:
+        return list(self._symbols.values())

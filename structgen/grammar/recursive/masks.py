@@ -1,0 +1,275 @@
+"""The tokens that may follow a position in a grammar.
+
+Most tokens are decided by the top of the stack. So the parser is run over sets of token suffixes
+once for each item set, as far as the end of its rules, and the result is kept as a summary. A mask
+joins the summaries of the frames that some token reaches.
+"""
+
+from collections.abc import Callable, Iterator
+from math import inf
+from typing import NamedTuple
+
+from structgen.cfg.items import Items, Shift
+from structgen.cfg.lexer import Ban
+from structgen.cfg.stacks import Frame, way_from
+from structgen.cursor.parser import InGrammar
+from structgen.cursor.state import END, State
+from structgen.grammar.positions.lexemes import LexemeMasks
+from structgen.grammar.positions.store import MaskStore
+from structgen.grammar.recursive.suffixes import Group, Split, Splitter, Suffixes
+from structgen.limits import tick
+from structgen.regex.lexeme import Lex
+from structgen.vocabulary.trie import Trie
+
+_OBJECT_BYTES = 250  # for each that the parser counts
+
+
+class Summary:
+    """What an item set makes of some suffixes, whatever lies below it on the stack.
+
+    `inside` has the tokens that end in the first terminal, and `parts` the summaries that go on
+    after it, each with whether it is of rules that the items called. `exits` are the suffixes that
+    are left where the items' own rules end. `leaves` are the tokens, JSON values and the end of the
+    text that may come first, and it `has_leaves` if any part has some.
+    """
+
+    __slots__ = (
+        "exits",
+        "growth",
+        "has_leaves",
+        "inside",
+        "items",
+        "leaves",
+        "parts",
+        "suffixes",
+        "tokens",
+    )
+
+    def __init__(self, items: Items, suffixes: Suffixes) -> None:
+        self.items = items
+        self.suffixes = suffixes
+        self.inside: list[tuple[Shift, Split]] = []
+        self.parts: dict[tuple[Summary, bool], None] = {}
+        self.exits: dict[tuple[frozenset[str], Ban, Suffixes], None] = {}
+        self.leaves: list[Shift] = []
+        self.has_leaves = False
+        self.tokens: Group | None = None  # all of them together, once that has been needed
+        self.growth: float | None = None
+
+
+class Handover(NamedTuple):
+    """Tokens that go on in a JSON value or after the grammar, for the cursor's walk to finish."""
+
+    state: State
+    node: Trie
+
+
+class GrammarWalk:
+    """For the tokens below `node`. Use it in a `with` block, which charges for what it keeps."""
+
+    def __init__(
+        self, store: MaskStore, lexemes: LexemeMasks, state: InGrammar, node: Trie
+    ) -> None:
+        self._store = store
+        self._lexemes = lexemes
+        self._position, self._next = state.position, state.next
+        self._parser = parser = state.position.parser
+        self._stacks = parser.stacks
+        self._summaries: dict[tuple[Items, Ban, Suffixes], Summary] = parser.summaries  # type: ignore[assignment]
+        self._splitter = store.only(Splitter)
+        self._suffixes = self._splitter.below(node)
+        self.handovers: list[Handover] = []
+
+    def __enter__(self) -> "GrammarWalk":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        automaton, splitter = self._parser.automaton, self._splitter
+        size_bytes = automaton.size * _OBJECT_BYTES + splitter.size_bytes
+        automaton.size = splitter.size_bytes = 0
+        self._store.users.update((self._parser, splitter))
+        self._store.charge(size_bytes)
+
+    def suspects(self) -> Iterator[int]:
+        """The tokens that may finish the text that the grammar's value must not hold."""
+        banned, seen = self._parser.banned, self._position.seen
+        for size in range(len(seen) + 1) if banned else ():
+            if seen.endswith(banned[:size]):
+                yield from self._splitter.holding(banned[size:], at_start=size > 0).values
+
+    def tokens(self) -> Iterator[Group]:
+        for split, _, _ in self._going_on():
+            if split.tokens:
+                yield split.tokens
+        for summary, frame in self._frames():
+            yield self._tokens_of(summary)
+            if summary.has_leaves:
+                for _ in self._descend(summary, frame, lambda each, _: each.has_leaves):
+                    pass
+
+    def successors(self, fits: Callable[[float], bool]) -> Iterator[tuple[Group, State | None]]:
+        """The tokens in groups, each with a state that has its completion.
+
+        `fits` says whether so many bytes may be left to the grammar's end. Tokens that surely
+        leave no more come in large groups, with no state.
+        """
+        finisher, following = self._parser.finisher, self._next
+        whole: list[Summary] = []
+
+        def is_open(summary: Summary, frame: Frame) -> bool:
+            after = (
+                min([way_from(caller, rule).length for caller in frame.below], default=0)
+                for rule in summary.items.endings
+            )
+            most = finisher.most_bytes * (self._growth(summary) + max(after))
+            if not fits(most):
+                return True
+            whole.append(summary)
+            return summary.has_leaves
+
+        def priced(split: Split, ban: Ban, frame: Frame) -> Iterator[tuple[Group, State]]:
+            for lex, group in split.by_ending:
+                if state := finisher.of(lex, ban, frame, following):
+                    yield group, state
+
+        for split, ban, frames in self._going_on():
+            for frame in frames:
+                yield from priced(split, ban, frame)
+        for top in self._frames():
+            for summary, frame in self._descend(*top, is_open):
+                for shift, split in summary.inside:
+                    yield from priced(split, shift.symbol.ban, self._stacks.shifted(frame, shift))
+        for summary in whole:
+            yield self._tokens_of(summary), None
+
+    def _split(self, suffixes: Suffixes, lex: Lex) -> Split:
+        return suffixes.splits.get(lex) or self._splitter.split(suffixes, lex, self._lexemes)
+
+    def _going_on(self) -> Iterator[tuple[Split, Ban, frozenset[Frame]]]:
+        """For the terminals that have begun."""
+        for lex, ban, frames in self._position.threads if self._suffixes else ():
+            assert self._suffixes
+            yield self._split(self._suffixes, lex), ban, frames
+
+    def _frames(self) -> Iterator[tuple[Summary, Frame]]:
+        """Each frame that tokens reach, with its summary for what is left of them."""
+        if self._suffixes is None:
+            return
+        pending = [(frame, ban, self._suffixes) for ban, frame in self._position.ready]
+        for split, ban, frames in self._going_on():
+            if split.rests and split.rests.first & ban.first:
+                pending += [(frame, ban, split.rests) for frame in frames]
+        seen, resumed = set(pending), self._stacks.resumed
+        for frame, ban, suffixes in pending:
+            tick()
+            summary = self._summary(frame.items, ban, suffixes)
+            if summary.inside or summary.parts or summary.has_leaves:
+                yield summary, frame
+            for done, later_ban, rests in summary.exits:
+                for caller in frame.below:
+                    for each in resumed(caller, done):
+                        if (step := (each, later_ban, rests)) not in seen:
+                            seen.add(step)
+                            pending.append(step)
+
+    def _summary(self, items: Items, ban: Ban, suffixes: Suffixes) -> Summary:
+        summary = self._summaries.get((items, ban, suffixes))
+        if summary is not None:
+            return summary
+        summary, first = Summary(items, suffixes), suffixes.first
+        if items.done:
+            summary.exits[items.done, ban, suffixes] = None
+        pending: list[tuple[Items, Ban, Suffixes, bool]] = []
+        for shift in items.shifts(ban):
+            if shift.matching is None:
+                summary.leaves.append(shift)
+                summary.has_leaves = True
+            elif shift.matching.first & first:
+                split = self._split(suffixes, shift.matching.lexeme.start)
+                if split.tokens:
+                    summary.inside.append((shift, split))
+                if split.rests and split.rests.first & (after := shift.symbol.ban).first:
+                    pending.append((items.target(shift), after, split.rests, shift.called))
+        for target, after, rests, called in pending:
+            part = self._summary(target, after, rests)
+            if (part, called) in summary.parts:
+                continue
+            summary.parts[part, called] = None
+            summary.has_leaves |= part.has_leaves
+            if not called:
+                summary.exits |= part.exits
+                continue
+            for done, later_ban, later in part.exits:
+                inner, outer = items.calls.resumed(done)
+                pending += [(inner, later_ban, later, True)] if inner.dots else ()
+                pending += [(outer, later_ban, later, False)] if outer.dots else ()
+        tick()
+        self._summaries[items, ban, suffixes] = summary
+        size = len(summary.inside) + len(summary.parts) + len(summary.exits)
+        self._parser.automaton.size += 3 + size // 2
+        return summary
+
+    def _tokens_of(self, summary: Summary) -> Group:
+        if summary.tokens is None:
+            groups: set[Group | None] = set()
+            seen, pending = {summary}, [summary]
+            for each in pending:
+                if each.tokens:
+                    groups.add(each.tokens)
+                    continue
+                groups.update([split.tokens for _, split in each.inside])
+                for part, _ in each.parts:
+                    if part not in seen:
+                        seen.add(part)
+                        pending.append(part)
+            summary.tokens = self._splitter.union([group for group in groups if group])
+        return summary.tokens
+
+    def _descend(
+        self, top: Summary, frame: Frame, is_open: Callable[[Summary, Frame], bool]
+    ) -> Iterator[tuple[Summary, Frame]]:
+        """The summary and its parts on a real stack, as far as `is_open`. Notes the handovers."""
+        pending = [(top, frame)]
+        seen = set(pending)
+        for summary, frame in pending:
+            tick()
+            if not is_open(summary, frame):
+                continue
+            yield summary, frame
+            # Leaves that begin right here are parses of their own.
+            for shift in summary.leaves if summary.suffixes is not self._suffixes else ():
+                self._hand_over(shift, frame, summary.suffixes)
+            for part, called in summary.parts:
+                if (step := (part, self._stacks.moved(frame, part.items, called))) not in seen:
+                    seen.add(step)
+                    pending.append(step)
+
+    def _hand_over(self, shift: Shift, frame: Frame, suffixes: Suffixes) -> None:
+        parser = self._parser
+        state: State | None = self._next
+        if (leaf := shift.symbol.leaf) is not None:
+            rest = parser.after_leaf(self._stacks.shifted(frame, shift))
+            state = parser.formats[leaf].starts(rest.enter(self._next))
+        if state is not None and state is not END:
+            node = suffixes.trie(state.first_bytes)
+            self.handovers += [Handover(state, node)] if node.children else []
+
+    def _growth(self, summary: Summary) -> float:
+        """After any of its tokens, one of the items' rules can end within this length."""
+        if summary.growth is None:
+            items, may_block, most = summary.items, self._parser.finisher.may_block, 0.0
+
+            def back(rule: str, called: bool) -> float:
+                endings = items.calls.returns(rule).values() if called else ()
+                return min([length for length, _ in endings], default=inf if called else 0)
+
+            for shift, split in summary.inside:
+                endings = items.target(shift).endings.items()
+                rest = min([length + back(rule, shift.called) for rule, (length, _) in endings])
+                rest += max([len(lex.shortest) for lex, _ in split.by_ending])
+                most = max(most, inf if may_block(shift.symbol.ban) else rest)
+            for part, called in summary.parts:
+                rest = max([back(rule, called) for rule in part.items.endings])
+                most = max(most, self._growth(part) + rest)
+            summary.growth = most
+        return summary.growth
