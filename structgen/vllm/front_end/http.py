@@ -63,6 +63,15 @@ def wrap_render_responses(original: Any) -> Any:
     return render_responses
 
 
+def wrap_reasoning_ended(original: Any) -> Any:
+    def resolve_reasoning_ended(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if options.serving is not None and not self.include_reasoning:
+            self = self.model_copy(update={"include_reasoning": True})
+        return original(self, *args, **kwargs)
+
+    return resolve_reasoning_ended
+
+
 def wrap_raise_if_error(original: Any) -> Any:
     def _raise_if_error(self: Any, finish_reason: str | None, request_id: str) -> None:
         if isinstance(finish_reason, Failure):

@@ -29,10 +29,8 @@ def wrap_get_parser(original: Any) -> Any:
         members: dict[str, Any] = {}
         if stock.tool_strict_level is None:
             members["tool_strict_level"] = ToolStrictLevel.PARAMETER
-        # The others put a frame of their own around the answer, and take it off again.
-        if stock.adjust_request is not DelegatingParser.adjust_request:
-            return type(stock.__name__, (_Adjusting, stock), members)
         members["_for_answers"] = type(stock.__name__, (stock,), {"reasoning_parser_cls": None})
+        members["_frames_answers"] = stock.adjust_request is not DelegatingParser.adjust_request
         return type(stock.__name__, (_Splitting, _Adjusting, stock), members)
 
     return get_parser
@@ -76,6 +74,8 @@ def _allowed(tools: Sequence[Any], entries: Sequence[Mapping[str, Any]]) -> list
 class _Splitting(_Parser):  # type: ignore[misc]
     """One for each choice of a reply."""
 
+    # Whether vLLM's parser may put a frame of its own around an answer, and take it off again.
+    _frames_answers: bool
     # In a stream: what takes the next delta, and how many tokens have come before the answer.
     _read_delta: Any = None
     _num_tokens = 0
@@ -98,8 +98,10 @@ class _Splitting(_Parser):  # type: ignore[misc]
         if not (isinstance(text, WithAnswer) and self._is_split_at(text, request)):
             return super().parse(text, request, enable_auto_tools, token_ids)
         reasoning = None
-        if text.before:
-            reasoning, rest = self.extract_reasoning(text.before, request)
+        if text.num_tokens:
+            reasoning, rest, _ = super().parse(
+                text.before, request, False, token_ids[: text.num_tokens]
+            )
             reasoning = reasoning or (rest or "").strip() or None
         if self._is_document(request):
             return reasoning, text.answer, []
@@ -171,6 +173,7 @@ class _Splitting(_Parser):  # type: ignore[misc]
             and not options.serving.constrains_reasoning
             and not request._grammar_from_parser
             and request.extract_structured_outputs() is not None
+            and (not self._frames_answers or self._is_document(request))
         )
 
     def _is_split_at(self, text: WithAnswer, request: Any) -> bool:
@@ -182,6 +185,8 @@ class _Splitting(_Parser):  # type: ignore[misc]
         """Whether the answer is the client's own constraint, and cannot be a call."""
         given = request.extract_structured_outputs()
         if given is None or request._structgen.rewritten:
+            return False
+        if self._frames_answers and given.structural_tag is not None:
             return False
         if self.tool_parser is None:
             return True

@@ -124,6 +124,13 @@ SEAMS = (
         wrapper="front_end.http:wrap_render_responses",
         reason="with no tool parser, a required call is answered with free text",
     ),
+    Seam(
+        "entrypoints.openai.chat_completion.protocol:ChatCompletionRequest.resolve_reasoning_ended",
+        "self parser prompt_token_ids",
+        wrapper="front_end.http:wrap_reasoning_ended",
+        reason="include_reasoning=false, which only hides the reasoning, would forbid it",
+        until=(0, 35),
+    ),
     Seam("renderers.online_renderer:OnlineRenderer", attributes="parser use_harmony"),
     Seam(
         "parser.mistral:MistralParser.adjust_request",
