@@ -8,7 +8,7 @@ import structgen
 
 ROOT = Path(structgen.__file__).parent
 LAYERS = [
-    {"errors", "lazy", "untracked", "constraint", "limits", "subprocesses"},
+    {"errors", "lazy", "untracked", "constraint", "limits", "memo", "subprocesses"},
     {"vocabulary"},
     {"regex"},
     {"cfg"},

@@ -25,6 +25,7 @@ class Ends:
         self.token_ids = token_ids
         self.text_ids = frozenset(i for i in token_ids if store.index.texts[i])
         self.alone = Mask(store.words([TokenGroup(list(token_ids))]), shared=True)
+        self.size_bytes = self.alone.size_bytes + 200 * len(token_ids)
 
     def applied(self, mask: Mask, complete: bool) -> Mask:
         store = self.store

@@ -40,6 +40,10 @@ class Mask:
     def num_words(self) -> int:
         return len(self.words)
 
+    @property
+    def size_bytes(self) -> int:
+        return 4 * self.num_words
+
     def fill(self, bitmask: Words, row: int) -> None:
         bitmask[row] = self.words
 

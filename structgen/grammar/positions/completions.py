@@ -6,6 +6,7 @@ allowance, and text that could stop sooner may not use it.
 """
 
 from heapq import nlargest
+from itertools import islice
 from math import ceil, inf
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -23,6 +24,7 @@ from structgen.regex.quotes import Quote
 from structgen.regex.strings import Text, may_contain
 from structgen.regex.terms import ANYTHING, Op, Term
 from structgen.schema.forms import Form, Node, NumberForm, ScalarForm, WordsForm
+from structgen.schema.object_form import bits_of
 from structgen.vocabulary.index import TokenIndex
 
 MAX_SHARED_RESERVE = 48  # tokens, for all that is `rare` or `optional` together
@@ -132,10 +134,13 @@ class Completions:
 
     def _of_optional_members(self, members: Members) -> Allowance:
         form, total = members.form, 0
-        for text, index in form.next_keys(*members.progress)[0][:_SAMPLES]:
+        for index in islice(bits_of(members.allowed), _SAMPLES):
             if (own := self._of_node(form.members[index][0].node)) is not _NONE:
                 total += (
-                    2 * _SPACING + self._table.index.count(b',"%s:0' % text) + own.usual + own.rare
+                    2 * _SPACING
+                    + self._table.index.count(b',"%s:0' % form.texts[index])
+                    + own.usual
+                    + own.rare
                 )
         return Allowance(optional=total) if total else _NONE
 

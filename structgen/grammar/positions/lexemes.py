@@ -23,8 +23,11 @@ from structgen.regex.lexeme import Language, Lex
 from structgen.regex.render import backend_regex, suits_backend
 from structgen.regex.states import Footing
 from structgen.regex.strings import Text
+from structgen.regex.terms import Op, Term
 from structgen.untracked import untrack
 from structgen.vocabulary.mask import Mask
+
+_TERM_BYTES, _WORD_BYTES = 400, 80
 
 
 def is_scanned(backend: str, text: Text) -> bool:
@@ -32,11 +35,21 @@ def is_scanned(backend: str, text: Text) -> bool:
     return not suits_backend(text, 20_000 if registry.load(backend).self_limiting else 400)
 
 
+def _size_of(term: Term) -> int:
+    seen, pending = {term}, [term]
+    for each in pending:
+        pending += (part for part in each.parts if part not in seen)
+        seen.update(each.parts)
+    words = sum(len(each.words) for each in seen if each.op is Op.WORDS)
+    return _TERM_BYTES * len(seen) + _WORD_BYTES * words
+
+
 @dataclass
 class _Source:
     """Where a lexeme's masks come from."""
 
     grammar: BackendGrammar | None
+    size_bytes: int = 0
     # Never for one that any backend serves, since no bytes may lead a matcher to a branch.
     by_branches: bool = False
 
@@ -74,13 +87,14 @@ class LexemeMasks:
             if source is None:
                 source = shared.sources[backend, text] = self._source(text, deadline)
             self._sources[text] = source
-            self.size_bytes += source.grammar.size_bytes if source.grammar and not text.free else 0
+            self.size_bytes += 0 if text.free else source.size_bytes
 
     def _source(self, text: Text, deadline: Deadline) -> _Source:
+        size = _size_of(text.term)
         if is_scanned(self._backend, text):
-            return _Source(None, text.term.counting and not suits_backend(text, inf))
-        pool = self._store.pool
-        return _Source(pool.compile(self._backend, "regex", backend_regex(text), deadline))
+            return _Source(None, size, text.term.counting and not suits_backend(text, inf))
+        grammar = self._store.pool.compile(self._backend, "regex", backend_regex(text), deadline)
+        return _Source(grammar, size + grammar.size_bytes)
 
     def parses(self, parse: State) -> Iterable[State]:
         """Parses whose masks together are this one's, and are likelier to be known."""

@@ -13,7 +13,7 @@ from structgen.cursor.names import Name
 from structgen.cursor.scalars import Scalar
 from structgen.cursor.spacing import Spaced
 from structgen.cursor.state import State
-from structgen.cursor.words import Word
+from structgen.cursor.words import Escape, Word
 from structgen.grammar.positions.compiled import CursorGrammar
 from structgen.grammar.positions.completions import Completions
 from structgen.grammar.positions.prices import Pricer
@@ -120,17 +120,17 @@ class Narrowing:
 
     def _fits(self, parse: State, after: State, margin: int) -> bool:
         pricer, shared_reserve, _ = self._terms
-        before, loss = core(parse), Loss.SPELLING
+        before, loss = _core(parse), Loss.SPELLING
         for reading in after.alternatives():
             if (completion := self._completions.of(reading)) is None:
-                loss |= _loss(before, core(reading), adds=True)
+                loss |= _loss(before, _core(reading), adds=True)
                 continue
             # Bytes stand in for tokens as long as they leave room by far.
             exact = (
                 2 * (completion.length + completion.allowance.usual + shared_reserve) > self._left
             )
             needed = 1 + margin + pricer.cost(completion, self._left, exact=exact)
-            inner, adds = core(reading), completion.length >= self._length
+            inner, adds = _core(reading), completion.length >= self._length
             if adds and not self._may_use_reserve(before, inner):
                 at_key = isinstance(_unspaced(inner), Members | Name)
                 needed += completion.reserve(shared_reserve, at_key=at_key)
@@ -161,6 +161,12 @@ def states_after(grammar: CursorGrammar, state: State, token_id: int) -> Iterato
         for part, after in zip(walk.parts, walk.states, strict=True):
             if token_id in (part if isinstance(part, Mask) else part.values):
                 yield after
+
+
+def _core(state: State) -> State:
+    """The innermost state, where an escape counts as part of its word."""
+    inner = core(state)
+    return inner.options[0].word if isinstance(inner, Escape) else inner
 
 
 def _unspaced(state: State) -> State:

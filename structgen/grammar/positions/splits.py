@@ -4,13 +4,13 @@ A split depends on no schema, so one serves every request that has the lexeme.
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
 from structgen.cursor.spacing import BLANKS
 from structgen.lazy import lazy
 from structgen.limits import tick
+from structgen.memo import memoized
 from structgen.regex.lexeme import Lex
 from structgen.regex.strings import TextLanguage
 from structgen.untracked import untrack
@@ -44,7 +44,7 @@ def fits(lex: Lex, chars: int, low: int, high: float) -> bool:
     return chars + least <= high and least < inf
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def _digit_runs(node: Trie) -> tuple[tuple[int, ...], ...]:
     """The tokens below the node, by their further length, if digits alone lead to them."""
     runs, level = [], [node]

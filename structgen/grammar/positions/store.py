@@ -13,6 +13,7 @@ from structgen.backend.pool import BackendPool
 from structgen.grammar.positions.claims import Claims
 from structgen.grammar.positions.splits import Split, TokenGroup
 from structgen.grammar.positions.tables import Retired, Table
+from structgen.memo import Allocations
 from structgen.regex.lexeme import Lex, Lexeme
 from structgen.untracked import untrack
 from structgen.vocabulary.index import TokenIndex
@@ -72,12 +73,11 @@ class MaskStore:
         self.recent: deque[object] = deque(maxlen=_RECENT)  # only keeps them alive
         self.empty = Mask(np.zeros(num_words(self.index.width), dtype=np.int32), shared=True)
         self._young_bytes = self._old_bytes = 0
-        self._lexes_before = Lex.created
+        self._allocated_before = _allocated()
 
     @property
     def size_bytes(self) -> int:
-        lexes = Lex.created - self._lexes_before
-        return self._old_bytes + self._young_bytes + lexes * STATE_BYTES
+        return self._old_bytes + self._young_bytes + _allocated() - self._allocated_before
 
     def only(self, make: Callable[["MaskStore"], T]) -> T:
         """The one `make(self)`, which is freed with the store."""
@@ -90,7 +90,7 @@ class MaskStore:
         return self._tables[-1]
 
     def _promoted(self, entry: object) -> None:
-        size = 4 * entry.num_words if isinstance(entry, Mask) else getattr(entry, "size_bytes", 0)
+        size = getattr(entry, "size_bytes", 0)
         self._young_bytes += ENTRY_BYTES + size
         self._old_bytes = max(self._old_bytes - ENTRY_BYTES - size, 0)
 
@@ -114,7 +114,7 @@ class MaskStore:
     def _age(self) -> None:
         limit = self.limits.mask_cache_bytes
         self._old_bytes = min(self.size_bytes - self._old_bytes, limit // 2)
-        self._young_bytes, self._lexes_before = 0, Lex.created
+        self._young_bytes, self._allocated_before = 0, _allocated()
         for table in self._tables:
             self._retired.tables.append(table.old)
             table.old = table.copy()
@@ -233,6 +233,11 @@ class MaskStore:
             places, bits = _bits(list(banned))
             np.bitwise_and.at(words, places, ~bits)
         return words
+
+
+def _allocated() -> int:
+    """Keys hold DFA states, and through them whole patterns whose grammars may be long gone."""
+    return Allocations.total + Lex.created * STATE_BYTES
 
 
 def _sorted_out(parts: Iterable[TokenSet]) -> tuple[list[Mask], list[int]]:
