@@ -21,6 +21,7 @@ from typing import Any
 from benchmarks import contenders, harness, judge, llama3
 from benchmarks.harness import Failure
 from benchmarks.report import percent, print_table
+from structgen.constraint import KEY_ORDERS
 from tests.cursor.support import of_schema, tag, triggered, whole
 
 DRAFTS = {
@@ -157,9 +158,7 @@ def main() -> None:
     parser.add_argument(
         "--calls", action="store_true", help="judge each schema alone and then in a tool call's tag"
     )
-    parser.add_argument(
-        "--key-orders", nargs="+", choices=["declared", "any"], default=["declared", "any"]
-    )
+    parser.add_argument("--key-orders", nargs="+", choices=KEY_ORDERS, default=["flexible", "any"])
     arguments = parser.parse_args()
     if not (arguments.maskbench or arguments.suite or arguments.faults):
         parser.error("give at least one of --maskbench, --suite and --faults")

@@ -1,6 +1,7 @@
 """Numbers written with an exponent: which mantissas may have one, and which each may have."""
 
 import math
+import sys
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from fractions import Fraction
@@ -160,13 +161,13 @@ def _decade(value: Fraction) -> int:
 
 def _for_floats(bound: Fraction, inwards: int) -> Fraction:
     """A number with an exponent is read as a float, which must keep to a large whole bound."""
-    if not 2**53 < bound < 10**308:
+    if not 2**53 < bound <= sys.float_info.max:
         return bound
     nearest = float(bound)
     if (Fraction(nearest) - bound) * inwards < 0:
         nearest = math.nextafter(nearest, inwards * math.inf)
-    short = Fraction(f"{nearest:.{_SHORT}g}")
-    return short if float(short) == nearest == bound else Fraction(nearest)
+    short = Fraction(repr(nearest))
+    return short if nearest == bound or (short - bound) * inwards >= 0 else Fraction(nearest)
 
 
 def _clipped(spans: Iterable[tuple[int, int]], floor: int, ceiling: int) -> Spans:

@@ -15,6 +15,7 @@ from structgen.schema.shapes import Exact, NumberShape
 
 INTEGER_DIGITS = 4300  # the most that Python and Pydantic read
 WHOLE_DIGITS = 300  # of any other number, which must fit a float
+STEPPED_DIGITS = 100  # where a step keeps most integers from ending, so that a run of digits does
 FRACTION_DIGITS = 100
 # Up to this many digits, numbers that differ as text differ as floats too.
 FLOAT_DIGITS = 15
@@ -41,7 +42,9 @@ class Number(Lexeme):
         # If so many more digits lead to no value, no more do.
         self.reach = 2 + max(map(_digits, (0, *stated)))
         self.reach += sum(_digits(Fraction(step).numerator) for step in steps if step)
-        self.whole = max(INTEGER_DIGITS if shape.integer else WHOLE_DIGITS, self.reach)
+        takes_integers = not steps[1:] and Fraction(steps[0] or 1).numerator == 1
+        most = INTEGER_DIGITS if shape.integer else WHOLE_DIGITS
+        self.whole = max(most if takes_integers else STEPPED_DIGITS, self.reach)
         self.places = max(_DISTINCT_PLACES if distinct else FRACTION_DIGITS, places + 1)
         if shape.integer:
             self.places = places + 1
@@ -51,7 +54,7 @@ class Number(Lexeme):
         self._max_places = 0 if shape.integer else max(places, 1) if fixed else self.places
         self._float_digits = max(FLOAT_DIGITS, places + 2) if distinct or steps[1:] else math.inf
         # Read as a float, a long number with a fraction may fall off a step or past a large bound.
-        self._floats_keep_step = not steps[1:] and Fraction(steps[0] or 1).numerator == 1
+        self._floats_keep_step = takes_integers
         self._lengths_near_bounds = {
             _digits(bound) + offset
             for interval in shape.intervals

@@ -127,6 +127,8 @@ def tighten_format(schema: Schema, is_text: bool, distinct: bool) -> None:
         schema.update(
             {"allOf": [*schema.get("allOf", []), address]} if "pattern" in schema else address
         )
+        if name == "email":
+            schema["maxLength"] = min(schema.get("maxLength", 254), 254)
     elif pattern := addresses.ip_patterns(distinct).get(name, ""):
         if name not in formats.FORMATS:
             del schema["format"]
