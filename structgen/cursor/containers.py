@@ -5,7 +5,7 @@ from functools import reduce
 from math import inf
 
 from structgen.cursor.guard import Guard, Guarded, Verdict
-from structgen.cursor.names import BeforeKey, Name, NameAmongMany, name_groups
+from structgen.cursor.names import BeforeKey, Name, NameAmongMany, NameGroups
 from structgen.cursor.scalars import QUOTE, UNSPELLED, Recorder, Scalar
 from structgen.cursor.spacing import Mark, Place
 from structgen.cursor.state import Signature, State, StateTable, Stretch, Union, union, with_count
@@ -368,8 +368,10 @@ class Members(Place, BeforeKey):
 
     def signature(self, table: StateTable) -> Signature:
         outlook, detail = self.outlook(table)
-        at_key = COMMA not in self.first and self.form.keeps_skipped
-        return (outlook, self.first, self.allowed if at_key else None), detail
+        if COMMA in self.first or not self.form.keeps_skipped:
+            return (outlook, self.first), detail
+        groups, allowed = NameGroups.of(self.form, table).at_quote, self.allowed
+        return (outlook, self.first, *[not allowed & group for group in groups]), detail
 
     def outlook(self, table: StateTable) -> Signature:
         """Optional keys can be written in exponentially many subsets. For masks to be shared, this
@@ -381,11 +383,12 @@ class Members(Place, BeforeKey):
             taken: Hashable = None
             detail = self.next.detail
             if form.keeps_skipped:
-                (gone, count, _), (exact, groups) = self.progress, name_groups(form, table)
+                (gone, count, _), groups = self.progress, NameGroups.of(form, table)
                 # Two are counted, since the token may finish one of them before its comma.
-                left = [min((self.allowed & group).bit_count(), 2) for group in groups]
-                progress = (gone & exact, count, *left)
-                detail = None if detail is None else (gone, *detail)
+                left = [min((self.allowed & each).bit_count(), 2) for each in groups.after_comma]
+                progress = (gone & groups.exact, count, *left)
+                shared = detail is not None and groups.is_shared(gone)
+                detail = (gone, *(detail or ())) if shared else None
             if self.taken.size:
                 endless = all(extra.key.endless for extra in form.usable_extras)
                 taken = self.taken.within_a_token(table.index) if endless else self.taken.key()

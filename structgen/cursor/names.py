@@ -4,13 +4,18 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from structgen.cursor.state import END, End, Signature, State, StateTable
-from structgen.cursor.words import Escape, JsonWord, Word
+from structgen.cursor.state import Signature, State, StateTable
+from structgen.cursor.words import JsonWord, Word
 from structgen.lazy import lazy
 from structgen.limits import tick
-from structgen.schema.forms import Option
+from structgen.regex.spellings import BACKSLASH
+from structgen.schema.escapes import escapable_at, escapes_of
+from structgen.schema.forms import Entries, Option
 from structgen.schema.object_form import FEW_NAMES, ObjectForm
+from structgen.vocabulary.index import TokenIndex
 from structgen.vocabulary.trie import Trie
+
+_MOST_SHARED_SUBSETS = 2048
 
 
 class BeforeKey(State):
@@ -58,7 +63,7 @@ class Name(JsonWord):
 class NameAmongMany(Name):
     """A `Name` over all of the form's entries, whether or not they may come next.
 
-    It saves listing thousands of names for each key, and becomes a `Name` once few are left.
+    It saves listing the names for each key, and becomes a `Name` once few are left.
     """
 
     source: ObjectForm
@@ -90,74 +95,87 @@ class NameAmongMany(Name):
         return (NameAmongMany, outlook, self.depth, allowed), detail
 
 
-class _Ended(End):
-    def __init__(self, index: int) -> None:
-        self.index = index
-
-
-class _AnyName(JsonWord):
-    def finish(self, index: int) -> State:
-        return _Ended(index)
-
-
 class Reach(NamedTuple):
-    """Where a trie's texts lead, starting from some of a form's entries."""
+    """Where a trie's texts lead in some names. Each node comes with a name's index."""
 
-    inside: list[tuple[Trie, int, int]]  # a text that ends inside `entries[start:end]`
-    ending: list[tuple[Trie, int]]  # the node at a name's closing quote, and the name's index
+    inside: list[tuple[Trie, int]]  # a text ends here, before the name does
+    ending: list[tuple[Trie, int]]  # this is the name's closing quote
 
 
-def reach(form: ObjectForm, start: int, end: int, depth: int, root: Trie) -> Reach:
+def reach(form: ObjectForm, entries: Entries, depth: int, root: Trie) -> Reach:
+    """Follow each name from `depth` on, in each of its spellings."""
     found = Reach([], [])
-    pending: list[tuple[State, Trie]] = [
-        (_AnyName(form, form.entries, END, start, end, depth), root)
-    ]
-    while pending:
+    for text, index in entries:
         tick()
-        state, node = pending.pop()
-        for byte in node.children.keys() & state.first:
-            child, after = node.children[byte], state.step(byte)
-            for each in after.alternatives() if after else ():
-                if isinstance(each, _Ended):
-                    found.ending.append((child, each.index))
-                    continue
-                if child.values:
-                    found.inside.extend((child, word.start, word.end) for word in _words(each))
-                if child.children:
-                    pending.append((each, child))
+        pending = [(root, depth)]
+        for node, start in pending:
+            for offset in range(start, len(text)):
+                if BACKSLASH in node.children and (character := escapable_at(text, offset)):
+                    for escape in escapes_of(character):
+                        passed, ends = _along_escape(node, escape)
+                        found.inside.extend((each, index) for each in passed if each.values)
+                        pending += ((each, offset + len(character)) for each in ends)
+                    if character[0] == BACKSLASH:
+                        break
+                if (child := node.children.get(text[offset])) is None:
+                    break
+                node = child
+                if offset + 1 == len(text):
+                    found.ending.append((node, index))
+                elif node.values:
+                    found.inside.append((node, index))
     return found
 
 
-def _words(state: State) -> list[Word]:
-    if isinstance(state, Escape):
-        return [option.word for option in state.options]
-    assert isinstance(state, Word)
-    return [state]
+def _along_escape(root: Trie, escape: bytes) -> tuple[list[Trie], list[Trie]]:
+    """All nodes along an escape, with hex digits in either case, and those at its end."""
+    passed, level = [], [root]
+    for offset, byte in enumerate(escape):
+        cases = (byte, byte - 0x20) if offset > 1 and byte in b"abcdef" else (byte,)
+        level = [node.children[each] for node in level for each in cases if each in node.children]
+        passed += level
+    return passed, level
 
 
-class NameGroups(NamedTuple):
-    """What a token that holds a comma can learn about the names that may follow it.
+class NameGroups:
+    """What a token can learn about the names that may come next, as sets of bits.
 
-    It can spell out those in `exact`, which also holds the required ones. Of the others, it can
-    only ask whether any in one of the `groups` is left. All are sets of bits.
+    One that holds the comma before a key can spell out the names in `exact`, which also holds
+    the required ones. Of the others it only shows whether any is left in each of `after_comma`.
+    `at_quote` are the same groups for a token that starts after the comma.
     """
 
-    exact: int
-    groups: tuple[int, ...]
+    def __init__(self, form: ObjectForm, index: TokenIndex) -> None:
+        spelled, groups = _groups(form, index.after_comma)
+        self.exact = form.required | sum(spelled)
+        self.after_comma = sorted({group & ~self.exact for group in groups} - {0})
+        spelled, groups = _groups(form, index.after_quote)
+        self.at_quote = sorted(spelled | groups)
+        self._shared: set[int] = set()
+        self._most_shared = len(form.names) + _MOST_SHARED_SUBSETS
+
+    @staticmethod
+    def of(form: ObjectForm, table: StateTable) -> "NameGroups":
+        found: NameGroups | None = table.by_form.get(form)
+        if found is None:
+            found = table.by_form[form] = NameGroups(form, table.index)
+            table.size += 1
+        return found
+
+    def is_shared(self, gone: int) -> bool:
+        """Whether outputs share the states after these keys. Only the first subsets to come are
+        kept: the common ones come early, and the rare ones would fill the cache."""
+        if len(self._shared) < self._most_shared:
+            self._shared.add(gone)
+        return gone in self._shared
 
 
-def name_groups(form: ObjectForm, table: StateTable) -> NameGroups:
-    found: NameGroups | None = table.by_form.get(form)
-    if found is None:
-        exact, trie = form.required, table.index.after_comma
-        by_text = {trie: -1}  # the empty text starts every name
-        if form.escapable or not trie.children.keys().isdisjoint(form.initials):
-            inside, ending = reach(form, 0, len(form.entries), 0, trie)
-            for _, index in ending:
-                exact |= 1 << index
-            for node, start, end in inside:
-                by_text[node] = by_text.get(node, 0) | form.bits_between(start, end)
-        groups = {group & ~exact for group in by_text.values()} - {0}
-        found = table.by_form[form] = NameGroups(exact, tuple(sorted(groups)))
-        table.size += 1
-    return found
+def _groups(form: ObjectForm, starts: Trie) -> tuple[set[int], set[int]]:
+    """The bit of each name that a text spells out, and the set of names that each text starts."""
+    by_text = {starts: -1}
+    if not form.escapable and starts.children.keys().isdisjoint(form.initials):
+        return set(), {-1}
+    inside, ending = reach(form, form.entries, 0, starts)
+    for node, index in inside:
+        by_text[node] = by_text.get(node, 0) | 1 << index
+    return {1 << index for _, index in ending}, set(by_text.values())

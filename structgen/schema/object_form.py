@@ -40,7 +40,7 @@ from structgen.schema.shapes import (
 )
 from structgen.schema.taken import Taken
 
-FEW_NAMES = 32  # up to so many, the names that may come next are listed for each key
+FEW_NAMES = 8  # up to so many, the names that may come next are listed for each key
 _MAX_NEEDS = 64
 _ANY_STRING = Atom.only("", StringShape())
 

@@ -71,9 +71,9 @@ class TokenIndex:
         self.closed_trie = Trie.of((text, 0) for text in self.closed)
         # Those that may spell a character in another way than `json.dumps` does.
         self.closed_with_escapes = tuple(filter(re.compile(rb"\\[u/]").search, self.closed))
-        # All text that follows a comma and an opening quote in a token.
-        keys = re.compile(rb'(?=,\s*"(.*))', re.DOTALL).findall
-        self.after_comma = Trie.of({(key, 0) for text, _ in with_quotes for key in keys(text)})
+        # The starts of keys that tokens hold: after a comma, and after nothing but whitespace.
+        self.after_comma = _following(rb'(?=,\s*"(.*))', with_quotes)
+        self.after_quote = _following(rb'\A\s*"(.*)', with_quotes)
 
     def _note_echo(self, head: bytes, rest: bytes, later: bytes, token_id: int) -> None:
         """The string that ends after `head` may have begun before the token, or inside it."""
@@ -132,3 +132,8 @@ class TokenIndex:
         data = np.frombuffer(b"".join(filter(None, self.texts)), dtype=np.uint8)
         order = np.argsort(lengths, kind="stable")
         return Arrays(data, order, starts[order], lengths[order])
+
+
+def _following(pattern: bytes, entries: list[tuple[bytes, int]]) -> Trie:
+    find = re.compile(pattern, re.DOTALL).findall
+    return Trie.of({(found, 0) for text, _ in entries for found in find(text)})

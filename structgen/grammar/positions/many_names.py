@@ -17,17 +17,16 @@ def _table(store: MaskStore) -> dict[object, "NameTokens"]:
 
 
 class NameTokens:
-    """The tokens below a node, each with the range of the form's entries that it can start."""
+    """The tokens below a node, once for each name that they can go on into."""
 
     def __init__(self, name: NameAmongMany, node: Trie, store: MaskStore) -> None:
-        form, first = name.source, name.start
-        inside, self.ending = reach(form, first, name.end, name.depth, node)
-        rows = [(i, start - first, end - first) for at, start, end in inside for i in at.values]
-        self._token_ids, self._starts, self._ends = np.array(rows, np.int32).reshape(-1, 3).T.copy()
-        self._indices = np.array([index for _, index in form.entries[first : name.end]], np.int32)
+        form = name.source
+        inside, self.ending = reach(form, form.entries[name.start : name.end], name.depth, node)
+        self._token_ids = np.array([i for at, _ in inside for i in at.values], np.intp)
+        self._names = np.array([index for at, index in inside for _ in at.values], np.intp)
         self._num_bytes = len(form.names) // 8 + 1
         self._width = store.index.width
-        self.size_bytes = 5 * ENTRY_BYTES + 12 * len(rows) + 4 * len(self._indices)
+        self.size_bytes = 5 * ENTRY_BYTES + 16 * len(self._names)
 
     @staticmethod
     def of(name: NameAmongMany, node: Trie, store: MaskStore) -> "NameTokens":
@@ -41,8 +40,5 @@ class NameTokens:
     def inside(self, allowed: int) -> Words:
         """Those that stay inside one of the allowed names, which are given as bits."""
         octets = np.frombuffer(allowed.to_bytes(self._num_bytes, "little"), np.uint8)
-        flags = np.unpackbits(octets, bitorder="little").take(self._indices)
-        before = np.zeros(len(flags) + 1, np.int32)
-        np.cumsum(flags, out=before[1:])
-        token_ids = self._token_ids[before.take(self._ends) > before.take(self._starts)]
-        return words_of(token_ids, self._width)
+        flags = np.unpackbits(octets, bitorder="little").view(np.bool_)
+        return words_of(self._token_ids[flags.take(self._names)], self._width)

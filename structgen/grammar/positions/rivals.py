@@ -83,7 +83,10 @@ def along(rivals: Rivals, node: Trie) -> Iterator[int]:
 
 
 def repeating(state: Guarded, node: Trie, store: MaskStore, *, blanks: bool = True) -> Ids:
-    """The tokens below the node after which an array or object could only repeat an item."""
+    """The tokens below the node after which an array or object could only repeat an item.
+
+    Those that close it are left out. The mask walk tries each of them anyway.
+    """
     memo = state.memo()
     found: Ids | None = memo.get((node, blanks))
     if found is None:
@@ -94,8 +97,8 @@ def repeating(state: Guarded, node: Trie, store: MaskStore, *, blanks: bool = Tr
             if not (state.is_inside(after) and after.rivals.size):
                 continue
             if not after.if_open():
-                token_ids += child.token_ids()
-            elif child.children:
+                token_ids += child.values
+            if child.children:
                 token_ids += repeating(after, child, store)
         if blanks and not BLANKS.isdisjoint(node.children):
             token_ids += _repeating_after_blanks(state, node, store)
@@ -103,22 +106,21 @@ def repeating(state: Guarded, node: Trie, store: MaskStore, *, blanks: bool = Tr
     return found
 
 
-def _repeating_after_blanks(state: Guarded, node: Trie, store: MaskStore) -> Iterable[int]:
+def _repeating_after_blanks(state: Guarded, node: Trie, store: MaskStore) -> Ids:
     here = core(state)
     after: State | None = state
     if type(here) is not Spaced:
         after = next(filter(None, map(state.step_unchecked, BLANKS)), None)
     if not (state.is_inside(after) and type(spaced := core(after)) is Spaced):
         return ()
-    if not after.if_open():  # a blank ends a number
-        return [
-            i for byte in BLANKS & node.children.keys() for i in node.children[byte].token_ids()
-        ]
     split = store.split(node, spaced.lex if spaced is here else spaced.place.space)
-    after = after.feed(owed_blanks(spaced))
-    if not (split.exits and state.is_inside(after)):
-        return ()
-    return repeating(after, split.all_rests, store, blanks=False)
+    found = () if after.if_open() else split.whole.values  # a blank can end a number
+    if split.exits:
+        for byte in owed_blanks(spaced):
+            after = after.step_unchecked(byte) if state.is_inside(after) else None
+        if state.is_inside(after):
+            found += repeating(after, split.all_rests, store, blanks=False)
+    return found
 
 
 def _leaving(node: Trie, quote: bytes) -> Iterator[int]:

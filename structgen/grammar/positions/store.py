@@ -214,6 +214,8 @@ class MaskStore:
 
     def _union(self, parts: tuple[TokenSet, ...]) -> Mask:
         rows, token_ids = _sorted_out(parts)
+        if len(parts) == 1 and type(parts[0]) is Mask and parts[0].shared:
+            return parts[0]
         if not 0 < len(token_ids) <= _MOST_IN_A_PATCH:
             return self.mask_of(self.words(parts))
         return self.patched(self.combine(rows), tuple(sorted(set(token_ids))))
