@@ -20,7 +20,7 @@ from structgen.schema.object_form import FEW_NAMES, Extra, ObjectForm
 from structgen.schema.taken import NO_CONTAINERS, NONE, Rivals, Taken, TakenContainers
 from structgen.schema.values import canonical
 
-# No output is this long, so no way to the end is spelled out through a value that is.
+# No output has this many bytes, so no completion goes through a value that needs more.
 _MAX_COMPLETION = 1 << 22
 COMMA, COLON = b",:"
 OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
@@ -111,7 +111,7 @@ class Value(Place):
         return Scalar(form, form.lexeme.start, 0, self.next, b"", rivals)
 
     def stretches(self) -> Iterator[Stretch]:
-        """A first stretch into each form that can still end, the cheapest first."""
+        """The start of a completion through each form that has one, the shortest first."""
         for form in self.node.forms:
             if form.cost > _MAX_COMPLETION:
                 break
@@ -210,7 +210,7 @@ class Items(Place, Recorder):
         return union((self._item, Mark(self.space, CLOSE_ARRAY, self.next) if can_close else None))
 
     def opened_cheaply(self) -> State | None:
-        """Only the reading that ends soonest. Another may hold such an array again, and so on."""
+        """Only the reading with the shortest completion. Another one could nest without end."""
         if self.form.can_close(self.count, self.hits):
             return Mark(self.space, CLOSE_ARRAY, self.next)
         stretch = self.onward()
@@ -268,8 +268,8 @@ class Items(Place, Recorder):
 class Members(Place, BeforeKey):
     """In an object, before one of the bytes in `first`: by default, after a member.
 
-    Once it has a key that it does not name, `taken` holds those and its names, each with its
-    closing quote.
+    `taken` is empty until the object has a key that the schema does not name. From then on it
+    holds those keys and all of the schema's names, each with its closing quote.
     """
 
     first = b""
@@ -414,7 +414,7 @@ class FreeKey(Recorder):
         return Mark(members.space, COLON, value)
 
     def unrecorded(self) -> State:
-        """`record`, for a walk that only tries the tokens which repeat the key."""
+        """`record` without taking the key. The mask walk tests tokens that repeat it apart."""
         members = self.members
         value = members.after(self.extra.option, members.progress[0], members.taken)
         return Mark(members.space, COLON, value)

@@ -20,7 +20,7 @@ from structgen.schema.taken import NONE, Rivals
 
 _SEARCH_STEPS = 1500  # positions that searches look at before they give up
 _SAMPLES = 3  # bytes that they try where a string or number offers many
-_MAX_DEPTH = 12  # guarded values, one inside another, that a way may pass through
+_MAX_DEPTH = 12  # guarded values, one inside another, that a completion may pass through
 _LOOKAHEAD_STEPS = 5000  # after so many repeats of taken items, a new one is assumed to exist
 _RECENT_CLOSES = 16
 _OPEN = "open"  # the key of `if_open` in a memo
@@ -31,7 +31,7 @@ _steps_left: ContextVar[Iterator[int] | None] = ContextVar("steps_left", default
 
 @contextmanager
 def limited_search() -> Iterator[Iterator[int]]:
-    """All searches for a way inside it share one budget, so that many cannot add up to a stall."""
+    """All searches for a completion within this context share one budget of steps."""
     steps = _steps_left.get() or iter(range(_SEARCH_STEPS))
     token = _steps_left.set(steps)
     try:
@@ -213,7 +213,7 @@ class Guarded(State):
         return (Guarded, guard.distinct, table.key(self.inner), table.key(guard.next)), None
 
     def stretch(self) -> Stretch | None:
-        """Try the value's own shortest endings, then those after ever longer detours."""
+        """Try the value's shortest endings first, and then search best-first for longer ones."""
         if UNSPELLED in (text := b"".join((*self.earlier, self.text))):
             return Guarded(self.guard, self.inner, text.replace(UNSPELLED, b"1")).stretch()
         if (depth := _depth.get()) >= _MAX_DEPTH:
@@ -286,7 +286,7 @@ def guards(parse: State) -> Iterator[Guarded]:
 
 
 def rewrap(parse: State, inner: State, added: bytes = b"") -> State:
-    """The parse with another core."""
+    """The parse with its innermost state replaced, after the text `added`."""
     if type(parse) is Guarded:
         return parse.around(rewrap(parse.inner, inner, added), added)
     return inner

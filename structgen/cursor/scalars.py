@@ -17,10 +17,11 @@ QUOTE = ord('"')
 # Stands for text that a token would add but that is not spelled out. No real text equals it.
 UNSPELLED = b"\xff"
 CHUNK = 256  # a long text is kept in pieces of this size, which the positions along it share
+_ROOM = 2  # characters of free text, which have more values than an output can use up
 
 
 class Recorder(State):
-    """A state that must be told the value before it, so that none comes twice."""
+    """The state after a value that must not repeat. It adds the value to those that are taken."""
 
     taken: Taken
 
@@ -106,7 +107,7 @@ class Scalar(State):
         return state if state is None or not state.rivals.size or state.has_ending() else None
 
     def skip(self, lex: Lex, chars: int, data: bytes = UNSPELLED) -> "Scalar | None":
-        """Move on by so many characters that lead to `lex`."""
+        """The state after `chars` more characters, which lead to `lex`. None if it is too long."""
         form = self.form
         count = form.count_after(self.count, lex, chars) if form.counted else 0
         if count is None:
@@ -136,7 +137,7 @@ class Scalar(State):
         return self.next.record(b"".join((*self.earlier, self.text)), self.form)
 
     def take_marker(self, name: bytes) -> State | None:
-        """A key in markup may end at one."""
+        """In markup, a special token can end a key."""
         return self.feed(name) if name[:1] == self.form.quote != b'"' else None
 
     def has_ending(self) -> bool:
@@ -175,7 +176,7 @@ class Scalar(State):
         return ending + self.form.quote, closed
 
     def bounds(self, horizon: int) -> tuple[int, float]:
-        """The least and the most characters still to come, as far as one token can tell."""
+        """The least and the most characters still to come, without limits that no token reaches."""
         form = self.form
         low, high = max(form.low - self.count, 0), form.high - self.count
         if isinstance(form.lexeme, Text) and form.lexeme.free:
@@ -195,13 +196,22 @@ class Scalar(State):
         # Outputs share a state only while the text matches a rival, such as a key's name.
         short = self.rivals.size and not self.earlier
         detail = (self.text, *detail) if detail is not None and short else None
-        if not form.endless:
+        if not form.endless and (self.rivals.size or not self._has_countless_endings()):
             return (form, self.lex, bounds, key, object() if self.earlier else self.text), detail
         # Only a rival that one token can spell out, quote and all, changes the mask.
         index = table.index
         near = self.rivals.within_a_token(index)
         echoed = not self.earlier and split_unfinished(self.text)[0] in index.quoted
         return (form, self.lex, bounds, key, self.text if echoed else None, near), detail
+
+    def _has_countless_endings(self) -> bool:
+        """If so, taking this string leaves a way on from each of its prefixes."""
+        text = self.form.lexeme
+        if not (self.form.quoted and isinstance(text, Text)):
+            return False
+        if self.form.high < inf:
+            return text.free and self.count + _ROOM <= self.form.high
+        return self.lex in self.lex.moves.values()
 
 
 def can_differ(form: ScalarForm, lex: Lex, count: int, rivals: Rivals) -> bool:

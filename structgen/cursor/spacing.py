@@ -12,9 +12,11 @@ from structgen.regex.automaton import automaton_of
 from structgen.regex.lexeme import Lex
 from structgen.regex.patterns import PatternError, pattern_of
 from structgen.regex.strings import Spelling, Text, text_of
+from structgen.regex.terms import Op, Term
 
 BLANKS = frozenset(b" \t\n\r")
 DEFAULT_PATTERN = r"[ \t]{0,16}(?:(?:\r?\n){1,2}[ \t]{0,128})?"
+_MAX_RUN = 256  # blanks that a pattern may require; its automaton has a state for each
 
 
 def whitespace_of(constraint: Constraint) -> Text:
@@ -26,16 +28,58 @@ def whitespace_of(constraint: Constraint) -> Text:
     except PatternError as error:
         raise ConstraintError(f"whitespace_pattern {source!r} is refused: {error}") from None
     if constraint.whitespace_pattern is not None:
-        # `\s` also holds blanks that JSON does not allow; those are just left out.
-        loose = pattern_of(r"\s*", search=False).narrow
-        blank = terms.repeat(terms.chars(charsets.of(" \t\n\r")), 0, inf)
-        other = automaton_of(terms.both((term, terms.negate(loose))))
-        term = terms.both((term, blank))
-        if other.start.distance < inf or automaton_of(term).start.distance == inf:
-            raise ConstraintError(
-                f"whitespace_pattern {source!r} must match spaces, tabs and line ends, and no more"
-            )
+        term = _only_blanks(term, source)
     return text_of(term, Spelling.BARE)
+
+
+def _only_blanks(term: Term, source: str) -> Term:
+    """Leave out the spaces of `\\s` that JSON does not allow, and refuse any other text."""
+    if _longest_count(term, upper=not term.plain) > _MAX_RUN:
+        raise ConstraintError(
+            f"whitespace_pattern {source[:80]!r} counts more than the limit of {_MAX_RUN} blanks",
+            hint="lower the count",
+        )
+    loose = pattern_of(r"\s*", search=False).narrow
+    if term.plain:  # then no automaton is needed, which could have a state for each count
+        used = terms.characters(term)
+        has_other = charsets.intersection(used, terms.characters(loose)) != used
+        term = _plain_blanks(term)
+    else:
+        has_other = automaton_of(terms.both((term, terms.negate(loose)))).start.distance < inf
+        term = terms.both((term, _plain_blanks(loose)))
+    if has_other or automaton_of(term).start.distance == inf:
+        raise ConstraintError(
+            f"whitespace_pattern {source!r} must match spaces, tabs and line ends, and no more"
+        )
+    return term
+
+
+def _plain_blanks(term: Term) -> Term:
+    """Those texts of a plain term that hold only JSON's blanks."""
+    match term.op:
+        case Op.CHARS:
+            return terms.chars(charsets.intersection(term.ranges, charsets.of(" \t\n\r")))
+        case Op.WORDS:
+            rests = (word[term.offset :] for word in term.words)
+            return terms.words(rest for rest in rests if BLANKS.issuperset(map(ord, rest)))
+        case Op.CAT:
+            return terms.cat(*map(_plain_blanks, terms.sequence(term)))
+        case Op.ALT:
+            return terms.alt(list(map(_plain_blanks, term.parts)))
+        case Op.REPEAT:
+            return terms.repeat(_plain_blanks(term.parts[0]), term.low, term.high)
+    return term
+
+
+def _longest_count(term: Term, *, upper: bool) -> float:
+    """The most characters that any branch requires; with `upper`, that any finite count allows."""
+    if term.op is Op.WORDS:
+        return max(map(len, term.words))
+    parts = terms.sequence(term) if term.op is Op.CAT else term.parts
+    counts = [_longest_count(part, upper=upper) for part in parts]
+    if term.op is Op.REPEAT:
+        return counts[0] * max(term.high if upper and term.high < inf else term.low, 1)
+    return sum(counts) if term.op is Op.CAT else max(counts, default=1)
 
 
 class Place(State):
@@ -65,7 +109,7 @@ class Place(State):
 
 
 class Spaced(State):
-    """Part of the way through the whitespace before a place."""
+    """Inside the whitespace before a `Place`."""
 
     def __init__(self, place: Place, lex: Lex) -> None:
         self.place = place

@@ -1,4 +1,4 @@
-"""What every position can do, and the table that tells equal positions."""
+"""The interface of the cursor's states, unions of them, and the table that finds equal ones."""
 
 import itertools
 import re
@@ -15,10 +15,11 @@ _MAX_RUN = 128  # longer text is fed a byte at a time, since `feed` calls itself
 _MAX_SHARED_COUNT = 512
 _BATCH = 32
 
-# What a key leaves out of a state. None where that is one output's own, such as its text.
+# The part of a state that its key leaves out. States with equal keys and details are equal.
+# None if the state holds something that outputs seldom share, such as its text.
 Detail = tuple[int | bytes, ...] | None
 Signature = tuple[tuple[Hashable, ...], Detail]
-Stretch = tuple[bytes, "State"]
+Stretch = tuple[bytes, "State"]  # the first bytes of a completion, and the state after them
 
 _keys = itertools.count()
 _VALUE_MAY_BEGIN = re.compile(rb"[:,\[]").search
@@ -57,7 +58,8 @@ class Completion:
 
 
 class State:
-    """An immutable position. But for the guard's rare dead ends, each has a way to the end.
+    """An immutable position in a constraint. Each can reach a valid end, but for rare dead ends
+    under the guard.
 
     The attributes from `key` on are filled in when they are first needed.
     """
@@ -66,7 +68,7 @@ class State:
     complete = False  # the document may end here
     key: int | None = None  # equal keys have equal masks
     detail: Detail = None
-    jumps: dict[int, "State"] | None = None  # by token, for a state that outputs share
+    jumps: dict[int, "State"] | None = None  # the next state by token, if outputs share this one
     # The id of its mask, and the end-of-sequence ids that are applied in that.
     mask_id = -1
     ends: object = None
@@ -85,11 +87,11 @@ class State:
 
     @abstractmethod
     def signature(self, table: "StateTable") -> Signature:
-        """What decides the mask here, and what else there is to the state."""
+        """The values that determine the mask, from which the key is made; and the detail."""
 
     @abstractmethod
     def stretch(self) -> Stretch | None:
-        """The first stretch of a short way to the end; None if none is found."""
+        """The first part of a short completion. None if no completion is found."""
 
     def feed(self, data: bytes) -> "State | None":
         state = self
@@ -112,7 +114,7 @@ class State:
         return bytes(sorted(set(self.first)))
 
     def take_marker(self, name: bytes) -> "State | None":
-        """Step past a special token with this name. Markup takes one, and a value does not."""
+        """Step past a special token with this name. Only markup takes one, never a JSON value."""
         return None
 
     def take_token(self, token_id: int) -> "State | None":
@@ -124,11 +126,11 @@ class State:
         return (self,)
 
     def parses(self) -> Iterable["State"]:
-        """The threads, with those inside a guarded value apart too."""
+        """`alternatives`, with the alternatives inside each guarded value split up as well."""
         return (self,)
 
     def local(self) -> Hashable:
-        """Readings that are equal in this can share a state, with a union as its `next`."""
+        """The state without its `next`. `union` merges alternatives that are equal in this."""
         return self
 
     def completion(self) -> Completion | None:
@@ -166,6 +168,8 @@ END = End()
 
 
 class Union(State):
+    """Several readings of the same text, as in an NFA."""
+
     def __init__(self, parts: tuple[State, ...]) -> None:
         self.parts = parts
         for part in parts:
@@ -200,11 +204,14 @@ class Union(State):
 
     def signature(self, table: "StateTable") -> Signature:
         keys: list[Hashable] = [Union]
-        detail: Detail = ()
+        details: list[int | bytes] | None = []
         for part in _ticking(self.parts):
             keys.append(table.key(part))
-            detail = None if detail is None or part.detail is None else detail + part.detail
-        return tuple(keys), detail
+            if details is None or part.detail is None:
+                details = None
+            else:
+                details += part.detail
+        return tuple(keys), None if details is None else tuple(details)
 
     def stretch(self) -> Stretch | None:
         completions = [
@@ -229,6 +236,7 @@ def _batches(states: Sequence[State]) -> Iterator[Sequence[State]]:
 
 
 def union(states: Iterable[State | None]) -> State | None:
+    """Alternatives that differ only in `next` become one state, with a union as its `next`."""
     alive = [state for state in states if state is not None]
     if len(alive) < 2:
         return alive[0] if alive else None
@@ -253,15 +261,16 @@ def union(states: Iterable[State | None]) -> State | None:
 
 
 class StateTable:
-    """One grammar's positions.
+    """Gives one grammar's states their keys, and interns the states that outputs share.
 
-    Keys leave out what no single token can reach, which the index tells.
+    A key leaves out whatever no single token of the vocabulary can depend on.
     """
 
     def __init__(self, index: TokenIndex) -> None:
         self.index = index
         self.horizon = index.horizon
         self.sharing = False  # only worth its memory once a second output comes
+        self._has_wide_union = False  # such a step is slow, so even the first output shares
         self.size = 0.0  # keys and shared states
         self._keys: dict[Hashable, int] = {}
         self._shared: dict[Hashable, State] = {}
@@ -284,13 +293,17 @@ class StateTable:
         return self._keys, self._shared, self._siblings, self.by_form
 
     def siblings(self, form: Hashable, following: State) -> dict[Any, State]:
-        """One table for the shared states of one value."""
+        """The shared states inside one scalar value, by lexeme state and length."""
         return self._siblings.setdefault((form, following.key, following.detail), {})
 
     def settle(self, state: State) -> State:
-        """The state, or an earlier one just like it, which remembers where tokens lead."""
+        """The shared state that equals this one, if there is to be one. It caches transitions."""
         key = self.key(state)
-        if state.detail is None or not self.sharing:
+        if not (self.sharing or self._has_wide_union):
+            if type(state) is not Union or len(state.parts) <= _BATCH:
+                return state
+            self._has_wide_union = True
+        if state.detail is None:
             return state
         shared = self._shared.setdefault((key, state.detail), state)
         if shared.jumps is None:
@@ -300,5 +313,5 @@ class StateTable:
 
 
 def with_count(count: int, detail: Detail) -> Detail:
-    """Outputs share the states of short runs, and seldom meet far into a long one."""
+    """The detail with a count added. States with a high count are too rare to share."""
     return None if detail is None or count > _MAX_SHARED_COUNT else (count, *detail)

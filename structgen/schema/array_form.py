@@ -81,7 +81,7 @@ class ArrayForm(Form):
         return any(isinstance(form, NumberForm) and not form.shape.integer for form in forms)
 
     def next_count(self, count: int) -> int:
-        """Past the last count that matters, the count stands still."""
+        """The count after one more item. It stops growing once no limit depends on it."""
         return count + (self.high < inf or count < max(self.low, len(self.slots) - 1))
 
     def can_close(self, count: int, hits: Hits) -> bool:

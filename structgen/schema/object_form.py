@@ -108,7 +108,10 @@ class ObjectForm(Form):
         self._recent_keys: dict[tuple[int, int, int], tuple[Entries, list[Extra]]] = {}
 
     def _tracked_needs(self, shape: ObjectShape) -> list[Need]:
-        """Needs that any value meets are cheap to track; each other one doubles the options."""
+        """The needs that `owed` tracks; the guard checks the rest.
+
+        A need is a member that must exist. One that constrains the value doubles the options.
+        """
         if not shape.needs:
             return []
         cheap = [need for need in shape.needs if _is_cheap(need)][:_MAX_NEEDS]
@@ -118,7 +121,10 @@ class ObjectForm(Form):
         return tracked
 
     def _order(self, names: list[str], listings: tuple[tuple[str, ...], ...]) -> None:
-        """Keys keep their order within the longest `properties` that lists them, and no other."""
+        """Split the names into ordered chains, one for each `properties`.
+
+        A name that several list goes to the longest. Names of different chains are not ordered.
+        """
         if len(listings) == 1 and len(listings[0]) == len(names):
             self.names, self._loose = listings[0], 0
             self._chains: tuple[int, ...] = ((1 << len(names)) - 1,)
@@ -194,7 +200,7 @@ class ObjectForm(Form):
 
     @lazy
     def taken(self) -> Taken:
-        """What a key that it does not name must differ from, before any such key."""
+        """The names, which every other key must differ from."""
         return Taken(tuple(map(escapes.respelled, self.texts)))
 
     @lazy
@@ -270,6 +276,7 @@ class ObjectForm(Form):
         return 2 + sum([self._cost((i, self.members[i][0])) for i in bits_of(self.required)])
 
     def passing(self, gone: int, index: int) -> int:
+        """`gone` after the name with this index is written."""
         start = self._chain_starts[index] if self._skipped_are_lost else index
         return gone | (2 << index) - (1 << start)
 
@@ -295,7 +302,7 @@ class ObjectForm(Form):
         return sum(k for k in kinds if self.next_values(k.bit_length() - 1, gone, count, owed))
 
     def next_values(self, index: int, gone: int, count: int, owed: int) -> list[Option]:
-        """For a name that is available."""
+        """The options for the value of a name that is not gone, which leave a way to the end."""
         if not (self._needs or self.low or self.high < inf):
             return self.members[index]
         after = self.passing(gone, index)
@@ -415,7 +422,7 @@ def _enough_names(shape: ObjectShape) -> bool:
 
 
 def is_stray(shape: ObjectShape) -> bool:
-    """Whether it needs keys that nobody listed, only to make another schema fail."""
+    """Whether it needs keys that no `properties` lists, which only a negated schema asks for."""
     if not shape.lists_all():
         return False
     unlisted = shape.by_negation.difference(*shape.listings)

@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks.judge import judge_of
 from structgen import ConstraintError, ConstraintWarning
+from structgen.regex.lexeme import Lex
 from tests import toy
 from tests.walks import walk
 
@@ -146,6 +147,20 @@ def test_whitespace_options(options, good, bad):
 def test_a_whitespace_pattern_that_would_break_json_is_refused(pattern):
     with pytest.raises(ConstraintError, match="whitespace_pattern"):
         toy.compiled({}, whitespace_pattern=pattern)
+
+
+@pytest.mark.parametrize(
+    "pattern", [" {1000000}", "( {1000}){1000}", r"\s?|\s{99999}", r"(?=\s{0,99999}$).*"]
+)
+def test_a_whitespace_pattern_with_a_huge_count_is_refused(pattern):
+    with pytest.raises(ConstraintError, match=r"whitespace_pattern .* limit of 256 blanks"):
+        toy.compiled({}, whitespace_pattern=pattern)
+
+
+def test_a_huge_maximum_of_whitespace_builds_no_state_for_each_blank():
+    before = Lex.created
+    assert toy.under_masks(toy.compiled({}, whitespace_pattern=r"\s{0,1000000}"), b"[   1]")
+    assert Lex.created - before < 1000
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The walk for a mask, which need not know where tokens lead, and so makes few states."""
+"""The walk that makes a mask. It need not know where tokens lead, so it creates few states."""
 
 from collections.abc import Callable, Collection
 
@@ -73,7 +73,7 @@ class MaskWalk(Walk):
             self._ban_repeats(part.inner, alone)
 
     def _free_key_alone(self, state: Union) -> State | None:
-        """A key that may be any text allows all that a name does, unless a token ends the name."""
+        """The free key of a union with a name, if its mask is that of the whole union."""
         name, key, *more = state.parts
         if more or not isinstance(name, Name) or type(key) is not Scalar or not key.form.endless:
             return None
@@ -242,7 +242,7 @@ class MaskWalk(Walk):
             self.visit(key, node)
 
     def _any_key(self, members: Members, extra: Extra, node: Trie) -> None:
-        """Where no token can spell a whole key that is taken."""
+        """Walk a free key. It requires that no single token can spell a key that is taken."""
         split = self.store.split(node, extra.key.lexeme.start, b'"')
         self.parts.append(split.whole)
         if split.exits:
