@@ -4,12 +4,12 @@ import heapq
 import itertools
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
 from structgen.lazy import lazy
 from structgen.limits import tick
+from structgen.memo import memoized
 from structgen.regex import charsets, terms
 from structgen.regex.charsets import Ranges
 from structgen.regex.terms import ANYTHING, NOTHING, Op, Term
@@ -32,7 +32,7 @@ class Partition(NamedTuple):
     samples: tuple[int, ...]  # one character of each class, the best filler first
 
 
-@lru_cache(maxsize=2048)
+@memoized(2048)
 def partition_by(sets: frozenset[Ranges]) -> Partition:
     flips = {0: 0}
     for bit, ranges in enumerate((charsets.EVERY, *sets)):
@@ -330,6 +330,6 @@ class Char:
         return "".join(map(chr, codes))
 
 
-@lru_cache(maxsize=1024)
+@memoized(1024)
 def automaton_of(term: Term) -> Automaton:
     return Automaton(term)

@@ -3,10 +3,12 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cache
 
 import numpy as np
 import regex
+
+from structgen.memo import memoized
 
 Ranges = tuple[tuple[int, int], ...]
 
@@ -49,7 +51,7 @@ def of(characters: str) -> Ranges:
     return union((ord(character), ord(character)) for character in characters)
 
 
-@lru_cache(maxsize=256)
+@memoized(256)
 def matching(expression: str, last: int = LAST) -> Ranges:
     r"""The characters that a class such as `\p{Letter}` matches. Raises `regex.error`."""
     runs = regex.finditer(f"{expression}+", all_characters(last))
@@ -84,7 +86,7 @@ def _cases(loose: bool) -> list[list[int]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-@lru_cache(maxsize=512)
+@memoized(512)
 def either_case(ranges: Ranges, *, loose: bool, ascii_only: bool) -> Ranges:
     groups = ([c for c in group if c < 0x80 or not ascii_only] for group in _cases(loose))
     met = (group for group in groups if any(contains(ranges, code) for code in group))

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
-from functools import cache, lru_cache
+from functools import cache
 from importlib import import_module
 from math import inf
 from typing import Any
@@ -22,6 +22,7 @@ import regex
 from structgen.errors import ConstraintError
 from structgen.lazy import lazy
 from structgen.limits import tick
+from structgen.memo import memoized
 from structgen.regex import charsets, terms
 from structgen.regex.charsets import Ranges
 from structgen.regex.terms import ANY, ANYTHING, EMPTY, NOTHING, Term
@@ -102,10 +103,12 @@ def unenforced() -> Pattern:
 
 
 def pattern_of(source: str, *, search: bool, dialect: Dialect = Dialect.ANY) -> Pattern:
-    return (_remembered if len(source) < 2000 else Pattern)(source, search=search, dialect=dialect)
+    return (_remembered if len(source) < 20_000 else Pattern)(
+        source, search=search, dialect=dialect
+    )
 
 
-_remembered = lru_cache(maxsize=1024)(Pattern)
+_remembered = memoized(1024)(Pattern)
 
 
 def syntax_tree(source: str) -> Any:
@@ -338,7 +341,7 @@ class _Converter:
         return terms.chars(charsets.complement(listed) if negated else listed)
 
 
-@lru_cache(maxsize=512)
+@memoized(512)
 def _with_categories(
     listed: Ranges, names: tuple[str, ...], negated: bool, wide: bool, script: int, dialect: Dialect
 ) -> Ranges:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from structgen.lazy import interned, lazy
 from structgen.limits import tick
+from structgen.memo import Allocations
 from structgen.regex import charsets
 from structgen.regex.lexeme import Language, Lex
 from structgen.regex.spellings import (
@@ -49,6 +50,7 @@ class Source:
     def __init__(self, text: str, whole_words: bool = True) -> None:
         self.text = text
         self.whole_words = whole_words
+        Allocations.add(self.size_bytes)
 
     @lazy
     def anywhere(self) -> "Source":

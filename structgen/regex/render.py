@@ -1,9 +1,9 @@
 """A text lexeme as the plain regular expression that a backend compiles."""
 
-from functools import lru_cache
 from itertools import pairwise
 from math import inf
 
+from structgen.memo import memoized
 from structgen.regex import charsets, terms
 from structgen.regex.charsets import Ranges
 from structgen.regex.spellings import (
@@ -108,7 +108,7 @@ def _render(term: Term, spelling: Spelling) -> str:
     return f"(?:{'|'.join(filter(None, options))})" + ("?" if "" in options else "")
 
 
-@lru_cache(maxsize=512)
+@memoized(512)
 def _spelled_class(ranges: Ranges, spelling: Spelling) -> str:
     if spelling is Spelling.BARE:
         return _class(ranges)

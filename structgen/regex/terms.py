@@ -14,6 +14,7 @@ from operator import attrgetter, le
 from weakref import WeakValueDictionary
 
 from structgen.limits import tick
+from structgen.memo import Allocations
 from structgen.regex import charsets
 from structgen.regex.charsets import Ranges
 from structgen.untracked import untrack
@@ -32,6 +33,7 @@ class Op(IntEnum):
     BEHIND = auto()  # its part describes all that went before
 
 
+_TERM_BYTES = 400  # with its key and its weak reference
 _OUTLINE = 4  # parts of two sequences to compare for one that covers the other
 _SHORT_COUNT = 4
 _NONE: frozenset["Term"] = frozenset()
@@ -74,6 +76,7 @@ class Term:
 
     def __init__(self, op: Op, parts: tuple["Term", ...], least: float, plain: bool) -> None:
         untrack(self)
+        Allocations.add(_TERM_BYTES + 24 * len(parts))
         self.op = op
         self.parts = parts
         self.least = least
@@ -102,6 +105,7 @@ def chars(ranges: Ranges) -> Term:
     if term is None:
         term = Term(Op.CHARS, (), 1, True)
         term.ranges = ranges
+        Allocations.add(120 * len(ranges))
         _interned[ranges] = term
     return term
 
@@ -120,6 +124,7 @@ def _words(texts: list[str], offset: int) -> Term:
     if term is None:
         term = Term(Op.WORDS, (), min(map(len, texts)) - offset, True)
         term.words, term.offset = texts, offset
+        Allocations.add(sum(map(len, texts)) + 70 * len(texts))
         _interned[key] = term
     return term
 

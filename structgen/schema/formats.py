@@ -5,10 +5,11 @@ Python's syntax and are matched against the whole string.
 """
 
 import difflib
-from functools import cache, lru_cache
+from functools import cache
 from math import inf
 from typing import NamedTuple
 
+from structgen.memo import memoized
 from structgen.regex.patterns import Pattern
 
 
@@ -254,7 +255,7 @@ def format_pattern(name: str) -> Pattern:
     return pattern
 
 
-@lru_cache(maxsize=256)
+@memoized(256)
 def misspelt_format(name: str) -> str | None:
     """The standard format that an unknown one is close to."""
     spelling = name.lower().replace("_", "-").replace("url", "uri")

@@ -9,6 +9,7 @@ from functools import lru_cache
 from structgen.errors import ConstraintError
 from structgen.lazy import interned
 from structgen.limits import tick
+from structgen.memo import Allocations
 from structgen.regex.lexeme import Language, Lex, Lexeme
 from structgen.schema.exponents import DISTINCT_EXPONENTS, Scientific
 from structgen.schema.shapes import Exact, NumberShape
@@ -81,6 +82,7 @@ class Number(Lexeme):
             sorted(str(e).zfill(self.places + 1) for span in side for e in span if e < largest)
             for side in self._spans
         ]
+        Allocations.add(sum(300 + 2 * len(edge) for side in self.edges for edge in side))
         self.scientific: tuple[Scientific, ...] = ()  # by sign
         if not (shape.integer or self._avoided or (distinct and fixed)):
             self.scientific = tuple(

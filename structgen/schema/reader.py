@@ -3,11 +3,11 @@
 import difflib
 import json
 import re
-from functools import lru_cache
 from typing import Any
 
 from structgen.errors import ConstraintError
 from structgen.limits import Limits, tick
+from structgen.memo import memoized
 from structgen.regex.quotes import Source
 from structgen.schema import lenient, unevaluated
 from structgen.schema.document import VALIDATOR, Document, Draft, Place, escape
@@ -84,7 +84,7 @@ def read(
     return _Reader(schema, notes, limits, text, source, beside_ref=False).read()
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def _misspelt(key: str) -> str | None:
     """The keyword that an unknown one is close to. A leading mark switches one off on purpose."""
     if key in _OTHER_NAMES or not key[:1].isalpha():
