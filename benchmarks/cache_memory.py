@@ -1,7 +1,8 @@
 """Resident memory over many distinct schemas, each compiled and walked at random. Linux only.
 
 The schemas differ in their keys, enums, patterns and bounds, so that little can be shared.
-structgen's memory should level off near the sum of its two cache limits.
+With `--regex-bytes`, each constraint is instead a regex of that size.
+structgen's memory should level off near the sum of its cache limits.
 """
 
 import gc
@@ -54,6 +55,14 @@ def random_schema(rng: random.Random, depth: int = 0) -> dict:
     }
 
 
+def random_regex(rng: random.Random, size: int) -> str:
+    parts: list[str] = []
+    while sum(map(len, parts)) < size:
+        word = "".join(rng.choices(string.ascii_lowercase, k=rng.randint(3, 9)))
+        parts.append(rng.choice([word, f"({word}|{word[::-1]})", f"[a-{word[0]}]", "[0-9]{1,3}"]))
+    return "".join(parts)
+
+
 def time_evictions() -> list[float]:
     """Holds the seconds of structgen's longest eviction so far, without the collector's."""
     longest = [0.0]
@@ -82,9 +91,11 @@ def soak(contender, count: int, arguments) -> tuple[list[float], list[dict], flo
     before, began = harness.baseline_memory_bytes(), time.monotonic()
     readings, failures = [], []
     for number in range(1, count + 1):
-        schema = json.dumps(random_schema(random.Random(f"{arguments.seed} {number}")))
+        own_rng, size = random.Random(f"{arguments.seed} {number}"), arguments.regex_bytes
+        schema = random_regex(own_rng, size) if size else json.dumps(random_schema(own_rng))
         try:
-            outcome = walk(contender.compile({"json": schema})(), vocabulary, rng, arguments.tokens)
+            start = contender.compile({"regex" if size else "json": schema})
+            outcome = walk(start(), vocabulary, rng, arguments.tokens)
             if outcome.outcome in ("dead end", "rejected"):
                 failures.append(
                     {"outcome": outcome.outcome, "detail": outcome.text, "case": schema}
@@ -100,6 +111,7 @@ def main() -> None:
     parser = harness.new_parser(__doc__, timeout=7200)
     parser.add_argument("--sample", type=int, default=10_000, help="the number of schemas")
     parser.add_argument("--tokens", type=int, default=100, help="the longest walk")
+    parser.add_argument("--regex-bytes", type=int, help="use regexes of this size, not schemas")
     arguments = parser.parse_args()
     if arguments.sample < 1:
         parser.error("--sample must be positive")
@@ -118,7 +130,7 @@ def main() -> None:
             row = [name, *(f"{each:.0f}" for each in readings), len(failures), f"{seconds:.0f}"]
             rows.append([*row, f"{1000 * eviction:.0f}" if eviction else "-"])
     limits = Limits.from_environment()
-    bound = (limits.grammar_cache_bytes + limits.mask_cache_bytes) >> 20
+    bound = (limits.grammar_cache_bytes * 9 // 8 + limits.mask_cache_bytes) >> 20
     counts = [str(-(-arguments.sample * (i + 1) // NUM_READINGS)) for i in range(NUM_READINGS)]
     print_table(
         f"MiB gained after so many schemas; structgen's caches are limited to {bound} MiB",

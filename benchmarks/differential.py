@@ -1,9 +1,10 @@
 """Whether every mask from the position cache is bit-equal to one that is worked out afresh.
 
 Each MaskBench schema gets its valid documents and some random walks, with rollbacks, under one of
-four sets of options. So do calls of each three schemas as tools, in JSON and in markup. All share
+six sets of options. So do calls of each three schemas as tools, in JSON and in markup. All share
 one cache, and later outputs reuse the masks of earlier ones. The fresh masks come from the plain
-walk, with none of the short cuts that schemas share. Exits with 1 on a difference.
+walk, with none of the short cuts that schemas share, and under closing every token is priced
+however large the budget. Exits with 1 on a difference.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import random
 import sys
 from collections import Counter
 from functools import partial
+from math import inf
 
 import numpy as np
 
@@ -21,14 +23,15 @@ from benchmarks.report import print_table
 from structgen import ConstraintError, GuidedDecodingParams
 from structgen.cursor.state import StateTable
 from structgen.grammar.compiler import Compiler
+from structgen.grammar.positions.growth import Growth
 from structgen.grammar.positions.state_cache import StateCache
 from structgen.grammar.positions.walk import Walk
 from structgen.limits import Limits
 from tests.walks import draw_token
 
 OPTIONS = [
-    {"extra_keys": extra, "key_order": "any" if extra else "declared", "close_on_limit": closing}
-    for extra, closing in itertools.product((False, True), repeat=2)
+    {"extra_keys": order == "any", "key_order": order, "close_on_limit": closing}
+    for order, closing in itertools.product(("flexible", "declared", "any"), (False, True))
 ]
 STYLES = ["json", "qwen_xml", "json", "glm_xml", "json", "deepseek_xml", "minimax_m3_xml"]
 _unique = itertools.count(-1, -1)
@@ -81,6 +84,8 @@ def compare(cached, fresh, budget, token_ids, rng, counts):
     store, parsed = fresh.compiled.store, fresh.compiled.parsed
     fresh.compiled.state_cache = lambda: StateCache(store, NoTwoAlike(store.index), parsed.start())
     fresh.compiled.mask_at = partial(plain_mask, fresh.compiled)
+    if fresh.closes:
+        fresh._closing().growth = Growth(inf, inf)
     matchers, steps = (cached.matcher(budget), fresh.matcher(budget)), 0
     for token_id in token_ids or [None] * budget:
         first, second = (matcher.mask().words for matcher in matchers)
@@ -122,7 +127,9 @@ def main() -> None:
         before = counts["different"]
         try:
             grammars = [compiler.compile(constraint) for compiler in compilers]
-            budget = arguments.tokens + (grammars[0].min_tokens() if grammars[0].closes else 0)
+            budget = arguments.tokens
+            if grammars[0].closes:  # Some start far from their limit.
+                budget = grammars[0].min_tokens() + budget * rng.choice((1, 4))
             for token_ids in [*documents, *[None] * arguments.walks]:
                 compare(*grammars, budget, token_ids and token_ids[:300], rng, counts)
         except ConstraintError:

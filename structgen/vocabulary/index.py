@@ -1,4 +1,4 @@
-"""The vocabulary, arranged for walking."""
+"""Tries and tables over the vocabulary, built once for all constraints."""
 
 import re
 from functools import cached_property
@@ -76,7 +76,10 @@ class TokenIndex:
         self.after_quote = _following(rb'\A\s*"(.*)', with_quotes)
 
     def _note_echo(self, head: bytes, rest: bytes, later: bytes, token_id: int) -> None:
-        """The string that ends after `head` may have begun before the token, or inside it."""
+        """Index a token that closes a string and then spells the same string again.
+
+        The first string, which ends with `head`, may have begun before the token or inside it.
+        """
         mark = rest.lstrip()[:1]
         if later.endswith(head):
             self.echoes.setdefault((later.removesuffix(head), mark), []).append(token_id)

@@ -49,8 +49,9 @@ class Mask:
 
 
 class Patched(Mask):
-    """A shared mask and a few more tokens. Most of a new schema's masks are such, and are used
-    once or twice, so none has a row of its own: `words` is made anew for each who asks.
+    """A shared mask plus a few tokens, with no row of its own: `words` builds one on each use.
+
+    Most of a new schema's masks are of this kind, and are used only once or twice.
     """
 
     __slots__ = ("_patch", "base", "token_ids", "whole")

@@ -12,9 +12,9 @@ _NO_CHILDREN: dict[int, "Trie"] = {}
 
 
 class Trie:
-    """`values` are the ids of the tokens that end here.
+    """A node. `values` are the ids of the tokens that end here.
 
-    Nodes are many and live long, so the garbage collector is kept from them.
+    Nodes are many and live long, so they are hidden from the garbage collector.
     """
 
     __slots__ = ("_runs", "children", "values")
@@ -63,7 +63,7 @@ class Trie:
         return self.children
 
     def token_ids(self) -> Iterator[int]:
-        """Those that end here or below."""
+        """The tokens that end at this node or below it."""
         return (entry[1] for entries, start, end, _ in self._runs for entry in entries[start:end])
 
     def remainders(self) -> Iterator[tuple[int, int]]:

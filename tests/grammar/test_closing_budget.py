@@ -54,6 +54,9 @@ CONSTRAINTS = {
     "wide characters": {"json": optional(a={**STRING, "pattern": "^🦉{30}$"}, b=STRING)},
     "quote": {"json": record(a={**STRING, "x-quote": True}, b=INTEGER), "source": "ab ba é" * 3},
     "regex": {"regex": r"a+(b[0-9]{60}|-(?=.*1)[a1]{9})?"},
+    "periods": {"regex": r"(?=(.{13})*$)(a{17})*"},
+    "negation": {"json": {**STRING, "pattern": "^b*a*$", "not": {"pattern": "^b+a{0,30}$"}}},
+    "email": {"json": optional(a={**STRING, "format": "email"})},
     "choice": {"choice": ["a", "ab" * 40, "b"]},
     "spans": in_turn(pattern("[a-c]+"), pattern("[0-9]+")),
     "three spans": in_turn(pattern("a*"), pattern("[ab]*1"), TEXT, const("."), pattern("b+")),
@@ -215,6 +218,26 @@ def xml(**arguments):
     return f"<f>{''.join(members)}</f>"
 
 
+def test_a_call_in_markup_keeps_room_for_its_number():
+    options = calls(record(note=STRING, amount=INTEGER), style="qwen_xml")
+    output, steered = written(options, xml(note=PROSE, amount=48250), 80)
+    assert "<parameter=amount>48250</parameter>" in output
+    assert steered[0] == "/0/note" and "/0/amount" not in steered
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"grammar": SUM}, "1 + (2 + 3)"),
+        (in_turn(pattern("[a-c]+"), pattern("[0-9]+")), "abcab123"),
+        ({"grammar": QUERY.replace("a-b", "a-z")}, "a users b users.age=(a other;);"),
+    ],
+)
+def test_a_span_goes_on_where_another_could_begin(options, text):
+    for _ in range(2):
+        assert written(options, text, AMPLE) == (text, ())
+
+
 NOTE = record(n=INTEGER, note=STRING)
 
 
@@ -257,7 +280,9 @@ def test_an_output_names_its_steered_values(options, text, pointers):
     assert "structural_tag" in options or list(steered) == pointers
 
 
-@pytest.mark.parametrize("name", ["person", "order", "tree", "anything", "calls", "markup"])
+@pytest.mark.parametrize(
+    "name", ["person", "order", "email", "tree", "anything", "calls", "markup"]
+)
 def test_far_from_the_limit_a_new_constraint_takes_the_plain_masks(name, monkeypatch):
     monkeypatch.setattr(closing, "Narrowing", None)
     monkeypatch.setattr(closing, "shortest_plan", None)

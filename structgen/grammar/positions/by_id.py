@@ -1,4 +1,4 @@
-"""Tokens that count for more than their text: special ones, and those asked for by id."""
+"""Tokens that are matched by id and not by text: special ones, and those that a tag names."""
 
 from collections.abc import Collection, Iterator
 
@@ -12,9 +12,10 @@ from structgen.vocabulary.mask import Mask
 
 
 class TokensById:
-    """`markers` are the special tokens whose names stand in the constraint's fixed text.
+    """One grammar's tokens that a walk over the vocabulary's text cannot judge.
 
-    `special_tokens` has those too that it asks for by id: all that an output may hold.
+    `markers` are the special tokens whose names appear in the constraint's fixed text.
+    `special_tokens` adds those that it asks for by id, and so has all that an output may hold.
     """
 
     def __init__(self, parsed: ParsedConstraint, named: Collection[int], store: MaskStore) -> None:
@@ -32,7 +33,7 @@ class TokensById:
         self.by_text = not (parsed.takes_ids or parsed.counts_tokens)
 
     def take(self, state: State, token_id: int) -> State | None:
-        """Where any token leads."""
+        """The state after a token of any kind, or None if it is not allowed."""
         following = None
         if text := self._texts[token_id]:
             following = state.feed(text)
@@ -47,7 +48,7 @@ class TokensById:
         return following
 
     def options(self, state: State) -> Iterator[tuple[TokenSet, State]]:
-        """What a walk over the tokens' text does not find, with where it leads."""
+        """The allowed tokens that a walk over the text misses, each set with the state after it."""
         for token_id in self.markers:
             if following := self.take(state, token_id):
                 yield self._store.single(token_id), following
@@ -56,7 +57,7 @@ class TokensById:
                 yield self._mask_of(parse.format), parse.next
 
     def suspects(self) -> Collection[int]:
-        """Tokens that may end inside a character which a limit leaves no token to finish."""
+        """Under a limit in tokens, those that end inside a character must be checked one by one."""
         return self._store.index.fragments if self._counts_tokens else ()
 
     def _mask_of(self, format: Token) -> Mask:

@@ -286,8 +286,9 @@ class ClosingRecognizer(CursorRecognizer):
             above = min(above, left + 1)
             if len(plan) <= left:
                 words, least = words | store.words([TokenGroup([plan[0]])]), left
-        elif not plan and not words.any() and not self._completions.of(self.state):
-            words, least = allowed, left  # With no way to the end known, there is none to steer by.
+        if not words.any() and not self.state.complete:
+            # No end is in reach, as under the guard can happen. The output is cut off, and says so.
+            words, least, above = allowed, left, left + 1
         key = None if len(self.history) in self._plans else self._cache_key()
         if np.array_equal(words, allowed):
             steered = _Steered(whole, None)

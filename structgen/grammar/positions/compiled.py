@@ -1,4 +1,4 @@
-"""A constraint on the cursor, compiled for one vocabulary, and an output's way through it."""
+"""A constraint compiled for one vocabulary, and the recognizer that steps an output through it."""
 
 import sys
 import weakref
@@ -49,10 +49,10 @@ class CursorGrammar:
         self._cache = None
 
     def state_cache(self) -> StateCache:
-        """Until the grammar has a second output, this lasts little longer than the first.
+        """The cache of this grammar's states. It is held only weakly until a second output starts.
 
-        Many schemas never come again, and their positions would only crowd out shared masks
-        and lengthen the garbage collector's pauses.
+        Many schemas never come again, and their states would only evict shared masks and lengthen
+        the garbage collector's pauses.
         """
         get = self._cache
         cache = get() if get else None
@@ -64,7 +64,7 @@ class CursorGrammar:
         return cache
 
     def enter(self) -> StateCache:
-        """`cache`, for a new output."""
+        """`state_cache`, for a new output. The second call makes outputs share their states."""
         cache = self.state_cache()
         if self._used and not cache.table.sharing:
             cache.table.sharing = True
@@ -161,7 +161,10 @@ class CursorRecognizer:
         return following
 
     def _inside(self, state: Scalar, text: bytes) -> State | None:
-        """Thousands of tokens stay inside a value, so these are known by where they lead."""
+        """The state after text that stays inside a scalar, or None if the text leaves it.
+
+        Thousands of tokens do, so the result is cached by DFA state and count, and not by token.
+        """
         lex, count = state.lex, state.count
         for byte in text:
             after = lex.moves.get(byte) or lex.step(byte)
@@ -220,7 +223,10 @@ class CursorRecognizer:
 
 
 def _only_step(state: State) -> tuple[int, State] | None:
-    """A choice between two spellings of one character is no choice: the value is the same."""
+    """The only byte that can come next, with the state after it; None if there is a choice.
+
+    Two spellings of one character do not count as a choice, since the value is the same.
+    """
     if state.complete:
         return None
     found = None

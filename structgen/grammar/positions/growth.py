@@ -6,7 +6,7 @@ edge weighs the most tokens that taking it adds to the completion. A byte counts
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from math import inf
+from math import inf, prod
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -23,19 +23,19 @@ from structgen.regex.automaton import FILLERS
 from structgen.regex.charsets import Ranges
 from structgen.regex.lexeme import Lex, Lexeme
 from structgen.regex.quotes import Quote
-from structgen.regex.strings import Between, Text, spell
-from structgen.regex.terms import ANYTHING
+from structgen.regex.strings import Text, spell
+from structgen.regex.terms import ANYTHING, Op, Term
 from structgen.schema.array_form import ArrayForm
 from structgen.schema.forms import Form, Node, NumberForm, ScalarForm, WordsForm
 from structgen.schema.object_form import ObjectForm, bits_of
 from structgen.vocabulary.index import TokenIndex
 
 # A value that the guard judges has no bound. This much is taken to be ample for it.
-GUARDED_TOKENS = 512
-_MAX_DFA_STATES = 200  # to explore, for a pattern whose term gives no bound
+GUARDED_TOKENS = 320
 _SMALL = 128
 _ESCAPE_BYTES = 6
 _DISTINCT_TOKENS = 8  # to make an item differ from the others
+_CHANGE_TOKENS = 64  # by which such an item may be longer than the shortest
 _NUMBER_BYTES = 8  # a sign, a point, an exponent
 
 
@@ -61,6 +61,11 @@ class _Facts(NamedTuple):
     object_lap: float = 0  # the longest lap of each kind
     array_lap: float = 0
     grammar_lap: float = 0
+
+
+class _Demands(NamedTuple):
+    length: float  # characters that a term can still ask for
+    period: float  # the step by which its texts' lengths can grow
 
 
 _Edge = tuple[Hashable | None, float]  # None leads nowhere further
@@ -144,15 +149,19 @@ class _Graph:
         longest, lap, array_lap = _LEAF
         # A node with one form needs no vertex for it.
         alone = vertex.forms[0] if isinstance(vertex, Node) and len(vertex.forms) == 1 else vertex
-        times, edges = self._edges(alone)
+        owed, edges = self._edges(alone)
+        costliest = 0.0  # of the members or items that may be owed, each with a small change
         for target, weight in edges:
             below = _LEAF if target is None else self.bound(target)
             longest = max(longest, weight + below.longest)
+            if owed:
+                costliest = max(costliest, weight + min(below.longest, _CHANGE_TOKENS))
             if below.lap >= 0:
                 lap = max(lap, weight + below.lap)
                 array_lap = max(array_lap, weight + below.array_lap)
         array_lap = -inf if isinstance(alone, ObjectForm) else array_lap
-        found = self._bounds[vertex] = _Bound(times * longest, times * lap, times * array_lap)
+        more = owed * costliest
+        found = self._bounds[vertex] = _Bound(longest + more, lap + more, array_lap + more)
         if vertex in self._reentered and isinstance(vertex, Format):
             self._note(_Facts(grammar_lap=found.lap))
         elif vertex in self._reentered:
@@ -160,28 +169,28 @@ class _Graph:
         return found
 
     def _edges(self, vertex: Hashable) -> tuple[float, Iterable[_Edge]]:
-        """How many of its edges can be open at once, and the edges."""
+        """How many members or items it may owe once its cheapest are used up, and its edges."""
         match vertex:
             case Node():
-                return 1, ((form, self._size(form)) for form in vertex.forms)
+                return 0, ((form, self._size(form)) for form in vertex.forms)
             case ScalarForm():
-                return 1, [(None, self._scalar(vertex))]
+                return 0, [(None, self._scalar(vertex))]
             case WordsForm():
-                return 1, [(None, max(map(len, vertex.texts)))]
+                return 0, [(None, max(map(len, vertex.texts)))]
             case ObjectForm():
                 missing = max(vertex.low - vertex.required.bit_count(), 0)
-                return 1 + missing + vertex.all_owed.bit_count(), self._members(vertex)
+                return missing + vertex.all_owed.bit_count(), self._members(vertex)
             case ArrayForm():
                 owed = vertex.low + vertex.owing + len(vertex.slots) - 1
-                return 1 + owed * bool(vertex.unique or vertex.contains), self._items(vertex)
+                return owed * bool(vertex.unique or vertex.contains), self._items(vertex)
             case Lex():  # the whitespace between JSON's tokens
                 text = vertex.language.text  # type: ignore[attr-defined]
                 chars = _longest_ending(text)[0] if vertex.first else 0
                 self._note(_Facts(scale=1 + (not vertex.accepting) * chars))
-                return 1, [(None, chars)]
+                return 0, [(None, chars)]
             case Format() if (parts := vertex.parts()) is not None:
-                return 1, parts
-        return 1, [(None, inf)]
+                return 0, parts
+        return 0, [(None, inf)]
 
     def _scalar(self, form: ScalarForm) -> float:
         if isinstance(form, NumberForm):
@@ -240,23 +249,47 @@ def _longest_ending(lexeme: Lexeme) -> tuple[float, int]:
         if isinstance(lexeme, Quote):
             found = 0 if lexeme.term is ANYTHING else inf, _ESCAPE_BYTES
         else:
-            chars = lexeme.span if lexeme.span < inf else _farthest_state(lexeme.start)
+            chars = lexeme.span
+            if chars == inf:
+                whole = terms.both((lexeme.term, terms.negate(lexeme.avoided)))
+                length, period = _demands(whole, False, {})
+                chars = 2 * length + period
             found = chars, max(map(_width, terms.every_set(lexeme.term)), default=1)
         _endings[lexeme] = found
     return found
 
 
-def _farthest_state(start: Lex) -> float:
-    assert isinstance(start, Between)
-    states, seen = [start.char], {start.char}
-    for state in states:
-        for _, target in state.edges():
-            if target not in seen:
-                seen.add(target)
-                states.append(target)
-        if len(states) > _MAX_DFA_STATES:
-            return inf
-    return max((state.distance for state in states if state.distance < inf), default=0)
+def _demands(term: Term, negated: bool, known: dict[tuple[Term, bool], _Demands]) -> _Demands:
+    """For an estimate where conditions meet in one text, by look-around, `allOf` or `not`.
+
+    Their lengths add up, and the periods of their loops multiply. An exact bound would take the
+    whole product automaton.
+    """
+    if (term, negated) not in known:
+        tick()
+        parts = terms.sequence(term) if term.op is Op.CAT else term.parts
+        inner = [_demands(part, negated or term.op is Op.NOT, known) for part in parts]
+        lengths, periods = [each.length for each in inner], [each.period for each in inner]
+        length, period = sum(lengths), max(periods, default=1)
+        if term.op is Op.CHARS:
+            length = 1
+        elif term.op is Op.WORDS:
+            length = max(map(len, term.words))
+        elif term.op is Op.ALT:
+            length = max(lengths, default=0)
+        elif term.op is Op.REPEAT:
+            # To miss a repeat, a text may have to go past its highest count.
+            length *= max(term.high if negated and term.high < inf else term.low, 1)
+            period = max(period, parts[0].least) if term.high > term.low + 1 else period
+        elif term.op is Op.AND:
+            period = prod(periods)
+        elif not term.plain:
+            looks = [each for each, part in zip(periods, parts, strict=True) if not part.plain]
+            period = prod(looks) * max(
+                (e for e, p in zip(periods, parts, strict=True) if p.plain), default=1
+            )
+        known[term, negated] = _Demands(length, period)
+    return known[term, negated]
 
 
 def _width(characters: Ranges) -> int:

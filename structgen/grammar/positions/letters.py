@@ -1,7 +1,7 @@
-"""The vocabulary as one lexeme sees it: tokens that it cannot tell apart are one.
+"""The vocabulary spelled in a lexeme's character classes, so that equivalent tokens merge.
 
-A lexeme knows few classes of characters. Spelled by class, a hundred thousand tokens are often
-a few thousand, and those are all that a scan has to follow.
+A lexeme has few classes. Spelled by class, a hundred thousand tokens often become a few thousand,
+and a scan has to follow only those.
 """
 
 import re
@@ -32,7 +32,7 @@ _WIDE = 48  # from so many nodes on, arrays are quicker than a plain loop
 
 
 class _Fragment(NamedTuple):
-    """The first bytes of any character from `low` to `high`."""
+    """An incomplete UTF-8 sequence, which can go on to any code point from `low` to `high`."""
 
     letter: int
     missing: int
@@ -41,9 +41,10 @@ class _Fragment(NamedTuple):
 
 
 class Letters:
-    """Each token as a sequence of letters: its characters, and its pieces.
+    """Each token as a sequence of letters. A letter is a whole character, or else a piece: a JSON
+    escape, an incomplete UTF-8 sequence or a stray byte.
 
-    `trie` has them as its symbols, from 1 on.
+    The symbols of `trie` are the letters, numbered from 1.
     """
 
     def __init__(self, texts: Sequence[bytes | None], width: int) -> None:
@@ -76,7 +77,7 @@ class Letters:
         self.trie = _trie_of(letters + 1, lengths, len(self.texts) + 1, width)
 
     def alike(self, classes: Classes) -> Numbers:
-        """For each letter, the first that is like it; -1 for one that the lexeme never takes."""
+        """For each letter, the first letter of its class; -1 if the lexeme never takes it."""
         partition, used = classes.partition, classes.used
         starts, count = np.array(partition.starts), self.num_characters
         first = np.arange(len(self.texts))
@@ -121,9 +122,10 @@ class Level(NamedTuple):
 
 
 class ArrayTrie:
-    """Node 0 leads nowhere, and node 1 is the root. `nodes` holds each token's own.
+    """A trie stored level by level in arrays. Node 0 is dead, and node 1 is the root.
 
-    The nodes of `levels` come first, and then those of `tail`, each as its parent and its symbol.
+    `nodes` gives each token's node. The wide `levels` come first. The deep nodes, which are few,
+    follow in `tail`, each as its parent and its symbol.
     """
 
     def __init__(self, levels: list[Level], tail: list[tuple[int, int]], nodes: Numbers) -> None:
@@ -136,7 +138,7 @@ class ArrayTrie:
 
 
 def _trie_of(symbols: Numbers, lengths: Numbers, num_symbols: int, width: int) -> ArrayTrie:
-    """From the tokens' symbols, end to end."""
+    """Build the trie from all tokens' symbols, concatenated, and their lengths."""
     starts = np.cumsum(lengths) - lengths
     nodes: Numbers = np.zeros(width, dtype=np.intp)
     token_ids = np.flatnonzero(lengths)
@@ -155,7 +157,7 @@ def _trie_of(symbols: Numbers, lengths: Numbers, num_symbols: int, width: int) -
 
 
 class ClassTrie(ArrayTrie):
-    """The letters' trie, with those that are `alike` made one. `symbols` has a sample of each."""
+    """The letters' trie with `alike` letters merged. `symbols` has one sample of each class."""
 
     def __init__(self, letters: Letters, alike: Numbers) -> None:
         samples, symbol_of = np.unique(np.append(-1, alike), return_inverse=True)
@@ -190,7 +192,10 @@ class ClassTrie(ArrayTrie):
 
 
 def _ranked(pairs: Numbers, height: int, width: int) -> tuple[Numbers, Numbers]:
-    """The distinct cells, but for those in row or column 0; and each one's rank, or else 0."""
+    """Number the distinct cells of a table, leaving out row 0 and column 0.
+
+    Returns those cells in order, and for each of `pairs` its rank from 1, or 0 if it was left out.
+    """
     if height * width > _SPARSE * len(pairs) + _SMALL_TABLE:
         alive = np.where((pairs >= width) & (pairs % width > 0), pairs, 0)
         found, ranks = np.unique(np.append(alive, 0), return_inverse=True)

@@ -1,6 +1,6 @@
-"""Which of the whole vocabulary's tokens can go on inside a text lexeme.
+"""Masks of the tokens that stay inside a text lexeme.
 
-A backend finds them for a plain regex with few states, and a scan for all the others.
+A backend computes them for a plain regex with few states, and a scan for all other lexemes.
 """
 
 from collections.abc import Iterable
@@ -46,11 +46,11 @@ def _size_of(term: Term) -> int:
 
 @dataclass
 class _Source:
-    """Where a lexeme's masks come from."""
+    """The backend's grammar for a lexeme, or None if its masks come from a scan."""
 
     grammar: BackendGrammar | None
     size_bytes: int = 0
-    # Never for one that any backend serves, since no bytes may lead a matcher to a branch.
+    # Whether `parses` splits it. A backend cannot: no text may lead its matcher to one branch.
     by_branches: bool = False
 
 
@@ -58,7 +58,7 @@ _SCAN = _Source(None)
 
 
 class _Shared:
-    """What all of a store's grammars have in common."""
+    """The caches that all grammars of one store share."""
 
     def __init__(self, store: MaskStore) -> None:
         self.letters = Letters(store.index.texts, store.index.width)
@@ -72,7 +72,7 @@ class _Shared:
 
 
 class LexemeMasks:
-    """All of a grammar's regexes are compiled here, so that none compiles in the step loop."""
+    """One grammar's lexeme masks. Its regexes are compiled up front, and never during a step."""
 
     def __init__(
         self, store: MaskStore, backend: str, texts: Iterable[Text], deadline: Deadline
@@ -97,7 +97,9 @@ class LexemeMasks:
         return _Source(grammar, size + grammar.size_bytes)
 
     def parses(self, parse: State) -> Iterable[State]:
-        """Parses whose masks together are this one's, and are likelier to be known."""
+        """Split a parse into branches whose masks are likelier to be cached. Their union is its
+        own.
+        """
         scalar = core(parse) if type(parse) is Guarded else parse
         if not isinstance(scalar, Scalar) or scalar.lex.is_start():
             return (parse,)

@@ -1,6 +1,6 @@
-"""The scan of a lexeme that takes any text but some, such as the text between tool calls.
+"""A quick scan for a lexeme that takes any text but a few, such as the text between tool calls.
 
-Nearly every token goes there as it does in free text, so only the others are stepped.
+Nearly every token behaves as it does in free text, so only the others are stepped.
 """
 
 from collections.abc import Callable, Iterable
@@ -26,7 +26,7 @@ Changes = dict[Group | None, list[int]]  # tokens by where they lead; None if th
 def nearly_free_scan(
     store: MaskStore, lex: Lex, scan: Callable[[Lex], TokenScan]
 ) -> TokenScan | None:
-    """None if the lexeme is of another kind, or too many tokens differ."""
+    """The scan from `lex`; None if the lexeme is of another kind, or too many tokens differ."""
     language = lex.language
     assert isinstance(language, TextLanguage)
     text, footing = language.text, states.footing(lex)
@@ -60,7 +60,7 @@ def nearly_free_scan(
 
 
 def _changes(trie: Trie, start: Lex, known: Lex | None) -> Changes | None:
-    """The tokens that lead elsewhere from `start` than from `known`."""
+    """The tokens that lead to another state from `start` than they do from `known`."""
     changes: Changes = {}
     pending: list[tuple[Trie, Lex, Lex | None, int]] = [(trie, start, known, 0)]
     for node, lex, other, chars in pending:

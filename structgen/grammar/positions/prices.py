@@ -1,4 +1,4 @@
-"""The fewest tokens that spell a way to the end."""
+"""The fewest tokens that spell a completion, by dynamic programming over its bytes."""
 
 from collections.abc import Mapping
 from math import inf
@@ -10,7 +10,11 @@ from structgen.vocabulary.index import TokenIndex
 
 
 class _Prices(NamedTuple):
-    """By offset into a way's chunk, and on as far as one token reaches into its rest."""
+    """For each offset into a chunk, the fewest tokens to the end and the first of them.
+
+    `head` and `costs` cover the first bytes from the chunk's start, as far as one token can reach,
+    which is all that pricing the chunk before it needs.
+    """
 
     head: bytes
     costs: list[float]
@@ -21,7 +25,7 @@ _ENDED = _Prices(b"", [0], [])
 
 
 class Pricer:
-    """`banned` are tokens that this request may not use as text.
+    """Prices completions in tokens, without the `banned` ones, which are a request's stop ids.
 
     `markers` are the special tokens that may stand for their names.
     """
@@ -35,7 +39,10 @@ class Pricer:
         self._horizon = max([index.horizon, *map(len, markers.values())])
 
     def cost(self, completion: Completion | None, within: float, *, exact: bool = False) -> float:
-        """Unless `exact`, only as close as is needed to compare it with `within`."""
+        """The completion's price, or inf if it has none or is far above `within`.
+
+        Unless `exact`, its length in bytes is returned where that upper bound is `within` already.
+        """
         if completion is None or completion.length > within * self._horizon:
             return inf
         if completion.length <= within and not (exact or self.banned) and self._index.has_all_bytes:
@@ -43,7 +50,7 @@ class Pricer:
         return self._prices(completion).costs[0]
 
     def tokens(self, completion: Completion) -> list[int]:
-        """Empty if the vocabulary cannot spell it."""
+        """The cheapest tokens for the completion. Empty if the vocabulary cannot spell it."""
         token_ids, offset = [], 0
         if self._prices(completion).costs[0] < inf:
             while completion.rest:

@@ -1,7 +1,7 @@
-"""Runs the whole vocabulary through a lexeme's own automaton, all at once.
+"""A scan runs the whole vocabulary through a lexeme's DFA at once, with arrays.
 
-This is for what a backend cannot do, or not cheaply: look-around, several patterns, long counts,
-and the room that a token leaves to finish.
+It serves what a backend cannot do, or not cheaply: look-around, several patterns, long counts, and
+how many characters a token leaves to write.
 """
 
 from bisect import bisect_right
@@ -23,9 +23,9 @@ _DEAD, _UNKNOWN = 0, -1
 
 
 class Moves:
-    """An automaton as a table over a trie's symbols, filled as far as it is walked.
+    """A DFA's transition table over a trie's symbols, filled in as it is walked.
 
-    A state is known by where its row starts. For one thread at a time.
+    A state is identified by the offset of its row. Used by one thread at a time.
     """
 
     def __init__(self, trie: ClassTrie) -> None:
@@ -58,7 +58,7 @@ class Moves:
         return TokenScan(groups, numbers.take(trie.nodes))
 
     def _run(self, start: Lex) -> tuple[Numbers, NDArray[np.int32]]:
-        """For each of the trie's nodes, its state and the characters on the way there."""
+        """For each node of the trie, the DFA state there and the number of characters before it."""
         trie = self.trie
         rows: Numbers = np.zeros(trie.size, dtype=np.intp)
         chars = np.zeros(trie.size, dtype=np.int32)
@@ -112,9 +112,10 @@ class Moves:
 
 
 class TokenScan:
-    """Where each token leads: `groups` holds the states, with the characters on the way.
+    """Tokens grouped by the DFA state that they lead to and the characters that they add.
 
-    `numbers` holds each token's group, counted from 1; or 0 if it does not stay inside.
+    `groups` lists those pairs. `numbers` gives each token's group, counted from 1, or 0 for a token
+    that does not stay inside the lexeme.
     """
 
     def __init__(self, groups: list[tuple[Lex, int]], numbers: NDArray[np.unsignedinteger]) -> None:
@@ -137,7 +138,7 @@ class TokenScan:
         return lengths.astype(np.min_scalar_type(lengths.max())).take(self.numbers)
 
     def needed(self, low: int, high: float) -> float:
-        """The least limit that gives the same tokens as `high`. Long tokens are few."""
+        """The least length limit that allows the same tokens as `high`, and so shares its mask."""
         if low or high == inf:
             return high
         index = bisect_right(self._distinct_lengths, high)

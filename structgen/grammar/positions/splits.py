@@ -1,4 +1,4 @@
-"""Tokens split at a lexeme's end: those that stay inside it, and the rest of those that leave.
+"""A trie's tokens split at a lexeme's end: those that stay inside, and the tails of the others.
 
 A split depends on no schema, so one serves every request that has the lexeme.
 """
@@ -22,7 +22,7 @@ _MANY = 48  # from so many tokens on, a row of bits is quicker to combine than t
 
 
 class TokenGroup:
-    """Token ids, hashed by identity. Given the width, a large group has its row of bits too."""
+    """Token ids, hashed by identity. Given the logits' width, a large group also has a `mask`."""
 
     __slots__ = ("mask", "values")
 
@@ -33,6 +33,8 @@ class TokenGroup:
 
 
 class Exit(NamedTuple):
+    """A place inside some tokens at which the lexeme can end."""
+
     chars: int  # characters inside the lexeme
     spelled: bool  # whether any bytes are
     lex: Lex
@@ -46,7 +48,7 @@ def fits(lex: Lex, chars: int, low: int, high: float) -> bool:
 
 @memoized(4096)
 def _digit_runs(node: Trie) -> tuple[tuple[int, ...], ...]:
-    """The tokens below the node, by their further length, if digits alone lead to them."""
+    """The tokens below the node, grouped by remaining length; empty unless all go on in digits."""
     runs, level = [], [node]
     while children := [each.children for each in level if each.children]:
         if not all(map(_DIGITS.issuperset, children)):
@@ -57,7 +59,7 @@ def _digit_runs(node: Trie) -> tuple[tuple[int, ...], ...]:
 
 
 def _alike(lex: Lex, count: int) -> list[Lex]:
-    """The state after each of so many digits, if it is the same whichever they are."""
+    """The states after 1 to `count` digits; empty if they depend on which digits those are."""
     ends = []
     for _ in range(count):
         after, *others = set(map(lex.step, _DIGITS))
@@ -68,10 +70,11 @@ def _alike(lex: Lex, count: int) -> list[Lex]:
 
 
 class Split:
-    """The lexeme ends at the byte `quote`; or, given `before`, at any of those bytes once it has
-    taken some; or else where it can go no further.
+    """The tokens of `trie`, run through a lexeme from the state `start`.
 
-    `merge` gives one trie for several, and the same one for the same several.
+    The lexeme ends at the byte `quote` if there is one. Given `before`, it can end at any of those
+    bytes once it has taken some text. Otherwise it ends where it can go no further. `merge` must
+    give the same trie whenever it is given the same tries.
     """
 
     def __init__(
@@ -149,7 +152,9 @@ class Split:
 
     @lazy
     def by_ending(self) -> list[tuple[Lex, TokenGroup]]:
-        """The tokens that stay inside, grouped by what must follow them, with one such state."""
+        """The tokens that stay inside, grouped by their shortest ending, with a state for each
+        group.
+        """
         found: dict[bytes, tuple[Lex, list[int]]] = {}
         for (lex, _), token_ids in self.groups.items():
             found.setdefault(lex.shortest, (lex, []))[1].extend(token_ids)
@@ -162,7 +167,7 @@ class Split:
         return self._merge([exit_.rest for exit_ in self.exits])
 
     def rests(self, low: int, high: float, *, spelled: bool = False) -> Trie | None:
-        """What follows the lexeme in the tokens that end it after so many characters."""
+        """The tails of the tokens that end the lexeme after `low` to `high` characters."""
         key = (min(low, self._longest + 1), min(high, self._longest), spelled)
         if key not in self._rests:
             exits = (exit_ for exit_ in self.exits if exit_.spelled or not spelled)

@@ -1,4 +1,4 @@
-"""What has been worked out about one grammar's positions."""
+"""The caches for one grammar's states."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -12,8 +12,10 @@ _BATCH = 16  # states that are charged for at once
 
 
 class StateCache:
-    """Its entries go by the keys of states. They count towards the store's bound, each as part
-    of a state in the table's size, and are dropped when the store is full.
+    """Masks and other results, by state key.
+
+    Each entry adds a fraction of a state to `table.size`, which `charge` counts against the store's
+    limit. All are dropped when the store is full.
     """
 
     def __init__(self, store: MaskStore, table: StateTable, start: State) -> None:

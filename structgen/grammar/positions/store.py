@@ -1,4 +1,4 @@
-"""One vocabulary's masks and what they are made from, within a bound in bytes."""
+"""One vocabulary's masks and intermediate results, within a limit in bytes."""
 
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterable
@@ -23,7 +23,7 @@ from structgen.vocabulary.trie import Trie
 T = TypeVar("T")
 TokenSet = Mask | TokenGroup | Trie
 
-# Those that stay inside a value, those to be tried one by one, and the rest of those that leave.
+# A value's tokens: those that stay inside, those to check one by one, and the others' tails.
 ValueTokens = tuple[tuple[TokenSet, ...], tuple[int, ...], Trie | None]
 
 ENTRY_BYTES = 200
@@ -42,10 +42,11 @@ class Forgetful(Protocol):
 
 
 class MaskStore:
-    """Whenever half of its bytes are new, it drops what was not used since the last such time.
+    """Caches in two generations. Each time that half of the limit has been added, the entries that
+    were not used since the previous time are dropped.
 
-    Its users' positions then go too: they would keep old masks alive, and are quickly found
-    again. Keys are never reused, which makes it safe to drop entries at any time and on any thread.
+    The state caches of its `users` are emptied then too: they would keep old masks alive, and are
+    quick to rebuild. Keys are never reused, so entries may be dropped at any time, on any thread.
     """
 
     def __init__(self, pool: BackendPool) -> None:
@@ -80,7 +81,7 @@ class MaskStore:
         return self._old_bytes + self._young_bytes + _allocated() - self._allocated_before
 
     def only(self, make: Callable[["MaskStore"], T]) -> T:
-        """The one `make(self)`, which is freed with the store."""
+        """The store's single instance of `make(self)`, which is freed with the store."""
         made: T = self._made.get(make) or self._made.setdefault(make, make(self))
         return made
 
@@ -106,7 +107,7 @@ class MaskStore:
         self._young_bytes -= size_bytes
 
     def retire(self, *tables: dict[Any, Any]) -> None:
-        """Empty them now, and free their entries by and by."""
+        """Empty the tables now, and free their entries a few at a time in later calls."""
         for table in filter(None, tables):
             self._retired.tables.append(table.copy())
             table.clear()
@@ -140,7 +141,7 @@ class MaskStore:
         return mask
 
     def patched(self, base: Mask, token_ids: tuple[int, ...]) -> Mask:
-        """The ids are sorted, and the base is not patched itself."""
+        """The mask of `base` and the ids. The ids must be sorted, and `base` not patched itself."""
         key = (base.id, token_ids)
         mask = self._patched.get(key)
         if mask is None:
@@ -149,7 +150,7 @@ class MaskStore:
         return mask
 
     def whole(self, mask: Mask) -> Mask:
-        """Its equal with a row of its own, which is quicker to use."""
+        """An equal mask that has a row of its own, which is quicker to apply than a patched one."""
         if not isinstance(mask, Patched):
             return mask
         mask.whole = mask.whole or self.mask_of(mask.words)
@@ -167,7 +168,7 @@ class MaskStore:
         return split
 
     def holding(self, wanted: bytes) -> Trie | None:
-        """The tokens with one of these bytes, unless they are a good part of the vocabulary."""
+        """A trie of the tokens that hold one of these bytes; None if there are too many."""
         found = self._holding.get(wanted)
         if found is None:
             flags = self.index.holding(wanted)
@@ -243,7 +244,7 @@ def _allocated() -> int:
 
 
 def _sorted_out(parts: Iterable[TokenSet]) -> tuple[list[Mask], list[int]]:
-    """The parts that are rows, and the tokens of the others."""
+    """The masks among the parts, and the token ids of all other parts."""
     rows: list[Mask] = []
     token_ids: list[int] = []
     for part in parts:

@@ -83,7 +83,7 @@ class Successors(Walk):
 
 
 def _skipped(parse: State, scalar: Scalar, groups: Iterable[tuple[Lex, int]]) -> list[State | None]:
-    """The state after each group. Groups that end alike get one state, to be priced once."""
+    """The state after each group. Groups with the same ending share one, to be priced once."""
     form = scalar.form
     alike: dict[object, State | None] = {}
     states: list[State | None] = []

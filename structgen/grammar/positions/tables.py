@@ -11,7 +11,7 @@ _AT_ONCE = 64
 
 
 class Table(dict[K, V], Generic[K, V]):
-    """Gives None for a key that it lacks. The dict itself is the young generation."""
+    """A dict that returns None for a missing key. Its own entries are the young generation."""
 
     def __init__(self, promoted: Callable[[V], None]) -> None:
         self.old: dict[K, V] = {}

@@ -1,8 +1,8 @@
 """Finds the tokens that may follow a state.
 
-The walk steps the cursor along the token trie only across structure. Inside a lexeme it takes
-whole groups of tokens, without spelling them out. Where the spelling can matter, as for a key
-that must not repeat, the few tokens concerned become suspects, to be tried one by one.
+The walk steps the cursor along the token trie only across structure. Inside a lexeme it takes whole
+groups of tokens without looking at their text. Where the text can matter, as in a key that must not
+repeat, the few tokens concerned become suspects, which the caller checks one by one.
 """
 
 from collections.abc import Callable, Collection
@@ -33,7 +33,7 @@ _MAX_SPANS = 3
 
 
 class Walk:
-    """The plain way. `MaskWalk` adds short cuts, and `Successors` notes where tokens lead."""
+    """Collects `parts` and `suspects`. `MaskWalk` adds caching, and `Successors` records states."""
 
     records = False  # whether it passed over text that a later position depends on
     _spans_left = _MAX_SPANS
@@ -116,7 +116,7 @@ class Walk:
         self.suspects |= token_ids
 
     def _leave(self, state: State, node: Trie) -> None:
-        """Walk on past a lexeme's end, which many positions do alike."""
+        """Walk on past a lexeme's end. `MaskWalk` caches this, since many states share it."""
         self.visit(state, node)
 
     def _blanks(self, parse: State, place: Place, lex: Lex, node: Trie) -> None:
@@ -189,7 +189,7 @@ class Walk:
     def _leave_recorded(
         self, parse: State, scalar: Scalar, node: Trie, split: Split, low: int, high: float
     ) -> None:
-        """Leave a lexeme whose text matters: as it stands, and after any further text."""
+        """Leave a lexeme whose text is recorded: both at once, and after more text in the token."""
         form, following, text = scalar.form, scalar.next, scalar.text
         # Free text that is no rival ends as any other would, but for the echoes.
         free = parse is scalar and form.endless
