@@ -10,7 +10,7 @@ import time
 
 from benchmarks import contenders, harness
 from benchmarks.harness import Failure
-from benchmarks.mask_speed import WORDS
+from benchmarks.mask_speed import WORDS, record
 from benchmarks.report import print_table
 
 
@@ -51,12 +51,37 @@ def max_length(count: int):
     return {"json": json.dumps(schema)}, json.dumps(text, ensure_ascii=False)
 
 
+def array_of(items: dict, document: list, **keywords):
+    schema = {"type": "array", "items": items, **keywords}
+    return {"json": json.dumps(schema)}, json.dumps(document, ensure_ascii=False)
+
+
+def unique_string(count: int):
+    text = " ".join(random.Random(0).choices(WORDS, k=count))
+    return array_of({"type": "string"}, [text], uniqueItems=True)
+
+
+def unique_objects(count: int):
+    item = record(id={"type": "integer"}, name={"type": "string"})
+    document = [{"id": index, "name": label} for index, label in enumerate(labels(count))]
+    return array_of(item, document, uniqueItems=True)
+
+
+def any_of(count: int):
+    options = [record(kind={"const": label}, text={"type": "string"}) for label in labels(count)]
+    document = [{"kind": label, "text": "some text"} for label in labels(count)[::10]]
+    return array_of({"anyOf": options}, document)
+
+
 FAMILIES = {
     "required properties": (lambda count: properties(count, required=True), 100),
     "optional properties": (lambda count: properties(count, required=False), 100),
     "choices": (choices, 1000),
     "enum": (enum, 1000),
     "maxLength": (max_length, 5000),
+    "words in a unique string": (unique_string, 2000),
+    "unique objects": (unique_objects, 100),
+    "anyOf objects": (any_of, 300),
 }
 
 

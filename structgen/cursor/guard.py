@@ -22,7 +22,7 @@ _SEARCH_STEPS = 1500  # positions that searches look at before they give up
 _SAMPLES = 3  # bytes that they try where a string or number offers many
 _MAX_DEPTH = 12  # guarded values, one inside another, that a completion may pass through
 _LOOKAHEAD_STEPS = 5000  # after so many repeats of taken items, a new one is assumed to exist
-_RECENT_CLOSES = 16
+_RECENT_CLOSES = 2  # each keeps its own version of the taken items alive
 _OPEN = "open"  # the key of `if_open` in a memo
 
 _depth = ContextVar("depth", default=0)
