@@ -205,14 +205,16 @@ class ClosingRecognizer(CursorRecognizer):
         spare = self._left - once - self._shared_reserve - _FAR_MARGIN
         if self._current is not None or spare <= per_token or step in self._plans:
             return False
-        with StepDeadline(self._grammar.store.limits.mask_seconds), limited_search():
-            if completion := self._completions.of(self.state):
-                spare -= completion.allowance.usual
-                # Bytes stand in for tokens as long as they leave half of what there is to spare.
-                exact = completion.length > spare / 2
-                spare -= self._pricer.cost(completion, max(spare, 0), exact=exact)
-            else:
-                spare -= GUARDED_TOKENS
+        if self.state.reserving is None:
+            with StepDeadline(self._grammar.store.limits.mask_seconds), limited_search():
+                self._completions.of(self.state)
+        if completion := self._completions.of(self.state):
+            spare -= completion.allowance.usual
+            # Bytes stand in for tokens as long as they leave half of what there is to spare.
+            exact = completion.length > spare / 2
+            spare -= self._pricer.cost(completion, max(spare, 0), exact=exact)
+        else:
+            spare -= GUARDED_TOKENS
         if spare <= per_token:
             return False
         self._plain_since, self.plain_until = step, step + int(spare // (1 + per_token))

@@ -133,16 +133,17 @@ class Completions:
         return _NONE
 
     def _of_optional_members(self, members: Members) -> Allowance:
-        form, total = members.form, 0
-        for index in islice(bits_of(members.allowed), _SAMPLES):
-            if (own := self._of_node(form.members[index][0].node)) is not _NONE:
-                total += (
-                    2 * _SPACING
-                    + self._table.index.count(b',"%s:0' % form.texts[index])
-                    + own.usual
-                    + own.rare
-                )
-        return Allowance(optional=total) if total else _NONE
+        form, indices = members.form, tuple(islice(bits_of(members.allowed), _SAMPLES))
+        found: Allowance | None = self._cache.allowances.get((form, indices))
+        if found is None:
+            total = 0
+            for index in indices:
+                if (own := self._of_node(form.members[index][0].node)) is not _NONE:
+                    shortest = self._table.index.count(b',"%s:0' % form.texts[index])
+                    total += 2 * _SPACING + shortest + own.usual + own.rare
+            found = self._cache.allowances[form, indices] = Allowance(optional=total)
+            self._table.size += 0.3
+        return found
 
     def _of_node(self, node: Node) -> Allowance:
         return _NONE if node.anything else max(map(self.of_form, node.forms), default=_NONE)
