@@ -1,25 +1,27 @@
-"""The time for a token of a grammar, as a ratio to llguidance's for a token of plain JSON.
+"""Processor time for grammars, beside llguidance and xgrammar.
 
-    python -m benchmarks.grammars [--backend NAME] [--only WORD]
+    python -m benchmarks.grammars [--contenders structgen llguidance] [--only WORD] [--runs 3]
+    python -m benchmarks.grammars --wordings
 
-Each text is walked twice, with the Llama 3 vocabulary: as a grammar's first output, and then a
-different text as its second. Growth is the last quarter's time over the second quarter's.
+The first form times real languages, and the second small grammars that are worded to be slow.
+"Cold" is the compile and the masks of a first text. Before each, structgen's masks are dropped and
+it is warmed up as under vLLM. "Warm" is a token of a second, different text.
 """
 
 import argparse
+import gc
+import itertools
 import json
 import random
 import time
-from functools import partial
+from statistics import median
+from typing import NamedTuple
 
-import llguidance
-import llguidance.hf
-import numpy as np
-
-from benchmarks import llama3
+from benchmarks import contenders, languages, llama3
+from benchmarks.contenders import RefusedError, count_generable, token_ids_of
 from structgen import GuidedDecodingParams, compile_grammar
-from structgen.vocabulary.mask import num_words
 
+SPARE_TOKENS = 20  # of the budget under close_on_limit, so that the last masks are narrowed
 WORDS = "the quick brown fox jumps over a lazy dog while seven old owls watch from their tree"
 
 JSON_BY_RECURSION = r"""
@@ -144,68 +146,110 @@ CASES = {
 }
 
 
-def steps_of(token_ids, fill, accept, clock=time.thread_time):
-    times = []
-    for token_id in token_ids:
-        began = clock()
-        fill()
-        assert accept(token_id)
-        times.append(clock() - began)
-    return np.array(times)
+class Case(NamedTuple):
+    grammar: str
+    texts: list[str]
 
 
-def plain_json_seconds(encode, bitmask):
-    tokenizer = llguidance.hf.from_tokenizer(llama3.tokenizer())
-    strings = {"type": "array", "items": {"type": "string"}}
-    properties = {"id": {"type": "integer"}, "note": {"type": "string"}, "tags": strings}
-    row = {"type": "object", "properties": properties, "required": list(properties)}
-    schema = {"type": "array", "items": row | {"additionalProperties": False}}
-    matcher = llguidance.LLMatcher(tokenizer, llguidance.LLMatcher.grammar_from_json_schema(schema))
-    return steps_of(
-        encode(records(random.Random(0))),
-        lambda: matcher.unsafe_compute_mask_ptr(bitmask.ctypes.data, bitmask.nbytes),
-        matcher.consume_token,
-    ).mean()
+def columns(count):
+    """A GBNF grammar for queries of one table."""
+    rng = random.Random(count)
+    names = ["_".join(rng.sample(WORDS.split(), 2)) + f"_{index}" for index in range(count)]
+    grammar = f"""
+root      ::= "SELECT " column (", " column)* " FROM owls" (" WHERE " condition)? ";"
+condition ::= test ((" AND " | " OR ") test)*
+test      ::= column (" = " | " < " | " > ") value | "(" condition ")"
+value     ::= [0-9]+ | "'" [^']* "'"
+column    ::= {" | ".join(map(json.dumps, names))}
+"""
+    query = "SELECT {}, {}, {} FROM owls WHERE ({} > 12 OR {} = 'a lazy dog') AND {} < 3;"
+    return Case(grammar, [query.format(*rng.sample(names, 6)) for _ in range(2)])
+
+
+def real_languages():
+    for name, syntax in itertools.product(languages.NAMES, ("lark", "gbnf")):
+        yield f"{name}.{syntax}", Case(languages.grammar(name, syntax), languages.samples(name))
+    yield "sql.lark, ten times", Case(languages.tenfold("sql"), languages.samples("sql"))
+    for count in (100, 1000):
+        yield f"{count:,} columns", columns(count)
+
+
+def wordings():
+    for name, (text, write) in CASES.items():
+        yield name, Case(text, [write(random.Random(seed)) for seed in (1, 2)])
+
+
+def plain(case):
+    return {"grammar": case.grammar}, {}, case.texts
+
+
+def closing(case):
+    return {"grammar": case.grammar}, {"close_on_limit": True}, case.texts
+
+
+def in_tag(case):
+    syntax = "ebnf" if "::=" in case.grammar else "lark"
+    content = {"type": "grammar", "grammar": case.grammar, "syntax": syntax}
+    tag = {"type": "tag", "begin": "<code>", "content": content, "end": "</code>"}
+    texts = [f"<code>{text}</code>" for text in case.texts]
+    return {"structural_tag": json.dumps({"type": "structural_tag", "format": tag})}, {}, texts
+
+
+SETTINGS = {"with close_on_limit": closing, "in a tag": in_tag}
+_numbers = itertools.count()
+
+
+def measure(contender, setting, case):
+    """Milliseconds to compile, for that and the first text, and for a token of the second."""
+    if isinstance(contender, contenders.Structgen):
+        nothing = compile_grammar(GuidedDecodingParams(regex="a"), llama3.vocabulary())
+        nothing.compiled.store.clear()
+    contender.warm_up()
+    gc.collect()
+    gc.freeze()  # as vLLM does once it has started
+    unseen = case._replace(grammar=case.grammar + "\n" * next(_numbers))
+    constraint, options, texts = setting(unseen)
+    outputs = list(map(token_ids_of, texts))
+    marks = [time.process_time()]
+    start = contender.compile(constraint, **options)
+    marks.append(time.process_time())
+    for token_ids in outputs:
+        if count_generable(start(len(token_ids) + SPARE_TOKENS), token_ids) < len(token_ids):
+            raise RefusedError("a valid text cannot be generated")
+        marks.append(time.process_time())
+    began, compiled, first, second = (1e3 * mark for mark in marks)
+    return compiled - began, first - began, (second - first) / len(outputs[1])
+
+
+def cells(contender, setting, case, runs):
+    try:
+        results = [measure(contender, setting, case) for _ in range(runs)]
+    except RefusedError as error:
+        return "Loses a text" if "valid text" in str(error) else "Refused"
+    compiling, cold, warm = map(median, zip(*results, strict=True))
+    return f"{cold:,.0f} ({compiling:,.0f}); {warm:.2f}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backend", default="auto")
+    parser.add_argument("--contenders", nargs="+", default=contenders.DEFAULT)
+    parser.add_argument("--wordings", action="store_true")
     parser.add_argument("--only", default="")
+    parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
-    vocabulary = llama3.vocabulary()
-    bitmask = np.zeros((1, num_words(vocabulary.logits_width)), dtype=np.int32)
-
-    def encode(text):
-        return llama3.tokenizer().encode(text, add_special_tokens=False)
-
-    def walk(grammar, text):
-        matcher = grammar.matcher()
-        # The other backends work in a helper process, which only the wall clock sees.
-        clock = time.thread_time if grammar.backend == "guidance" else time.perf_counter
-        fill = partial(matcher.fill_bitmask, bitmask, 0)
-        return steps_of(encode(text), fill, matcher.accept_token, clock)
-
-    unit = plain_json_seconds(encode, bitmask)
-    walk(compile_grammar(GuidedDecodingParams(json=True), vocabulary), records(random.Random(0)))
-    print(f"llguidance, plain JSON: {unit * 1e6:.0f} µs a token\n")
-    print("| Grammar | Runs on | Compile, ms | First output | Second | Growth |")
-    print("|---|---|---|---|---|---|")
-    for name, (text, write) in CASES.items():
-        if options.only.lower() not in name.lower():
-            continue
-        began = time.perf_counter()
-        params = GuidedDecodingParams(grammar=text, backend=options.backend)
-        grammar = compile_grammar(params, vocabulary)
-        compiling = time.perf_counter() - began
-        first, second = (walk(grammar, write(random.Random(seed))) for seed in (1, 2))
-        quarters = [part.mean() for part in np.array_split(second, 4)]
-        where = "cursor" if hasattr(grammar.compiled, "parsed") else grammar.backend
-        print(
-            f"| {name} | {where} | {compiling * 1e3:.0f} | {first.mean() / unit:.1f}x "
-            f"| {second.mean() / unit:.1f}x | {quarters[3] / quarters[1]:.1f}x |",
-            flush=True,
-        )
+    entries = []
+    for name in options.contenders:
+        entries.append((name, contender := contenders.load(name), plain))
+        if name == "structgen" and not options.wordings:
+            entries += [(title, contender, setting) for title, setting in SETTINGS.items()]
+    print("Each cell, in ms: cold (of which the compile); a warm token.\n")
+    print("| Grammar | Tokens |", " | ".join(title for title, _, _ in entries), "|")
+    print("|---" * (2 + len(entries)) + "|")
+    for name, case in wordings() if options.wordings else real_languages():
+        if options.only.lower() in name.lower():
+            row = (cells(each, setting, case, options.runs) for _, each, setting in entries)
+            count = len(token_ids_of(case.texts[0]))
+            print(f"| {name} | {count} |", " | ".join(row), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -245,6 +245,7 @@ class Items:
         self._after: dict[Symbol | str, Items] = {}
         self._shifts: dict[tuple[Ban, bool], list[Shift]] = {}
         self._first: dict[Ban, int] = {}
+        self._leaves: dict[Ban, list[Shift]] = {}
         self._reduced: dict[frozenset[str], tuple[Items, set[str]]] = {}
         self._resumed: dict[frozenset[str], tuple[Items, Items]] = {}
         self._returns: dict[str, dict[str, Ending]] = {}
@@ -277,6 +278,12 @@ class Items:
             bits = (shift.matching.first for shift in self.shifts(ban) if shift.matching)
             self._first[ban] = reduce(or_, bits, 0)
         return self._first[ban]
+
+    def leaves(self, ban: Ban) -> list[Shift]:
+        """The shifts that the lexer cannot run, the end of the text included."""
+        if ban not in self._leaves:
+            self._leaves[ban] = [shift for shift in self.shifts(ban) if not shift.matching]
+        return self._leaves[ban]
 
     def after(self, wanted: Symbol | str) -> "Items":
         items = self._after.get(wanted)

@@ -69,12 +69,17 @@ ENDED = InWords(Language(), [b""], 0)
 class _Words(Lexeme):
     def __init__(self, words: tuple[_Word, ...]) -> None:
         super().__init__()
-        self._words = words
+        self.words = words
 
     def _build(self) -> Language:
-        language = Language()
-        language.start = InWords(language, self._words, 0)
-        return language
+        return _WordsLanguage(self)
+
+
+class _WordsLanguage(Language):
+    def __init__(self, lexeme: _Words) -> None:
+        super().__init__()
+        self._lexeme = lexeme  # Whoever holds a state keeps it interned.
+        self.start = InWords(self, lexeme.words, 0)
 
 
 _words_lexeme = interned(_Words)
@@ -146,30 +151,41 @@ class Ban:
 
     def __init__(self, lexer: "Lexer", banned: Ranges, after_ignored: bool) -> None:
         self._lexer = lexer
+        self.escaped = lexer.escaped
         self._banned = banned
         self._allowed = charsets.complement(banned)
         self._after_ignored = after_ignored
         self.first = _first_bytes(self._allowed, lexer.escaped)
         self._matchings: dict[Symbol, Matching | None] = {}
-        self._kept: dict[Ranges, Ranges] = {}
+        self._allowed_ascii = _first_bytes(self._allowed, escaped=False)
 
     def matching(self, symbol: "Symbol") -> Matching | None:
         """For a symbol with a term. None if all of its texts are banned."""
         if symbol not in self._matchings:
-            term, first = symbol.leaf, self._unbanned(symbol.first)
+            term, first = symbol.leaf, self._unbanned(symbol)
             assert isinstance(term, Term)
-            if first != symbol.first and term.plain:
-                term = regular.starting_with(term, self._allowed)
-            elif first != symbol.first or not term.plain:
+            matching = None
+            if first == symbol.first and term.plain:
+                matching = symbol.matching if first else None
+            elif first and term.plain:
+                matching = Matching(regular.starting_with(term, first), first, self.escaped)
+            elif first:
                 term = terms.both((term, terms.cat(terms.chars(first), ANYTHING)))
-            alive = first and (term.plain or regular.least_length(term) < inf)
-            self._matchings[symbol] = Matching(term, first, self._lexer.escaped) if alive else None
+                if regular.least_length(term) < inf:
+                    matching = Matching(term, first, self.escaped)
+            self._matchings[symbol] = matching
         return self._matchings[symbol]
 
-    def _unbanned(self, first: Ranges) -> Ranges:
-        if self._banned and first not in self._kept:
-            self._kept[first] = charsets.intersection(first, self._allowed)
-        return self._kept[first] if self._banned else first
+    def _unbanned(self, symbol: "Symbol") -> Ranges:
+        """Those of its first characters that may come next."""
+        first = symbol.first
+        if not (self._banned and first):
+            return first
+        if first[-1][1] < 128:
+            bits = _first_bytes(first, escaped=False)
+            if (kept := bits & self._allowed_ascii) in (0, bits):
+                return first if kept else ()
+        return charsets.intersection(first, self._allowed)
 
     def allows(self, symbol: "Symbol") -> bool:
         """Whether the symbol may come next, with nothing between."""
@@ -177,7 +193,7 @@ class Ban:
             return self.matching(symbol) is not None
         if isinstance(symbol.leaf, EndName):
             return not self._after_ignored
-        return not symbol.first or bool(self._unbanned(symbol.first))
+        return not symbol.first or bool(self._unbanned(symbol))
 
     @lazy
     def gaps(self) -> list[tuple["Ban", tuple[Matching, ...]]]:
@@ -218,6 +234,16 @@ class Symbol:
     @lazy
     def first(self) -> Ranges:
         return regular.first_of(self.leaf) if isinstance(self.leaf, Term | Json) else ()
+
+    @lazy
+    def first_bytes(self) -> int:
+        return _first_bytes(self.first, self.ban.escaped)
+
+    @lazy
+    def matching(self) -> Matching:
+        """Where nothing is banned."""
+        assert isinstance(self.leaf, Term)
+        return Matching(self.leaf, self.first, self.ban.escaped)
 
 
 class Lexer:

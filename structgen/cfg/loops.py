@@ -45,7 +45,7 @@ def _unpadded(name: str, body: Expr, end: int) -> Expr:
                 return rules.repeat(marked(part), 0, 1)
             case Concat(parts):
                 edge, inner, *rest = parts if end == _FIRST else parts[::-1]
-                if inner == Ref(name) and _is_run(edge) and pads in ([], [edge]):
+                if inner == Ref(name) and is_run(edge) and pads in ([], [edge]):
                     pads[:], turned = [edge], [padded, *rest]
                 else:
                     turned = [marked(edge), inner, *rest]
@@ -64,7 +64,7 @@ def _unpadded(name: str, body: Expr, end: int) -> Expr:
     return rules.substitute(solved, {padded.name: concat([*pads, Ref(name)][::order])})
 
 
-def _is_run(expr: Expr) -> bool:
+def is_run(expr: Expr) -> bool:
     return isinstance(expr, Term) and expr.op is Op.REPEAT and (expr.low, expr.high) == (0, inf)
 
 

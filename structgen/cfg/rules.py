@@ -277,7 +277,10 @@ def is_nullable(expr: Expr) -> bool:
 
 
 def shortest(rules: Rules, length: Callable[[Atom], float]) -> dict[str, tuple[float, Derivation]]:
-    """Each rule's shortest derivation, with its length: infinite if the rule can never finish."""
+    """Each rule's shortest derivation, with its length: infinite if the rule can never finish.
+
+    It asks for the length of every atom.
+    """
     never: tuple[float, Derivation] = (inf, ())
     found = dict.fromkeys(rules, never)
     users: dict[str, dict[str, None]] = {name: {} for name in rules}
@@ -293,8 +296,8 @@ def shortest(rules: Rules, length: Callable[[Atom], float]) -> dict[str, tuple[f
         if type(expr) is Either:
             return min(map(of, expr.parts), key=itemgetter(0))
         if type(expr) is Repeat:
-            size, part = of(expr.part) if expr.low else (0, ())
-            return size * expr.low, (part,) * expr.low
+            size, part = of(expr.part)
+            return (size * expr.low, (part,) * expr.low) if expr.low else (0, ())
         atom = cast(Atom, expr)
         return (size, atom) if (size := length(atom)) else (0, ())
 

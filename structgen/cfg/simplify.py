@@ -25,6 +25,13 @@ def simplify(cfg: Cfg) -> Rules:
         # costs the parser nothing.
         if not cfg.ignored or name in rules.last_references(body):
             grammar[name] = loops.as_loops(name, body)
+    # Blanks around a rule's call of itself hide that the call is at its end.
+    blanks = {name: body for name, body in grammar.items() if loops.is_run(body)}
+    for name, body in grammar.items() if blanks else ():
+        if name in rules.references(body):
+            padded = rules.substitute(body, blanks)
+            if (solved := loops.as_loops(name, padded)) != padded:
+                grammar[name] = solved
     return _Simplifier(grammar, joins=not cfg.ignored).rules()
 
 

@@ -3,11 +3,11 @@ building its minimal DFA and then eliminating the states.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
 from math import inf
 
 from structgen.cfg import regular, rules
 from structgen.limits import tick
+from structgen.memo import memoized
 from structgen.regex import charsets, terms
 from structgen.regex.charsets import Ranges
 from structgen.regex.patterns import PatternError
@@ -49,7 +49,7 @@ def _converted(term: Term) -> Term:
 
 
 # Most Lark grammars have the same few strings and comments.
-_cached = lru_cache(maxsize=32)(_converted)
+_cached = memoized(32)(_converted)
 
 
 def _minimal(states: list[_State]) -> list[_State]:

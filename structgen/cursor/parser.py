@@ -6,7 +6,10 @@ remembers where each byte leads.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import reduce
 from math import inf
+from operator import or_
+from typing import Any
 
 from structgen.cfg.items import Automaton
 from structgen.cfg.lexer import ENDED, Ban, Lexer, Opaque, Symbol
@@ -43,7 +46,7 @@ class Parser(Format):
         self.stacks = Stacks(self.automaton)
         self.finisher = Finisher(self.automaton, self.stacks, self.formats, cfg.has_dead_ends)
         self.banned = banned
-        self.summaries: dict[Hashable, object] = {}  # for whoever computes the masks
+        self.summaries: dict[int, dict[Any, Any]] = {}  # for whoever computes the masks
         self._positions: dict[tuple[frozenset[Thread], bytes], Position] = {}
         self._start: Position | None = None
         self.cost = self.automaton.length
@@ -54,6 +57,12 @@ class Parser(Format):
         self.summaries, self._positions, self._start = {}, {}, None
         for tables in (self.automaton, self.stacks, self.finisher):
             tables.forget()
+
+    @lazy
+    def first(self) -> int:
+        """A bit for each byte that any terminal may start with."""
+        symbols = (*self.lexer.symbols(), *self.lexer.ignored)
+        return reduce(or_, [symbol.first_bytes for symbol in symbols], 0)
 
     def start(self) -> "Position":
         if self._start is None:
@@ -119,7 +128,7 @@ class Position(Format):
         """The tokens and JSON values that may come next, each with the position after it."""
         parser, found = self.parser, dict[Symbol, list[Frame]]()
         for ban, frame in self.ready if parser.formats else ():
-            for shift in frame.items.shifts(ban):
+            for shift in frame.items.leaves(ban):
                 if shift.symbol.leaf in parser.formats:
                     found.setdefault(shift.symbol, []).append(parser.stacks.shifted(frame, shift))
         return [

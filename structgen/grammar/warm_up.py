@@ -22,8 +22,15 @@ _BY_FORMAT = {
 }
 _FORMATS = {"properties": {name: {"type": "string", "format": name} for name in _BY_FORMAT}}
 _DOCUMENT = json.dumps(_VALUES, ensure_ascii=False)
+_GRAMMAR = """
+start: (CNAME | NUMBER | ESCAPED_STRING | /'[^']*'/ | "(" start ")" | "," | "." | "=")+
+%import common (CNAME, NUMBER, ESCAPED_STRING, WS, SH_COMMENT)
+%ignore WS
+%ignore SH_COMMENT
+"""
 
 SAMPLES = {
+    Constraint("grammar", _GRAMMAR): b"ab (\"c\" 'd' 1) # e",
     Constraint("json", json.dumps(_SCHEMA), extra_keys=True): _DOCUMENT.encode(),
     Constraint("json", json.dumps(_FORMATS)): json.dumps(_BY_FORMAT).encode(),
     Constraint("structural_tag", json.dumps({"format": _TAG}), extra_keys=True): (

@@ -1,6 +1,7 @@
 """Small random grammars, and every short text of a grammar's rules."""
 
 import itertools
+import re
 
 import lark
 
@@ -120,3 +121,19 @@ def parses(judge, text):
     except lark.UnexpectedInput:
         return False
     return True
+
+
+def gbnf_as_lark(text):
+    """For the GBNF in benchmarks/languages. Each terminal is a literal or one character, so that
+    no lexer can change the language.
+    """
+
+    def piece(match):
+        if match["set"]:
+            return "/" + match[0].replace("/", "\\/") + "/"
+        if match["name"]:
+            return "start" if match[0] == "root" else match[0].replace("-", "_")
+        return ":" if match[0] == "::=" else match[0]
+
+    pieces = r'"(?:[^"\\]|\\.)*"|(?P<set>\[(?:[^\]\\]|\\.)*\])|(?P<name>[a-z][\w-]*)|::='
+    return re.sub(pieces, piece, re.sub(r"(?m)^#.*", "", text))

@@ -126,6 +126,20 @@ def test_no_mask_leads_to_a_dead_end(text):
         assert walk(grammar, vocabulary, rng, budget, budget) is not None
 
 
+def test_what_stands_only_in_loops_is_known_from_the_start():
+    grammar = grammar_of(grammar='root ::= ([a-z]+ | ")" root "+" | <|call|>)*')
+    assert list(grammar.special_tokens.values()) == [b"<|call|>"]
+    assert small_vocabulary().tokens.index(b"a)") in mask_ids(grammar.matcher())
+
+
+def test_a_terminal_bans_nothing_past_the_grammar_s_end(crossing):
+    inside = {"type": "grammar", "grammar": 'start: /[ab]+/ | "(" start ")"', "syntax": "lark"}
+    tag = {"format": {"type": "tag", "begin": "c", "content": inside, "end": "b#"}}
+    matcher = grammar_of(crossing, structural_tag=tag).matcher()
+    assert matcher.accept_bytes(b"c")
+    assert crossing.tokens.index(b"ab#") in mask_ids(matcher)
+
+
 def test_a_comment_may_begin_only_where_its_line_may_end():
     matcher = grammar_of(grammar=LINES).matcher()
     assert not matcher.accept_bytes(b"#")

@@ -196,6 +196,5 @@ def _class(listed: Ranges, categories: tuple[str, ...], negated: bool, flags: in
 @cache
 def _category(name: str, ascii_only: bool) -> Ranges:
     escape = _CATEGORIES[name.rsplit("_", 1)[1]]
-    runs = re.finditer(f"{escape}+", charsets.all_characters(), re.ASCII if ascii_only else 0)
-    ranges = charsets.union((run.start(), run.end() - 1) for run in runs)
+    ranges = charsets.in_python(f"(?a:{escape})" if ascii_only else escape)
     return charsets.complement(ranges) if "_NOT_" in name else ranges

@@ -59,7 +59,7 @@ class Walk:
         self.parts.append(self.lexemes.inside(scalar.lex, low, high))
 
     def _found_in_grammar(self, walk: GrammarWalk, state: InGrammar) -> None:
-        self.parts += walk.tokens()
+        self.parts.append(walk.tokens())
 
     def _found_trapped(self, parse: State, token_ids: Collection[int]) -> None:
         """Tokens after which this parse could only repeat a value."""

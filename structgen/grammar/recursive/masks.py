@@ -5,7 +5,7 @@ once for each item set, as far as the end of its rules, and the result is kept a
 joins the summaries of the frames that some token reaches.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from math import inf
 from typing import NamedTuple
 
@@ -16,9 +16,10 @@ from structgen.cursor.parser import InGrammar
 from structgen.cursor.state import END, State
 from structgen.grammar.positions.lexemes import LexemeMasks
 from structgen.grammar.positions.store import MaskStore
-from structgen.grammar.recursive.suffixes import Group, Split, Splitter, Suffixes
+from structgen.grammar.recursive.suffixes import Group, Packed, Split, Splitter, Suffixes
 from structgen.limits import tick
 from structgen.regex.lexeme import Lex
+from structgen.vocabulary.mask import Mask
 from structgen.vocabulary.trie import Trie
 
 _OBJECT_BYTES = 250  # for each that the parser counts
@@ -53,7 +54,7 @@ class Summary:
         self.exits: dict[tuple[frozenset[str], Ban, Suffixes], None] = {}
         self.leaves: list[Shift] = []
         self.has_leaves = False
-        self.tokens: Group | None = None  # all of them together, once that has been needed
+        self.tokens: Collection[Packed] = ()  # its own and its parts'
         self.growth: float | None = None
 
 
@@ -75,7 +76,10 @@ class GrammarWalk:
         self._position, self._next = state.position, state.next
         self._parser = parser = state.position.parser
         self._stacks = parser.stacks
-        self._summaries: dict[tuple[Items, Ban, Suffixes], Summary] = parser.summaries  # type: ignore[assignment]
+        # A bit for each byte that may begin something other than a terminal. No ban holds for it.
+        self._other = -1 if parser.formats else sum([1 << byte for byte in state.next.first_bytes])
+        self._summaries: dict[tuple[Items, Ban, Suffixes], Summary]
+        self._summaries = parser.summaries.setdefault(self._other, {})
         self._splitter = store.only(Splitter)
         self._suffixes = self._splitter.below(node)
         self.handovers: list[Handover] = []
@@ -97,15 +101,14 @@ class GrammarWalk:
             if seen.endswith(banned[:size]):
                 yield from self._splitter.holding(banned[size:], at_start=size > 0).values
 
-    def tokens(self) -> Iterator[Group]:
-        for split, _, _ in self._going_on():
-            if split.tokens:
-                yield split.tokens
+    def tokens(self) -> Mask:
+        found = {split.tokens for split, _, _ in self._going_on()}
         for summary, frame in self._frames():
-            yield self._tokens_of(summary)
+            found.update(self._tokens_of(summary))
             if summary.has_leaves:
                 for _ in self._descend(summary, frame, lambda each, _: each.has_leaves):
                     pass
+        return self._store.mask_of(self._splitter.union(found))
 
     def successors(self, fits: Callable[[float], bool]) -> Iterator[tuple[Group, State | None]]:
         """The tokens in groups, each with a state that has its completion.
@@ -139,11 +142,14 @@ class GrammarWalk:
             for summary, frame in self._descend(*top, is_open):
                 for shift, split in summary.inside:
                     yield from priced(split, shift.symbol.ban, self._stacks.shifted(frame, shift))
-        for summary in whole:
-            yield self._tokens_of(summary), None
+        yield Mask(self._splitter.union({t for each in whole for t in self._tokens_of(each)})), None
 
     def _split(self, suffixes: Suffixes, lex: Lex) -> Split:
         return suffixes.splits.get(lex) or self._splitter.split(suffixes, lex, self._lexemes)
+
+    def _may_follow(self, suffixes: Suffixes, ban: Ban) -> int:
+        """Zero if none of them can, wherever in the grammar this is."""
+        return suffixes.first & (ban.first & self._parser.first | self._other)
 
     def _going_on(self) -> Iterator[tuple[Split, Ban, frozenset[Frame]]]:
         """For the terminals that have begun."""
@@ -157,12 +163,15 @@ class GrammarWalk:
             return
         pending = [(frame, ban, self._suffixes) for ban, frame in self._position.ready]
         for split, ban, frames in self._going_on():
-            if split.rests and split.rests.first & ban.first:
-                pending += [(frame, ban, split.rests) for frame in frames]
+            for rests in split.rests:
+                if self._may_follow(rests, ban):
+                    pending += [(frame, ban, rests) for frame in frames]
         seen, resumed = set(pending), self._stacks.resumed
         for frame, ban, suffixes in pending:
             tick()
             summary = self._summary(frame.items, ban, suffixes)
+            if summary is None:
+                continue
             if summary.inside or summary.parts or summary.has_leaves:
                 yield summary, frame
             for done, later_ban, rests in summary.exits:
@@ -172,29 +181,36 @@ class GrammarWalk:
                             seen.add(step)
                             pending.append(step)
 
-    def _summary(self, items: Items, ban: Ban, suffixes: Suffixes) -> Summary:
+    def _summary(self, items: Items, ban: Ban, suffixes: Suffixes) -> Summary | None:
+        """None if no suffix can go on."""
         summary = self._summaries.get((items, ban, suffixes))
         if summary is not None:
             return summary
-        summary, first = Summary(items, suffixes), suffixes.first
+        first = suffixes.first
+        if not (first & items.first(ban) or items.done or items.leaves(ban)):
+            return None
+        summary = Summary(items, suffixes)
         if items.done:
             summary.exits[items.done, ban, suffixes] = None
+        summary.leaves = items.leaves(ban)
+        summary.has_leaves = bool(summary.leaves)
         pending: list[tuple[Items, Ban, Suffixes, bool]] = []
+        tokens: set[Packed] = set()
         for shift in items.shifts(ban):
-            if shift.matching is None:
-                summary.leaves.append(shift)
-                summary.has_leaves = True
-            elif shift.matching.first & first:
+            if shift.matching and shift.matching.first & first:
                 split = self._split(suffixes, shift.matching.lexeme.start)
                 if split.tokens:
                     summary.inside.append((shift, split))
-                if split.rests and split.rests.first & (after := shift.symbol.ban).first:
-                    pending.append((items.target(shift), after, split.rests, shift.called))
+                    tokens.add(split.tokens)
+                for rests in split.rests:
+                    if self._may_follow(rests, after := shift.symbol.ban):
+                        pending.append((items.target(shift), after, rests, shift.called))
         for target, after, rests, called in pending:
             part = self._summary(target, after, rests)
-            if (part, called) in summary.parts:
+            if part is None or (part, called) in summary.parts:
                 continue
             summary.parts[part, called] = None
+            tokens.update(part.tokens)
             summary.has_leaves |= part.has_leaves
             if not called:
                 summary.exits |= part.exits
@@ -204,25 +220,15 @@ class GrammarWalk:
                 pending += [(inner, later_ban, later, True)] if inner.dots else ()
                 pending += [(outer, later_ban, later, False)] if outer.dots else ()
         tick()
+        summary.tokens = tuple(tokens)
         self._summaries[items, ban, suffixes] = summary
         size = len(summary.inside) + len(summary.parts) + len(summary.exits)
-        self._parser.automaton.size += 3 + size // 2
+        self._parser.automaton.size += 3 + size // 2 + len(tokens) // 32
         return summary
 
-    def _tokens_of(self, summary: Summary) -> Group:
-        if summary.tokens is None:
-            groups: set[Group | None] = set()
-            seen, pending = {summary}, [summary]
-            for each in pending:
-                if each.tokens:
-                    groups.add(each.tokens)
-                    continue
-                groups.update([split.tokens for _, split in each.inside])
-                for part, _ in each.parts:
-                    if part not in seen:
-                        seen.add(part)
-                        pending.append(part)
-            summary.tokens = self._splitter.union([group for group in groups if group])
+    def _tokens_of(self, summary: Summary) -> Collection[Packed]:
+        if len(summary.tokens) > 2:
+            summary.tokens = self._splitter.compacted(summary.tokens)
         return summary.tokens
 
     def _descend(
@@ -251,7 +257,7 @@ class GrammarWalk:
             rest = parser.after_leaf(self._stacks.shifted(frame, shift))
             state = parser.formats[leaf].starts(rest.enter(self._next))
         if state is not None and state is not END:
-            node = suffixes.trie(state.first_bytes)
+            node = self._splitter.trie(suffixes, state.first_bytes)
             self.handovers += [Handover(state, node)] if node.children else []
 
     def _growth(self, summary: Summary) -> float:

@@ -5,31 +5,55 @@ tokens that end inside the terminal, and the shorter suffixes that are left wher
 depends on no grammar, so grammars that have a terminal in common share the work.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import string
+from array import array
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from structgen.cfg.lexer import InWords
+from structgen.cfg import regular
+from structgen.cfg.lexer import ENDED, InWords
 from structgen.grammar.positions.lexemes import LexemeMasks
 from structgen.grammar.positions.splits import TokenGroup
 from structgen.grammar.positions.store import MaskStore
 from structgen.lazy import lazy
 from structgen.limits import tick
-from structgen.regex import states
+from structgen.regex import charsets, states
+from structgen.regex.charsets import Ranges
 from structgen.regex.lexeme import Language, Lex
-from structgen.vocabulary.mask import Mask, words_of
+from structgen.regex.strings import ESCAPED, Between, Spelling, text_of
+from structgen.vocabulary.mask import Mask, Words, words_of
 from structgen.vocabulary.trie import Trie
 
 Array = NDArray[np.intp]
 Offsets = Sequence[int] | Array
 Group = TokenGroup | Mask
+Packed = bytes | Mask
+"""Token ids as 32-bit integers, which are quick to join, or if they are many as a row of bits."""
 
 _END = 0xFF  # follows each token. No UTF-8 text holds it
 _FEW = 100  # up to so many suffixes, a plain loop is quicker than arrays
-_FEW_TOKENS = 500  # more are kept as a row of bits
+_FEW_TOKENS = 2000  # more are kept as a row of bits
 _DEAD, _UNKNOWN = 0, -1
 _OBJECT_BYTES = 300
+
+
+def _kind(byte: int) -> int:
+    """Letters, digits and the like are each one kind, since terminals seldom tell them apart."""
+    character = chr(byte)
+    if byte >= 0x80:
+        return 0
+    if character.isalnum():
+        return 1 if character.isdigit() else 2 + character.isupper()
+    return 5 + _MARKS.find(character)
+
+
+_MARKS = string.punctuation + " \t\n\r"
+_KINDS = [1 << _kind(byte) for byte in range(_END)] + [0]
+_MALFORMED = 1 << 63  # the token is not whole characters
+_ALL_KINDS = (1 << 64) - 1
 
 
 class Suffixes:
@@ -40,7 +64,6 @@ class Suffixes:
         self.offsets = offsets
         self.splits: dict[Lex, Split] = {}
         self._children: dict[int, tuple[list[int], Suffixes | None]] = {}
-        self._tries: dict[bytes, Trie] = {}
 
     @lazy
     def by_byte(self) -> dict[int, Offsets]:
@@ -52,13 +75,9 @@ class Suffixes:
             for offset in offsets:
                 groups.setdefault(data[offset], []).append(offset)
             return dict(groups)
-        firsts = splitter.octets.take(offsets)
-        ordered, counts = offsets.take(firsts.argsort(kind="stable")), np.bincount(firsts)
-        present = np.flatnonzero(counts)
-        ends = counts.take(present).cumsum().tolist()
-        splitter.size_bytes += 150 * len(ends)
-        spans = zip(present.tolist(), [0, *ends], ends, strict=False)
-        return {byte: ordered[start:end] for byte, start, end in spans}
+        by_byte = _by_key(offsets, splitter.octets.take(offsets))
+        splitter.size_bytes += 150 * len(by_byte)
+        return by_byte
 
     @lazy
     def first(self) -> int:
@@ -71,16 +90,6 @@ class Suffixes:
         if found is None:
             found = self._children[byte] = self._splitter.past_first(self.by_byte[byte])
         return found
-
-    def trie(self, first: bytes) -> Trie:
-        """Those that start with one of the bytes, for the cursor's own walk."""
-        if first not in self._tries:
-            splitter = self._splitter
-            data, owners = splitter.data, splitter.owner_at
-            offsets = _as_list(_joined([self.by_byte[b] for b in first if b in self.by_byte]))
-            self._tries[first] = Trie.of((data[o : data.find(_END, o)], owners[o]) for o in offsets)
-            splitter.size_bytes += _OBJECT_BYTES * (1 + len(offsets))
-        return self._tries[first]
 
 
 def _as_list(offsets: Offsets) -> Sequence[int]:
@@ -100,13 +109,13 @@ class Split:
 
     def __init__(
         self,
-        tokens: Group | None,
-        rests: Suffixes | None,
+        tokens: Packed,
+        rests: Iterable[Suffixes | None],
         by_state: Callable[[], Iterable[tuple[Lex, Offsets]]],
         splitter: "Splitter",
     ) -> None:
         self.tokens = tokens
-        self.rests = rests
+        self.rests = tuple(filter(None, rests))
         self._by_state = by_state
         self._splitter = splitter
 
@@ -116,9 +125,30 @@ class Split:
         found: dict[bytes, tuple[Lex, list[Offsets]]] = {}
         for lex, token_ids in self._by_state():
             found.setdefault(lex.shortest, (lex, []))[1].append(token_ids)
-        if len(found) == 1 and self.tokens:
+        if len(found) == 1 and isinstance(self.tokens, Mask):
             return [(lex, self.tokens) for lex, _ in found.values()]
         return [(lex, self._splitter.group(_joined(parts))) for lex, parts in found.values()]
+
+
+def _kinds_leaving(lex: Lex) -> int:
+    """A suffix with no byte of these kinds leaves the state as it is."""
+    looping: Ranges = ()
+    if isinstance(lex, Between) and not (text := states.text_at(lex)).term.counting:
+        looping = next((on for on, target in regular.moves(lex.char) if target is lex.char), ())
+    if not looping:
+        return _ALL_KINDS
+    others = charsets.complement(looping)
+    codes = [code for low, high in others[:64] for code in range(low, min(high + 1, 0x80))]
+    codes += [0x80] if others and others[-1][1] >= 0x80 else []
+    codes += ESCAPED if text.spelling is not Spelling.BARE else []
+    return sum({_MALFORMED, *(_KINDS[code] for code in codes)})
+
+
+def _twin(lex: Lex) -> Lex:
+    """The start of the terminal that is what remains of this one. All line comments share it."""
+    if not isinstance(lex, Between) or not lex.char.term.plain:
+        return lex
+    return text_of(lex.char.term, states.text_at(lex).spelling).start
 
 
 class _Table:
@@ -129,6 +159,7 @@ class _Table:
         self._rows: dict[Lex | None, int] = {None: _DEAD}
         self.targets = np.full(8 * 256, _UNKNOWN, dtype=np.int32)
         self.accepting = np.zeros(8, dtype=np.bool_)
+        self.leaving = np.zeros(8, dtype=np.uint64)  # the kinds of byte that may leave a state
 
     def row(self, lex: Lex | None) -> int:
         if lex not in self._rows:
@@ -136,14 +167,16 @@ class _Table:
             if number == len(self.accepting):
                 self.targets = np.append(self.targets, np.full_like(self.targets, _UNKNOWN))
                 self.accepting = np.append(self.accepting, np.zeros_like(self.accepting))
-            self.accepting[number] = lex and lex.accepting
+                self.leaving = np.append(self.leaving, np.zeros_like(self.leaving))
+            assert lex
+            self.accepting[number], self.leaving[number] = lex.accepting, _kinds_leaving(lex)
             self.states.append(lex)
             self._rows[lex] = 256 * number
         return self._rows[lex]
 
     def step(self, cells: NDArray[np.int32]) -> NDArray[np.int32]:
         targets = self.targets.take(cells)
-        if targets.min() != _UNKNOWN:
+        if targets.min(initial=0) != _UNKNOWN:
             return targets
         for cell in np.flatnonzero(np.bincount(cells[targets == _UNKNOWN])).tolist():
             lex = self.states[cell >> 8]
@@ -165,13 +198,26 @@ class Splitter:
         self._ends = np.cumsum(lengths + 1) - 1
         self._owners = np.repeat(np.arange(len(texts), dtype=np.int32), lengths + 1)
         self.owner_at = self._owners.data
+        self._kinds = self._kinds_from_each_offset()
         self.size_bytes = 0
         self.forget()
+
+    def _kinds_from_each_offset(self) -> NDArray[np.uint64]:
+        """A bit for each kind of byte in the suffix, so that one test can settle it."""
+        kinds = np.array(_KINDS, dtype=np.uint64).take(self.octets)
+        fragments = np.array(self._store.index.fragments, dtype=np.intp)
+        kinds[self._ends.take(fragments[self._lengths.take(fragments) > 0]) - 1] = _ALL_KINDS
+        places = self._ends[self._lengths > 1] - 2
+        while len(places):
+            kinds[places] |= kinds.take(places + 1)
+            places = places[self.octets.take(places - 1) != _END] - 1
+        return kinds
 
     def forget(self) -> None:
         self.whole = Suffixes(self, (self._ends - self._lengths)[self._lengths > 0])
         self._known: dict[tuple[int, ...] | bytes, Suffixes] = {}
         self._below: dict[Trie, Suffixes | None] = {}
+        self._tries: dict[tuple[Suffixes, bytes], Trie] = {}
         self._tables: dict[Language, _Table] = {}
         self._groups: dict[bytes, TokenGroup] = {}
 
@@ -185,6 +231,16 @@ class Splitter:
             self._below[node] = self._suffixes(self._ends.take(pairs[:, 0]) - pairs[:, 1])
         return self._below[node]
 
+    def trie(self, suffixes: Suffixes, first: bytes) -> Trie:
+        """Those that start with one of the bytes, for the cursor's own walk."""
+        if (suffixes, first) not in self._tries:
+            data, owners, by_byte = self.data, self.owner_at, suffixes.by_byte
+            offsets = _as_list(_joined([by_byte[byte] for byte in first if byte in by_byte]))
+            entries = ((data[at : data.find(_END, at)], owners[at]) for at in offsets)
+            self._tries[suffixes, first] = Trie.of(entries)
+            self.size_bytes += _OBJECT_BYTES * (1 + len(offsets))
+        return self._tries[suffixes, first]
+
     def holding(self, text: bytes, at_start: bool) -> TokenGroup:
         """The tokens that hold the text, or that start with it."""
         wanted = b"\xff" * at_start + text
@@ -197,17 +253,16 @@ class Splitter:
         return self._groups[wanted]
 
     def _suffixes(self, offsets: Offsets) -> Suffixes | None:
+        if len(offsets) <= _FEW:
+            return self._sorted(sorted(set(_as_list(offsets))))
+        ordered = np.sort(np.asarray(offsets, np.int32)).astype(np.intp)
+        return self._sorted(ordered[np.append(True, ordered[1:] != ordered[:-1])])
+
+    def _sorted(self, offsets: Offsets) -> Suffixes | None:
         """Equal sets are one object, which bounds the work for an ambiguous grammar."""
-        key: tuple[int, ...] | bytes
-        if len(offsets) > _FEW:
-            ordered = np.sort(offsets).astype(np.intp, copy=False)
-            offsets = ordered[np.append(True, ordered[1:] != ordered[:-1])]
-        if len(offsets) > _FEW:
-            key = np.asarray(offsets).tobytes()
-        elif not (key := tuple(sorted(set(_as_list(offsets))))):
-            return None
+        key = np.asarray(offsets).tobytes() if len(offsets) > _FEW else tuple(_as_list(offsets))
         found = self._known.get(key)
-        if found is None:
+        if found is None and key:
             kept = key if isinstance(key, tuple) else np.frombuffer(key, np.intp)
             found = self._known[key] = Suffixes(self, kept)
             self.size_bytes += 3 * _OBJECT_BYTES + len(key) * (40 if kept is key else 1)
@@ -217,67 +272,89 @@ class Splitter:
         if len(offsets) > _FEW:
             later = np.asarray(offsets) + 1
             ended = self.octets.take(later) == _END
-            return self._owners.take(later[ended]).tolist(), self._suffixes(later[~ended])
+            return self._owners.take(later[ended]).tolist(), self._sorted(later[~ended])
         data, owners, plain = self.data, self.owner_at, _as_list(offsets)
         return (
             [owners[offset] for offset in plain if data[offset + 1] == _END],
-            self._suffixes([offset + 1 for offset in plain if data[offset + 1] != _END]),
+            self._sorted([offset + 1 for offset in plain if data[offset + 1] != _END]),
         )
 
-    def group(self, token_ids: Offsets) -> Group:
+    def packed(self, token_ids: Offsets) -> Packed:
         if len(token_ids) > _FEW_TOKENS:
             self.size_bytes += self._width // 8
             return Mask(words_of(np.asarray(token_ids), self._width))
+        self.size_bytes += 4 * len(token_ids)
+        return array("i", _as_list(token_ids)).tobytes()
+
+    def group(self, token_ids: Offsets) -> Group:
+        if len(token_ids) > _FEW_TOKENS:
+            return cast(Mask, self.packed(token_ids))
         self.size_bytes += _OBJECT_BYTES + 40 * len(token_ids)
         return TokenGroup(_as_list(token_ids))
 
-    def union(self, groups: list[Group]) -> Group:
-        if len(groups) == 1:
-            return groups[0]
-        token_ids = [i for group in groups if type(group) is TokenGroup for i in group.values]
-        rows = [group for group in groups if isinstance(group, Mask)]
-        if not rows:
-            return self.group(token_ids)
-        self.size_bytes += self._width // 8
-        return Mask(self._store.words([*rows, TokenGroup(token_ids)]))
+    def union(self, parts: Collection[Packed]) -> Words:
+        few = b"".join([part for part in parts if isinstance(part, bytes)])
+        words = words_of(np.frombuffer(few, np.int32), self._width)
+        for part in parts:
+            if isinstance(part, Mask):
+                words |= part.words
+        return words
+
+    def compacted(self, parts: Collection[Packed]) -> tuple[Packed, ...]:
+        """The same tokens in at most two parts."""
+        rows = [part for part in parts if isinstance(part, Mask)]
+        few = b"".join([part for part in parts if isinstance(part, bytes)])
+        if len(rows) > 1 or len(few) > 4 * _FEW_TOKENS:
+            self.size_bytes += self._width // 8
+            return (Mask(self.union([*rows, few])),)
+        self.size_bytes += len(few)
+        return (*rows, few)
 
     def split(self, suffixes: Suffixes, lex: Lex, lexemes: LexemeMasks) -> Split:
         """The terminal takes at least one byte of each suffix, from the state `lex`."""
-        tick()
         if type(lex) is InWords:
             split = self._by_words(suffixes, lex)
         elif suffixes is self.whole and states.text_at(lex).term.counting:
             split = self._by_scan(lex, lexemes)
+        elif suffixes is self.whole and (twin := _twin(lex)) is not lex:
+            split = suffixes.splits.get(twin) or self.split(suffixes, twin, lexemes)
         else:
             alive = [offsets for byte, offsets in suffixes.by_byte.items() if lex.step(byte)]
-            split = self._split_of(*self._run(_joined(alive), lex))
+            is_most = 2 * sum(map(len, alive)) > len(suffixes.offsets) > _FEW
+            split = self._run(suffixes.offsets if is_most else _joined(alive), lex)
         suffixes.splits[lex] = split
         self.size_bytes += 2 * _OBJECT_BYTES
         return split
 
-    def _split_of(self, inside: list[tuple[Lex, Offsets]], rests: Suffixes | None) -> Split:
-        token_ids = _joined([ids for _, ids in inside])
+    def _split_of(self, inside: dict[Lex, list[int]], rests: Iterable[Suffixes | None]) -> Split:
+        token_ids = [token_id for ids in inside.values() for token_id in ids]
         self.size_bytes += 8 * len(token_ids) + 100 * len(inside)
-        return Split(self.group(token_ids) if len(token_ids) else None, rests, lambda: inside, self)
+        return Split(self.packed(token_ids), rests, inside.items, self)
 
     def _by_words(self, suffixes: Suffixes, start: Lex) -> Split:
-        """Few bytes can come next, so this goes down from child to child, as in a trie."""
-        inside: list[tuple[Lex, Offsets]] = []
-        exits: list[Suffixes] = []
-        pending = [(suffixes, start)]
-        for node, lex in pending:
+        """Few bytes can come next, so this goes down from child to child, as in a trie.
+
+        Words of different lengths leave sets of their own. Joined, those of `-` and `--` would
+        make ever new sets out of a token of many dashes.
+        """
+        inside: dict[Lex, list[int]] = {}
+        exits: dict[int, list[Suffixes]] = {}
+        pending = [(suffixes, start, 0)]
+        for node, lex, depth in pending:
             tick()
             for byte in lex.first:
                 if byte in node.by_byte and (following := lex.moves[byte]):
                     ended, child = node.child(byte)
                     if ended:
-                        inside.append((following, ended))
+                        inside.setdefault(following, []).extend(ended)
                     if child and following.accepting:
-                        exits.append(child)
-                    if child and following.first:
-                        pending.append((child, following))
-        rests = exits[0] if len(exits) == 1 else self._suffixes(_joined([e.offsets for e in exits]))
-        return self._split_of(inside, rests)
+                        exits.setdefault(depth, []).append(child)
+                    if child and following is not ENDED:
+                        pending.append((child, following, depth + 1))
+        return self._split_of(inside, map(self._merged, exits.values()))
+
+    def _merged(self, sets: list[Suffixes]) -> Suffixes | None:
+        return self._suffixes(_joined([each.offsets for each in sets])) if sets[1:] else sets[0]
 
     def _by_scan(self, lex: Lex, lexemes: LexemeMasks) -> Split:
         """A count gives a terminal many states. A scan is slower to set up, but quicker after."""
@@ -289,44 +366,53 @@ class Splitter:
         leaving = np.asarray(whole.offsets)[
             scan.numbers.take(self._owners.take(whole.offsets)) == 0
         ]
-        _, rests = self._run(leaving, lex)
+        rests = self._run(leaving, lex).rests
 
         def by_state() -> Iterable[tuple[Lex, Offsets]]:
-            return _grouped([None, *(state for state, _ in scan.groups)], scan.numbers)
+            token_ids = np.flatnonzero(scan.numbers)
+            lexes = [None, *(state for state, _ in scan.groups)]
+            return _grouped(lexes, token_ids, scan.numbers.take(token_ids))
 
         return Split(lexemes.inside(lex, 0, float("inf")), rests, by_state, self)
 
-    def _run(self, offsets: Offsets, lex: Lex) -> tuple[list[tuple[Lex, Offsets]], Suffixes | None]:
-        """The tokens that stay inside, by state. They are allowed whatever follows the terminal,
-        so only the other tokens leave suffixes.
-        """
+    def _run(self, offsets: Offsets, lex: Lex) -> Split:
+        """A token that stays inside is allowed whatever follows, so it leaves no suffix."""
         if len(offsets) <= _FEW:
             stayed, exits = self._run_each(_as_list(offsets), [lex] * len(offsets))
-            return list(stayed.items()), self._suffixes(exits)
+            return self._split_of(stayed, [self._suffixes(exits)])
         table = self._tables.pop(lex.language, None) or _Table()  # out of others' reach meanwhile
         places, size = np.asarray(offsets), table.targets.nbytes
         rows = np.full(len(places), table.row(lex), dtype=np.int32)
-        last_rows = np.zeros(len(self._lengths), dtype=np.int32)  # by token
-        left: list[Offsets] = []
-        octets = self.octets.take(places)
+        settled: list[tuple[Array, NDArray[np.int32]]] = []
+        left: list[Array] = []
         while len(places) > _FEW:
             tick()
-            rows = table.step(rows + octets)
+            goes_on = (self._kinds.take(places) & table.leaving.take(rows >> 8)).astype(np.bool_)
+            settled.append((places[~goes_on], rows[~goes_on]))
+            places, rows = places[goes_on], rows[goes_on]
+            if len(settled) > 1:
+                left.append(places[table.accepting.take(rows >> 8)])
+            rows = table.step(rows + self.octets.take(places))
             alive = np.flatnonzero(rows)
             places, rows = places.take(alive) + 1, rows.take(alive)
-            octets = self.octets.take(places)
-            if (ended := np.flatnonzero(octets == _END)).size:
-                last_rows[self._owners.take(places.take(ended))] = rows.take(ended)
-            left.append(places[table.accepting.take(rows >> 8)])
+        left.append(places[table.accepting.take(rows >> 8)])
         lexes = [table.states[row >> 8] for row in rows.tolist()]
         stayed, exits = self._run_each(places.tolist(), lexes)
-        places = np.concatenate([*left, np.array(exits, dtype=np.intp)])
-        for state, token_ids in stayed.items():
-            last_rows[token_ids] = table.row(state)
-        inside = _grouped(table.states, last_rows >> 8)
+        for state, ids in stayed.items():
+            settled.append((self._ends.take(ids), np.full(len(ids), table.row(state), np.int32)))
         self._tables[lex.language] = table
-        self.size_bytes += table.targets.nbytes - size
-        return inside, self._suffixes(places[last_rows.take(self._owners.take(places)) == 0])
+        ends, last_rows = map(np.concatenate, zip(*settled, strict=True))
+        token_ids = self._owners.take(ends)
+        is_inside = np.zeros(self._width, dtype=np.bool_)
+        is_inside[token_ids] = True
+        places = np.concatenate([*left, np.array(exits, dtype=np.intp)])
+        self.size_bytes += table.targets.nbytes - size + 8 * len(token_ids)
+        return Split(
+            self.packed(token_ids),
+            [self._suffixes(places[~is_inside.take(self._owners.take(places))])],
+            lambda: _grouped(table.states, token_ids, last_rows >> 8),
+            self,
+        )
 
     def _run_each(
         self, offsets: Sequence[int], lexes: Sequence[Lex | None]
@@ -348,13 +434,17 @@ class Splitter:
 
 
 def _grouped(
-    lexes: Sequence[Lex | None], numbers: NDArray[np.integer]
+    lexes: Sequence[Lex | None], token_ids: Array, numbers: NDArray[np.integer]
 ) -> list[tuple[Lex, Offsets]]:
-    """The tokens by state, given each one's index into `lexes`, or 0."""
-    token_ids = np.flatnonzero(numbers)
-    own = numbers.take(token_ids).astype(np.min_scalar_type(len(lexes)))
-    ordered, counts = token_ids.take(own.argsort(kind="stable")), np.bincount(own)
+    """The tokens by state, given each one's index into `lexes`."""
+    groups = _by_key(token_ids, numbers.astype(np.min_scalar_type(len(lexes))))
+    return [(lex, ids) for number, ids in groups.items() if (lex := lexes[number])]
+
+
+def _by_key(values: Array, keys: NDArray[np.integer]) -> dict[int, Offsets]:
+    """The values in their order, grouped by their small keys."""
+    ordered, counts = values.take(keys.argsort(kind="stable")), np.bincount(keys)
     present = np.flatnonzero(counts)
     ends = counts.take(present).cumsum().tolist()
     spans = zip(present.tolist(), [0, *ends], ends, strict=False)
-    return [(lex, ordered[start:end]) for n, start, end in spans if (lex := lexes[n])]
+    return {key: ordered[start:end] for key, start, end in spans}
