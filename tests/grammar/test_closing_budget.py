@@ -54,6 +54,10 @@ CONSTRAINTS = {
     "wide characters": {"json": optional(a={**STRING, "pattern": "^🦉{30}$"}, b=STRING)},
     "quote": {"json": record(a={**STRING, "x-quote": True}, b=INTEGER), "source": "ab ba é" * 3},
     "regex": {"regex": r"a+(b[0-9]{60}|-(?=.*1)[a1]{9})?"},
+    "unbounded": {
+        "json": array({**STRING, "x-quote": True, "pattern": "b"}, uniqueItems=True, minItems=2),
+        "source": "ab ba é" * 3,
+    },
     "periods": {"regex": r"(?=(.{13})*$)(a{17})*"},
     "negation": {"json": {**STRING, "pattern": "^b*a*$", "not": {"pattern": "^b+a{0,30}$"}}},
     "email": {"json": optional(a={**STRING, "format": "email"})},

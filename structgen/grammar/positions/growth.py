@@ -46,6 +46,10 @@ class Growth(NamedTuple):
     per_token: float  # zero without recursion
 
 
+class _UnboundedError(Exception):
+    """Some part has no known bound, so the whole has none."""
+
+
 class _Bound(NamedTuple):
     """The longest paths from a vertex. A lap is one that ends in a back edge; -inf if none does."""
 
@@ -60,7 +64,7 @@ class _Facts(NamedTuple):
     scale: float = 1  # bytes that a character can take, with whitespace that must come after it
     object_lap: float = 0  # the longest lap of each kind
     array_lap: float = 0
-    grammar_lap: float = 0
+    markup_lap: float = 0
 
 
 class _Demands(NamedTuple):
@@ -93,14 +97,14 @@ def _growth(parsed: ParsedConstraint, graph: "_Graph", index: TokenIndex) -> Gro
         for body in parsed.bodies:
             graph.add_body(body)
         bound = graph.bound(_root_of(start := parsed.start()))
-    except RecursionError:
+    except (RecursionError, _UnboundedError):
         return Growth(inf, inf)
     if isinstance(start, Value):
         graph.bound(start.space)
-    scale, object_lap, array_lap, grammar_lap = graph.facts
-    # A lap takes the colon after a key, an opening bracket, or in a grammar at least a byte.
+    scale, object_lap, array_lap, markup_lap = graph.facts
+    # A lap takes the colon after a key, an opening bracket, or in markup at least a byte.
     per_token = object_lap * index.most_members + array_lap * index.most_arrays
-    per_token += grammar_lap * index.horizon
+    per_token += markup_lap * index.horizon
     return Growth(scale * (bound.longest + max(bound.lap, 0)), scale * per_token)
 
 
@@ -152,6 +156,8 @@ class _Graph:
         owed, edges = self._edges(alone)
         costliest = 0.0  # of the members or items that may be owed, each with a small change
         for target, weight in edges:
+            if not weight < inf:
+                raise _UnboundedError
             below = _LEAF if target is None else self.bound(target)
             longest = max(longest, weight + below.longest)
             if owed:
@@ -163,7 +169,7 @@ class _Graph:
         more = owed * costliest
         found = self._bounds[vertex] = _Bound(longest + more, lap + more, array_lap + more)
         if vertex in self._reentered and isinstance(vertex, Format):
-            self._note(_Facts(grammar_lap=found.lap))
+            self._note(_Facts(markup_lap=found.lap))
         elif vertex in self._reentered:
             self._note(_Facts(object_lap=found.lap, array_lap=found.array_lap))
         return found
@@ -202,7 +208,7 @@ class _Graph:
         start = form.lexeme.start if width > 1 else None
         if start and (form.low or len(start.shortest) > start.least(0)):
             self._note(_Facts(scale=width))  # A form's `cost` counts characters.
-        return width * (2 * chars + form.low if form.low else chars)
+        return width * min(2 * chars + form.low if form.low else chars, form.high)
 
     def _members(self, form: ObjectForm) -> Iterator[_Edge]:
         judged = _judged(form)
