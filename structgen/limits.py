@@ -2,15 +2,18 @@
 
 import math
 import os
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from structgen.errors import ConstraintError
+
+T = TypeVar("T")
+
+TURN_SECONDS = 0.001  # of work between two readings of the processor's clock
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,11 @@ class Limits:
 class Deadline:
     """The work left to one compile. Long loops call `check`; any thread may `cancel`.
 
-    It counts the processor time of the thread that checks it, and what `charge` adds, so that
-    neither a queue nor a busy machine fails anything. Inside `with deadline:`, `tick` checks it
-    too, unless another is in force already.
+    It counts the processor time of the thread that checks it, so that neither a queue nor a busy
+    machine fails anything. Inside `with deadline:`, `tick` checks it too, unless another is in
+    force already.
     """
 
-    _TURN_SECONDS = 0.001
-    _MOST_IN_A_TURN = math.inf
     cancelled = False
     used = 0.0
     _depth = 0
@@ -70,14 +71,6 @@ class Deadline:
         if not self._depth and _deadline.get() is self:
             _deadline.set(None)
 
-    def charge(self, seconds: float) -> None:
-        """`check`, for a thread that waits while another process works for it."""
-        self.used += seconds
-        if self.cancelled:
-            raise ConstraintError("the compile was cancelled")
-        if self.used > self.seconds:
-            raise self._expired()
-
     def cancel(self) -> None:
         self.cancelled = True
 
@@ -85,62 +78,60 @@ class Deadline:
         """Raise once the time is used up or the work is cancelled."""
         if time.monotonic() < self._turn_ends and not self.cancelled:
             return
-        spent = self._count()
-        self.charge(0)
-        self._end_turn(spent)
+        self.used += max(time.thread_time() - self._clock, 0)
+        if self.used > self.seconds:
+            raise self._expired()
+        if not self.cancelled:
+            self._end_turn()
+        if self.cancelled:
+            raise ConstraintError("the compile was cancelled")
         self._clock = time.thread_time()
-        self._turn_ends = time.monotonic() + self._TURN_SECONDS
+        self._turn_ends = time.monotonic() + TURN_SECONDS
 
-    def step_aside(self) -> None:
-        """Say that a wait begins, which no other work should queue behind."""
+    def wait(self, wakers: list[Callable[[], None]]) -> bool:
+        """Pause until the function that this adds to the list is called. False if it cannot."""
+        return False
 
-    def _count(self) -> float:
-        spent = min(max(time.thread_time() - self._clock, 0), self._MOST_IN_A_TURN)
-        self.used += spent
-        return spent
-
-    def _end_turn(self, spent: float) -> None:
-        if spent and threading.current_thread() is not threading.main_thread():
-            time.sleep(0)  # Hand over the GIL: unasked, a loop would wait 5 ms each time for it.
+    def _end_turn(self) -> None:
+        """Work that shares its thread with other work pauses here."""
 
     def _expired(self) -> Exception:
-        return ConstraintError(
-            f"the compile took longer than the limit of {self.seconds:g} s",
-            hint="simplify the constraint, or raise STRUCTGEN_COMPILE_SECONDS",
-        )
+        return too_slow(self.seconds, compiling=True)
 
 
 class StepDeadline(Deadline):
-    """For one mask. Only so much counts between two checks, since the garbage collector may
-    run for long on any thread.
-    """
-
-    _MOST_IN_A_TURN = 0.1
+    """For one mask."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         # Most masks end within a turn, and the processor's clock is slow to read.
-        self._turn_ends = time.monotonic() + self._TURN_SECONDS
-
-    def _end_turn(self, spent: float) -> None:
-        pass
+        self._turn_ends = time.monotonic() + TURN_SECONDS
 
     def _expired(self) -> Exception:
-        return TimeoutError(
-            f"one mask took longer than the limit of {self.seconds:g} s; "
-            "simplify the constraint, or raise STRUCTGEN_MASK_SECONDS"
+        return too_slow(self.seconds, compiling=False)
+
+
+def too_slow(seconds: float, *, compiling: bool) -> Exception:
+    if compiling:
+        return ConstraintError(
+            f"the compile took longer than the limit of {seconds:g} s",
+            hint="simplify the constraint, or raise STRUCTGEN_COMPILE_SECONDS",
         )
+    return TimeoutError(
+        f"one mask took longer than the limit of {seconds:g} s; "
+        "simplify the constraint, or raise STRUCTGEN_MASK_SECONDS"
+    )
 
 
 class Late(BaseException):
-    """The work does not fit into the step loop, and begins again beside it.
+    """The answer is not there within the step's budget. The same call can be made again later.
 
-    Any `tick` may raise it, so what is shared must be whole at each.
+    Any `tick` may raise it, so shared data must be consistent at each.
     """
 
 
-class LoopBudget(Deadline):
-    """For work inside the step loop. Running out fails nothing, so the wall clock will do."""
+class StepBudget(Deadline):
+    """For work inside a host's step. Running out fails nothing, so the wall clock will do."""
 
     def __init__(self) -> None:
         self.ends = 0.0  # on the monotonic clock
@@ -149,27 +140,55 @@ class LoopBudget(Deadline):
         if time.monotonic() > self.ends:
             raise Late
 
+    def wait(self, wakers: list[Callable[[], None]]) -> bool:
+        raise Late
+
 
 _deadline: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
+_under_way: dict[Hashable, list[Callable[[], None]]] = {}
 
 
 def tick() -> None:
-    """Check this thread's deadline, from code that many compiles and requests share."""
+    """Check the deadline in force. Other work may run on this thread before it returns."""
     if deadline := _deadline.get():
         deadline.check()
+
+
+def once(table: Mapping[Any, T], key: Hashable, compute: Callable[[], T]) -> T:
+    """The table's entry, which `compute` must put there. If other work is computing the same
+    entry, this waits for it where the deadline in force can wait.
+    """
+    entry, deadline = (id(table), key), _deadline.get()
+    while (wakers := _under_way.get(entry)) is not None:
+        if not (deadline and deadline.wait(wakers)):
+            return compute()
+    wakers = _under_way[entry] = []
+    try:
+        return table.get(key) or compute()
+    finally:
+        _under_way.pop(entry, None)
+        for wake in wakers:
+            wake()
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Inside this, `tick` does nothing. The time still counts at the next one."""
+    token = _deadline.set(None)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
 
 
 @contextmanager
 def off_the_clock() -> Iterator[None]:
     """For long work that is no one request's own, such as importing a backend."""
     deadline, began = _deadline.get(), time.thread_time()
-    if deadline:
-        deadline.step_aside()
-    token = _deadline.set(None)
     try:
-        yield
+        with uninterrupted():
+            yield
     finally:
-        _deadline.reset(token)
         if deadline:
             deadline._clock += time.thread_time() - began
 

@@ -1,19 +1,27 @@
 """Constraints for transformers' own `model.generate`."""
 
 import math
+import sys
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 import numpy as np
 import torch
 
+from structgen.constraint import Constraint
 from structgen.errors import ConstraintError, ConstraintWarning
-from structgen.grammar import Matcher, check_constraint, compile_grammar
+from structgen.grammar import check_constraint, compile_grammar
 from structgen.masks import apply_bitmask
 from structgen.params import GuidedDecodingParams
-from structgen.vocabulary import Vocabulary
+from structgen.runtime.guide import Guide, Policy
+from structgen.runtime.marker import Marker
+from structgen.runtime.mask_sets import MaskSets
+from structgen.runtime.reasoning import Reasoning, Start
+from structgen.runtime.track import LocalTrack
+from structgen.vocabulary import Vocabulary, encoder_of
 from structgen.vocabulary.mask import Words, words_of
 
 # Beam search takes this for minus infinity, and `remove_invalid_values` bans with less.
@@ -21,37 +29,50 @@ _BANNED = -1e9
 # For the next token of a row that cannot be valid, so that any other beam is preferred.
 _LAST_RESORT = -1e4
 _NO_ASSISTANT = "an assistant model must have the main model's tokenizer and number of logits"
+_CUT_OFF = "it was cut off; raise max_new_tokens, or set close_on_limit=True"
 
 
 @dataclass
 class _Row:
-    """A matcher that follows whatever tokens the row turns out to hold."""
+    """A guide that follows whatever tokens the row turns out to hold."""
 
-    matcher: Matcher
-    accepted: list[int] = field(default_factory=list)
+    guide: Guide
     error: str | None = None
 
-    def mask_after(self, token_ids: list[int]) -> Words | None:
-        """None if the row cannot go on, and then `error` says why."""
-        kept = len(self.accepted)
-        if token_ids[:kept] != self.accepted:
+    def follow(self, token_ids: list[int]) -> bool:
+        """False if a token does not fit."""
+        guide = self.guide
+        kept = len(guide.token_ids)
+        if token_ids[:kept] != guide.token_ids:
             # Beam search has moved another beam here, or a draft was turned down.
-            pairs = enumerate(zip(token_ids, self.accepted, strict=False))
+            pairs = enumerate(zip(token_ids, guide.token_ids, strict=False))
             kept = next((i for i, (new, old) in pairs if new != old), len(token_ids))
-            self.matcher.rollback(len(self.accepted) - kept)
-            del self.accepted[kept:]
-        for token_id in token_ids[kept:]:
-            if self.matcher.is_terminated():
-                break  # The rest is padding.
-            if not self.matcher.accept_token(token_id):
-                self.error = self.error or f"token {token_id} is outside the constraint"
-                return None
-            self.accepted.append(token_id)
-        mask = self.matcher.mask()
-        self.error = None
-        if mask.is_empty():
-            self.fail("the constraint allows no token here")
-        return None if self.error else mask.words
+        if kept < len(guide.token_ids) or guide.error is not None:
+            guide.rewind(kept)
+        # What follows an end is padding.
+        return all(guide.ending or guide.follow(i) or guide.accept(i) for i in token_ids[kept:])
+
+    def mask_after(self, token_ids: list[int], scores: torch.Tensor) -> Words:
+        """Only the end, for a row that cannot go on. Then `error` says why."""
+        guide, rows = self.guide, list[Any]()
+        try:
+            fits = self.follow(token_ids)
+            if guide.is_thinking and int(scores.argmax()) in guide.policy.end_ids:
+                guide.end_reasoning()  # A sampled token cannot be taken back here.
+            if (mask := guide.lookups.mask) is None:
+                guide.masks(rows)
+        except Exception as error:
+            guide.fail(error)
+            guide.masks(rows)
+            fits, mask = True, None
+        if guide.error is None:
+            self.error = None
+        elif fits:
+            self.fail(guide.error)
+        else:  # as for a beam that has lost, or for padding after an error
+            self.error = self.error or guide.error
+        words: Words = (mask or rows[0]).words
+        return words
 
     def fail(self, error: str) -> None:
         """`generate` has no way to end one row with an error."""
@@ -62,25 +83,70 @@ class _Row:
 
 @dataclass
 class _Generation:
-    """One `generate`, known only by the ids of its last step."""
+    """One `generate`, with the ids and the masked scores of its last step."""
 
     rows: list[_Row | None]
     vocabulary: Vocabulary
     prompt_length: int
     input_ids: torch.Tensor
+    masked: torch.Tensor | None = None
 
-    def goes_on_with(self, input_ids: torch.Tensor, width: int) -> bool:
-        """Whether every row is one token more than the start of a row of the last step."""
-        previous, start = self.input_ids, self.prompt_length
-        if width != self.vocabulary.logits_width or len(previous) != len(input_ids):
-            return False
-        length = input_ids.shape[1] - 1
-        if not start - 1 <= length <= previous.shape[1]:
-            return False
-        if not torch.equal(input_ids[:, :start], previous[:, :start]):
-            return False
-        new, old = input_ids[:, start:length], previous[:, start:length]
-        return torch.equal(new, old) or bool((new[:, None] == old).all(-1).any(-1).all())
+    def shares_prompts(self, input_ids: torch.Tensor, width: int) -> bool:
+        start = self.prompt_length
+        same_width = width == self.vocabulary.logits_width
+        return same_width and torch.equal(input_ids[:, :start], self.input_ids[:, :start])
+
+    def note_cut_off(self, input_ids: torch.Tensor, at_limit: bool) -> None:
+        """`input_ids` are the last that `generate` has had, or the candidates of a beam search."""
+        beams = len(input_ids) != len(self.rows)
+        for index, row in enumerate(self.rows):
+            if row is None or row.error or (beams and not at_limit):
+                continue
+            if not beams:
+                row.follow(input_ids[index, self.prompt_length :].tolist())
+            elif (
+                self.masked is None
+                or set(_unbanned(self.masked[index])) <= row.guide.policy.end_ids
+            ):
+                continue
+            if not (row.guide.ending or row.guide.must_end()):
+                row.error = _CUT_OFF
+                if at_limit:
+                    row.fail(_CUT_OFF)
+
+
+class _Witness:
+    """A stopping criterion that stops nothing. It marks one call of `generate` as known, and sees
+    its last tokens, for which no logits processor is called.
+    """
+
+    def __init__(self, max_length: int | None) -> None:
+        self.generation: _Generation | None = None
+        self.input_ids: torch.Tensor | None = None
+        self._max_length = max_length or math.inf
+
+    def __call__(self, input_ids: torch.Tensor, scores: Any, **_: Any) -> torch.Tensor:
+        self.input_ids = input_ids
+        if self.generation and input_ids.shape[1] >= self._max_length:
+            self.generation.note_cut_off(input_ids, at_limit=True)
+        return torch.zeros(len(input_ids), dtype=torch.bool, device=input_ids.device)
+
+
+def _stopping_criteria() -> Any:
+    """Those of the decoding loop that is calling, or None for a loop of the user's own.
+
+    transformers tells a processor nothing of its call, and the ids cannot tell a turned-down draft
+    from a new prompt. An assistant's loop runs inside the main model's, so the outermost counts.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    loop = None
+    while frame:
+        if frame.f_globals.get("__name__", "").startswith("transformers"):
+            arguments = frame.f_code.co_varnames[: frame.f_code.co_argcount]
+            if "stopping_criteria" in arguments and "input_ids" in arguments:
+                loop = frame
+        frame = frame.f_back
+    return loop and loop.f_locals["stopping_criteria"]
 
 
 class LogitsProcessor:
@@ -88,7 +154,8 @@ class LogitsProcessor:
 
     `params` is one constraint for all prompts, or one a prompt, where None leaves that prompt
     free. `eos_token_ids` takes the generation config's, where the tokenizer does not name them
-    all. `close_on_limit` needs the `max_new_tokens` that `generate` is given.
+    all. `close_on_limit` needs the `max_new_tokens` that `generate` is given. With
+    `reasoning_end`, the constraint starts after that text, as in `SamplingParams`.
 
     It can be pickled, and used for one `generate` after another, but not for two at once.
     """
@@ -100,6 +167,8 @@ class LogitsProcessor:
         *,
         eos_token_ids: int | Iterable[int] | None = None,
         max_new_tokens: int | None = None,
+        reasoning_end: str | None = None,
+        thinking_token_budget: int | None = None,
     ) -> None:
         each = params if isinstance(params, Sequence) else [params]
         if not each or not all(isinstance(one, GuidedDecodingParams | None) for one in each):
@@ -109,6 +178,9 @@ class LogitsProcessor:
             if constraint.close_on_limit and max_new_tokens is None:
                 raise ConstraintError("close_on_limit needs the processor's max_new_tokens")
             check_constraint(constraint)
+        if thinking_token_budget is not None and not reasoning_end:
+            raise ValueError("thinking_token_budget needs reasoning_end")
+        self._reasoning = reasoning_end, thinking_token_budget
         self._tokenizer = tokenizer
         self._eos_token_ids = (
             tuple(eos_token_ids) if isinstance(eos_token_ids, Iterable) else eos_token_ids
@@ -118,23 +190,33 @@ class LogitsProcessor:
         self.reset()
 
     def reset(self) -> None:
-        """Start afresh. Needed only if the next prompt is exactly the last whole output."""
+        """Start afresh. Only a decoding loop of your own needs this."""
         self._current: _Generation | None = None
-        self._interrupted: _Generation | None = None  # by logits of another width
+        self._witness: _Witness | None = None
 
     @property
     def errors(self) -> list[str | None]:
-        """For each row of the last step, why it had to end before its constraint did."""
-        return [row.error if row else None for row in self._current.rows] if self._current else []
+        """For each row of the last `generate`, why it ended before its constraint did."""
+        if self._current is None:
+            return []
+        if self._witness and self._witness.input_ids is not None:
+            self._current.note_cut_off(self._witness.input_ids, at_limit=False)
+        return [row.error if row else None for row in self._current.rows]
+
+    @property
+    def answer_starts(self) -> list[int | None]:
+        """For each row, the number of new tokens before its answer; None if it has not begun."""
+        rows = self._current.rows if self._current else []
+        starts = (row.guide.start if row else Start(None, 0) for row in rows)
+        return [start.num_tokens if start else None for start in starts]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_current": None, "_interrupted": None}
+        return {**self.__dict__, "_current": None, "_witness": None}
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         input_ids = input_ids.to("cpu", copy=True)
-        generation = self._current
-        if generation is None or not generation.goes_on_with(input_ids, scores.shape[-1]):
-            generation = self._start(input_ids, scores.shape[-1])
+        generation = self._ongoing(input_ids, scores.shape[-1])
+        generation = generation or self._start(input_ids, scores.shape[-1])
         generation.input_ids, vocabulary = input_ids, generation.vocabulary
         if input_ids.shape[1] == generation.prompt_length and _forces_opener(scores, vocabulary):
             self._current = None  # The token joins the prompt.
@@ -144,9 +226,9 @@ class LogitsProcessor:
         if not rows:
             return scores
         generated = input_ids[:, generation.prompt_length :].tolist()
-        masks = {index: _mask(row, generated[index], vocabulary) for index, row in rows.items()}
+        masks = {i: row.mask_after(generated[i], scores[i]) for i, row in rows.items()}
         # `generate` may keep the tensor that it passed, as the raw logits.
-        masked = scores.clone()
+        masked = generation.masked = scores.clone()
         apply_bitmask(masked, np.stack(list(masks.values())), list(masks))
         starved = _is_banned(masked.amax(-1)).tolist()
         for index, row in rows.items():
@@ -172,18 +254,29 @@ class LogitsProcessor:
             self._vocabularies[width] = vocabulary
         return self._vocabularies[width]
 
-    def _start(self, input_ids: torch.Tensor, width: int) -> _Generation:
-        # transformers passes us an assistant's steps too, and nothing says which model is which.
-        earlier, last = self._interrupted, self._current
-        if (
-            earlier
-            and input_ids.shape[1] > earlier.prompt_length
-            and earlier.goes_on_with(input_ids, width)
-        ):
+    def _ongoing(self, input_ids: torch.Tensor, width: int) -> _Generation | None:
+        """The generation that this step belongs to, unless it begins one."""
+        last, criteria = self._current, _stopping_criteria()
+        if criteria is None:
+            if self._witness or last is None or not last.shares_prompts(input_ids, width):
+                self._witness = None
+                return None
+            if input_ids.shape[1] == last.prompt_length:
+                return None
+            if input_ids.shape[1] != last.input_ids.shape[1] + 1:
+                raise ValueError(
+                    "these ids may go on with the last prompt or begin a new one; call reset()"
+                )
+        elif self._witness not in criteria:
+            self._witness = _Witness(criteria.max_length)
+            criteria.append(self._witness)
+            return None
+        elif last and not last.shares_prompts(input_ids, width):
             self.reset()
             raise ConstraintError("two models take turns in one generate", hint=_NO_ASSISTANT)
-        if last and last.vocabulary.logits_width != width:
-            self._interrupted = last
+        return last
+
+    def _start(self, input_ids: torch.Tensor, width: int) -> _Generation:
         # Beams and `num_return_sequences` repeat each prompt in place.
         repeats, left_over = divmod(len(input_ids), len(self._constraints))
         if left_over:
@@ -191,27 +284,36 @@ class LogitsProcessor:
                 f"there are {len(self._constraints)} constraints for {len(input_ids)} rows"
             )
         vocabulary = self._vocabulary_of(width)
+        end, marker = self._reasoning[0], None
+        if end:
+            marker = Marker(end, vocabulary, encoder_of(self._tokenizer))
+        constraints = [each for each in self._constraints for _ in range(repeats)]
         rows = [
-            None
-            if constraint is None
-            else _Row(compile_grammar(constraint, vocabulary).matcher(self._max_new_tokens))
-            for constraint in self._constraints
-            for _ in range(repeats)
+            _Row(self._guide(constraint, vocabulary, marker, prompt)) if constraint else None
+            for constraint, prompt in zip(constraints, input_ids, strict=True)
         ]
         self._current = _Generation(rows, vocabulary, input_ids.shape[1], input_ids)
+        if self._witness:
+            self._witness.generation = self._current
         return self._current
 
-
-def _mask(row: _Row, token_ids: list[int], vocabulary: Vocabulary) -> Words:
-    """Only the end, for a row that cannot go on."""
-    try:
-        words = row.mask_after(token_ids)
-    except ConstraintWarning:
-        raise
-    except Exception as error:
-        words = None
-        row.fail(f"the matcher failed: {type(error).__name__}: {error}")
-    return words_of(vocabulary.eos_token_ids, vocabulary.logits_width) if words is None else words
+    def _guide(
+        self,
+        constraint: Constraint,
+        vocabulary: Vocabulary,
+        marker: Marker | None,
+        prompt: torch.Tensor,
+    ) -> Guide:
+        reasoning = None
+        if marker and not marker.closed_in(prompt.tolist()):
+            reasoning = Reasoning.ended_by(marker, self._reasoning[1])
+        end_ids = frozenset(vocabulary.eos_token_ids)
+        policy = Policy(end_ids, self._max_new_tokens, reasoning=reasoning, able_to_retract=False)
+        grammar = compile_grammar(constraint, vocabulary)
+        track = LocalTrack(grammar, policy.terms(constraint), vocabulary)
+        guide = Guide(constraint, policy, track, grammar._compiler.store.only(MaskSets))
+        guide.open()
+        return guide
 
 
 def _is_banned(scores: torch.Tensor) -> torch.Tensor:

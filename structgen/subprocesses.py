@@ -24,25 +24,25 @@ _BOOT = (
     "from structgen.subprocesses import _boot; _boot(*sys.argv[2:])"
 )
 
-_lines: WeakSet[Connection] = WeakSet()
+_lines: WeakSet[Connection | socket.socket] = WeakSet()
 
 
-def line_pair(*, packets: bool = False) -> tuple[Connection, Connection]:
-    """The ends of a socket pair, which has no address that another process could connect to.
-
-    With `packets`, each `os.write` to its descriptor arrives whole, as one `os.read`.
-    """
-    one, other = socket.socketpair(type=socket.SOCK_SEQPACKET if packets else socket.SOCK_STREAM)
+def line_pair() -> tuple[Connection, Connection]:
+    """The ends of a socket pair, which has no address that another process could connect to."""
+    one, other = socket.socketpair()
     for end in (one, other):
         end.setblocking(True)  # whatever `socket.setdefaulttimeout` says
     return _line(one.detach()), _line(other.detach())
 
 
-def _line(descriptor: int) -> Connection:
-    # A process of ours that held a line open would hide our death from its other end.
-    os.set_inheritable(descriptor, False)
-    line = Connection(descriptor)
+def close_in_forks(line: Connection | socket.socket) -> None:
+    """A process of ours that held a line open would hide our death from its other end."""
+    os.set_inheritable(line.fileno(), False)
     _lines.add(line)
+
+
+def _line(descriptor: int) -> Connection:
+    close_in_forks(line := Connection(descriptor))
     return line
 
 

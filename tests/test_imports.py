@@ -15,8 +15,10 @@ LAYERS = [
     {"schema"},
     {"params", "sampling_params", "tools", "describe"},
     {"cursor"},
+    {"runtime.workers"},
     {"backend"},
     {"grammar"},
+    {"runtime"},
     {"masks"},
     {"engine", "processor"},
     {"vllm"},
@@ -43,8 +45,8 @@ IMPORTS = {module: set(imports_of(path)) for module, path in PATHS.items()}
 
 
 def layer(module):
-    [index] = [i for i, names in enumerate(LAYERS) if module.split(".")[1] in names]
-    return index
+    prefixes = {".".join(module.split(".")[1:end]) for end in (2, 3)}
+    return min(index for index, names in enumerate(LAYERS) if prefixes & names)
 
 
 def test_imports_point_down_the_layers():

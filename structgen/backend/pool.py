@@ -1,18 +1,19 @@
 """The backends of one vocabulary, each built when it is first chosen."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from functools import partial
+from typing import Self
 
 import numpy as np
 
-from structgen.backend import registry, sandbox
-from structgen.backend.matchers import HostedGrammar, HostedMatcher, LocalGrammar, RemoteGrammar
+from structgen.backend import registry
+from structgen.backend.matchers import HostedGrammar, HostedMatcher, LocalGrammar
 from structgen.backend.protocol import Backend, BackendGrammar, BackendMatcher, refusal
-from structgen.backend.sandbox_main import Source
+from structgen.backend.remote import RemoteGrammar, SharedPool, Source
+from structgen.errors import ConstraintError
 from structgen.lazy import lazy
-from structgen.limits import Deadline, Limits, off_the_clock
+from structgen.limits import Deadline, Late, Limits, off_the_clock
 from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.mask import Words, num_words, pack
 
@@ -27,9 +28,14 @@ class BackendPool:
 
     `byte_tokens` has an id for each byte. Where the vocabulary lacks one, the backends get
     a made-up id past the logits' width, which no mask from `words` holds.
+
+    Backends that may hang or crash run in workers, unless this is `in_process`: in a worker
+    itself, or where only what a worker has tried is compiled.
     """
 
-    def __init__(self, vocabulary: Vocabulary, limits: Limits) -> None:
+    cache_bytes = 0  # what a worker with this as its context keeps between requests
+
+    def __init__(self, vocabulary: Vocabulary, limits: Limits, in_process: bool = False) -> None:
         self.vocabulary = vocabulary
         self.limits = limits
         found = {
@@ -45,7 +51,14 @@ class BackendPool:
         self.text_words = pack(np.array([token is not None for token in vocabulary.tokens]))
         self._backends: dict[str, Backend] = {}
         self._locks: dict[str, threading.Lock] = {}
-        self._compiling: set[Deadline] = set()
+        self._in_process = in_process
+        self._workers = SharedPool(partial(BackendPool._in_worker, vocabulary, limits), limits)
+
+    @classmethod
+    def _in_worker(cls, vocabulary: Vocabulary, limits: Limits, group: str) -> Self:
+        pool = cls(vocabulary, limits, in_process=True)
+        pool.preload(group)
+        return pool
 
     @lazy
     def token_ids(self) -> dict[bytes, int]:
@@ -55,21 +68,43 @@ class BackendPool:
     def compile(self, backend_name: str, kind: str, text: str, deadline: Deadline) -> HostedGrammar:
         """Every failure is a `ConstraintError`, and past the deadline nothing runs on."""
         deadline.check()
-        backend_type = registry.load(backend_name)
-        # A subclass can change anything, so it does not inherit this promise.
-        if not vars(backend_type).get("bounded"):
-            with self._stoppable(deadline):
-                place = sandbox.Place(backend_name, self._padded)
-                return RemoteGrammar(place, Source(kind, text), self.limits, deadline)
-        data = None
-        if not (kind == "regex" and backend_type.self_limiting and _is_modest(text)):
-            data = self.rehearse(backend_name, kind, text, deadline)
+        backend_type, source = registry.load(backend_name), Source(backend_name, kind, text)
+        trusted = kind == "regex" and backend_type.self_limiting and _is_modest(text)
+        if not self._in_process:
+            # A subclass can change anything, so it does not inherit this promise.
+            if not vars(backend_type).get("bounded"):
+                return RemoteGrammar(self._workers, source, deadline)
+            if not trusted:
+                source = source._replace(data=self.rehearse(backend_name, kind, text, deadline))
+        return self.build(source, dump=self._in_process and not trusted)
+
+    def rehearse(self, backend_name: str, kind: str, text: str, deadline: Deadline) -> bytes | None:
+        """Compile in a worker alone, and return what the backend dumps."""
+        return RemoteGrammar(self._workers, Source(backend_name, kind, text), deadline).source.data
+
+    def build(self, source: Source, dump: bool = True) -> LocalGrammar:
+        """Compile in this process. Some backends find their errors only in the `dump`."""
         try:
-            return LocalGrammar(partial(Source(kind, text, data).build, self.backend(backend_name)))
-        except (KeyboardInterrupt, SystemExit):
+            backend = self.backend(source.backend)
+            grammar = LocalGrammar(partial(source.build, backend))
+            if dump and source.data is None:
+                grammar.data = backend.dump(grammar.built.grammar)
+        except (KeyboardInterrupt, SystemExit, Late):
             raise
         except BaseException as error:  # A Rust panic is no Exception.
-            raise refusal(backend_name, error) from error
+            if isinstance(error, MemoryError) or "bad_alloc" in str(error):
+                raise ConstraintError(
+                    "compiling took more memory than the limit of "
+                    f"{self.limits.compile_memory_bytes >> 20} MiB",
+                    hint="simplify the constraint, or raise STRUCTGEN_COMPILE_MEMORY_BYTES",
+                ) from None
+            raise refusal(source.backend, error) from error
+        return grammar
+
+    def preload(self, name: str) -> None:
+        """Build a backend now. If that fails, whoever compiles on it is told why."""
+        with suppress(Exception):
+            self.backend(name)
 
     def backend(self, name: str) -> Backend:
         """In this process, where nothing can stop it. Building one takes up to a second."""
@@ -78,24 +113,6 @@ class BackendPool:
                 if name not in self._backends:
                     self._backends[name] = registry.load(name)(self._padded)
         return self._backends[name]
-
-    def rehearse(self, backend_name: str, kind: str, text: str, deadline: Deadline) -> bytes | None:
-        """Compile in a helper process alone, and return what the backend dumps."""
-        place = sandbox.Place(backend_name, self._padded)
-
-        def work(helper: sandbox.Helper) -> bytes | None:
-            return helper.compile(place, Source(kind, text), self.limits, deadline, None)[0]
-
-        with self._stoppable(deadline):
-            return sandbox.run(place, deadline, work)
-
-    @contextmanager
-    def _stoppable(self, deadline: Deadline) -> Iterator[None]:
-        self._compiling.add(deadline)
-        try:
-            yield
-        finally:
-            self._compiling.discard(deadline)
 
     def mask_after(self, grammar: BackendGrammar, text: bytes) -> Words:
         """The text tokens that may follow the bytes, which must be the start of a match."""
@@ -109,12 +126,6 @@ class BackendPool:
         words = np.zeros(num_words(self._padded.logits_width), dtype=np.int32)
         matcher.fill_mask(words)
         return words[: len(self.text_words)] & (self.text_words if allowed is None else allowed)
-
-    def close(self) -> None:
-        """Stop this pool's running compiles, and the helper processes that are idle."""
-        for deadline in list(self._compiling):
-            deadline.cancel()
-        sandbox.stop_idle()
 
 
 def _is_modest(regex: str) -> bool:

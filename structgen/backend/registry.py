@@ -7,6 +7,7 @@ from importlib.metadata import EntryPoint, entry_points
 from structgen.backend.protocol import Backend
 from structgen.errors import ConstraintError
 from structgen.limits import off_the_clock
+from structgen.runtime.workers.messages import WrongGroup
 
 GROUP = "structgen.backends"
 
@@ -19,6 +20,13 @@ _NOUNS = {
 }
 
 _loaded: dict[str, type[Backend]] = {}
+_sealed = False
+
+
+def seal() -> None:
+    """From now on, a backend that this process has not loaded raises `WrongGroup`."""
+    global _sealed
+    _sealed = True
 
 
 @cache
@@ -41,6 +49,8 @@ def load(name: str) -> type[Backend]:
         raise ConstraintError(
             f"there is no backend named {name!r}", hint=f"choose from auto, {', '.join(names())}"
         )
+    if _sealed:
+        raise WrongGroup(name)
     try:
         with off_the_clock():
             backend = _entry_points()[name].load()

@@ -1,7 +1,8 @@
-"""A backend's own matcher, and what it can be asked. The same in the host and in a helper."""
+"""A backend's own matcher, and what it can be asked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -66,4 +67,4 @@ class Question(Generic[T]):
 
     keep: int
     more: list[int]
-    ask: Callable[[Session], T]
+    ask: "partial[T]"

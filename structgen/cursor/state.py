@@ -69,8 +69,8 @@ class State:
     key: int | None = None  # equal keys have equal masks
     detail: Detail = None
     jumps: dict[int, "State"] | None = None  # the next state by token, if outputs share this one
-    # The id of its mask, and the end-of-sequence ids that are applied in that.
-    mask_id = -1
+    # Its mask, and the end-of-sequence ids that are applied in that.
+    mask: Any = None
     ends: object = None
     forced: bytes | None = None
     reserving: Any = None  # closing's own completion from here, in a tuple

@@ -15,7 +15,7 @@ Scheduled = list[tuple[Sequence, Row]]
 class Batcher:
     """First come, first served. When the cache is full, the newest sequence gives way.
 
-    It keeps its tokens and its matcher, and its cache is computed again when there is room.
+    It keeps its tokens and its guide, and its cache is computed again when there is room.
     A sequence that is late keeps its cache, and leaves its slot to others meanwhile.
     """
 
@@ -95,7 +95,7 @@ class Batcher:
             spoilt.update(table.unproven())
         self._pool.forget(spoilt)
         for sequence in reversed(misled):
-            self._send_back(sequence)
+            self.send_back(sequence)
         return set(misled)
 
     def forget_prefixes(self) -> None:
@@ -110,7 +110,7 @@ class Batcher:
             if self._tables[self.running[index].id].extend():
                 index += 1
             else:
-                self._send_back(self.running[-1])
+                self.send_back(self.running[-1])
                 self.preemptions += 1
 
     def _admit(self) -> bool:
@@ -119,7 +119,8 @@ class Batcher:
         self.running.append(self.waiting.popleft())
         return True
 
-    def _send_back(self, sequence: Sequence) -> None:
+    def send_back(self, sequence: Sequence) -> None:
+        """Have it wait, and read its tokens again."""
         self._evict(sequence)
         self.waiting.appendleft(sequence)
 

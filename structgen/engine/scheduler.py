@@ -1,11 +1,11 @@
-"""The step loop. It owns the matchers, needs no torch, and answers every request."""
+"""The step loop. It owns the guides, needs no torch, and answers every request."""
 
 import itertools
 import random
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from queue import SimpleQueue
 from typing import Protocol
 
@@ -18,7 +18,6 @@ from structgen.engine.messages import (
     Event,
     Payload,
     Progress,
-    Ranked,
     Refused,
     Request,
     Returned,
@@ -34,10 +33,13 @@ from structgen.engine.outputs import CompletionOutput, Delta, EngineStats
 from structgen.engine.scoring import Scoring
 from structgen.engine.sequence import Sequence, Shared
 from structgen.errors import ConstraintError
-from structgen.grammar import Grammar, GrammarManager
-from structgen.grammar.reasoning import Marker
 from structgen.masks import MaskLedger
-from structgen.vocabulary.mask import Mask
+from structgen.memo import memoized
+from structgen.runtime.manager import Manager
+from structgen.runtime.marker import Marker
+from structgen.runtime.workers.cores import usable_cores
+
+_IDLE_SECONDS = 0.002  # between two looks at the inbox, while all requests wait for workers
 
 
 class Executor(Protocol):
@@ -54,36 +56,36 @@ class Executor(Protocol):
 class _Job:
     request: Request
     seed: int
-    compiling: Future[Grammar] | None = None
     planning: Future[list[Sequence]] | None = None
     sequences: list[Sequence] = field(default_factory=list)
-
-
-class _MaskArrived:
-    """Wakes a loop in which every sequence is late."""
+    started: bool = False
 
 
 class Scheduler:
     """Any thread may put commands in `inbox`. `run` hands the events of each step to `emit`."""
 
     def __init__(self, setup: Setup, worker: Executor, emit: Callable[[list[Event]], None]):
-        self.inbox: SimpleQueue[Command | _Job | _MaskArrived] = SimpleQueue()
+        self.inbox: SimpleQueue[Command | _Job] = SimpleQueue()
         self._worker = worker
         self._emit = emit
         vocabulary = setup.vocabulary
-        self._manager = GrammarManager(vocabulary, on_ready=lambda: self.inbox.put(_MaskArrived()))
+        spare_cores = usable_cores() - 3  # beside the caller, this loop and the model
+        self._manager = Manager(vocabulary, encode=setup.encode, spare_cores=spare_cores)
         names = {token_id: name.encode() for name, token_id in vocabulary.special_tokens.items()}
-        bad_words = lru_cache(16)(partial(BadWords, vocabulary=vocabulary))
+        bad_words = memoized(16)(partial(BadWords, vocabulary=vocabulary))
         self._shared = Shared(
-            vocabulary, names, setup.encode, self._manager, setup.model.max_model_len, bad_words
+            vocabulary, names, self._manager, setup.model.max_model_len, bad_words
         )
-        self._marker = lru_cache(16)(partial(Marker, vocabulary=vocabulary, encode=setup.encode))
+        self._marker = memoized(16)(partial(Marker, vocabulary=vocabulary, encode=setup.encode))
         self._batcher = Batcher(setup.config, setup.model)
-        self._ledger = MaskLedger(vocabulary.logits_width)
+        self._ledger = MaskLedger(
+            vocabulary.logits_width, everything=self._manager.masks.everything
+        )
         self._planner = ThreadPoolExecutor(thread_name_prefix="structgen-plan")
         self._seeds = random.Random(setup.config.seed)
         self._sequence_ids = itertools.count()
         self._jobs: dict[int, _Job] = {}
+        self._opening: dict[int, _Job] = {}
         self._late: dict[Sequence, None] = {}
         self._events: list[Event] = []
         self._forward_passes = self._generated_tokens = self._jumped_tokens = 0
@@ -93,7 +95,8 @@ class Scheduler:
         try:
             scheduled: Scheduled = []
             while self._read_inbox(wait=not scheduled):
-                self._resume_late()
+                self._manager.begin_step(busy=bool(scheduled))
+                self._resume()
                 if scheduled := self._batcher.schedule():
                     self._step(scheduled)
             for request_id in list(self._jobs):
@@ -109,48 +112,56 @@ class Scheduler:
         self._forward_passes += any(row.token_ids for _, row in scheduled)
 
         sampling = [sequence for sequence, row in scheduled if row.sample]
-        masks = self._masks(sampling)
-        samplings = [each.sampling(mask) for each, mask in zip(sampling, masks, strict=True)]
+        ready = [sequence for sequence in sampling if not sequence.is_late]
+        for sequence in self._manager.run(ready, Sequence.prepare, len(scheduled)):
+            sequence.is_late = True
+        masks = [None if sequence.is_late else sequence.mask for sequence in sampling]
         late = [sequence.id for sequence in sampling if sequence.is_late]
+        samplings = [sequence.sampling() for sequence in sampling]
         sampled = self._worker.sample(Sample(self._ledger.update(masks), samplings, late))
 
         misled = self._batcher.settle(scheduled, sampled.errors)
         for sequence, _ in scheduled:
             if sequence.id in sampled.errors and sequence not in misled:
                 sequence.finish("error", sampled.errors[sequence.id])
+        advanced = []
         for sequence, token_id, ranked in zip(
             sampling, sampled.token_ids, sampled.logprobs, strict=True
         ):
             if not (sequence.finish_reason or sequence.is_late or sequence in misled):
-                self._advance(sequence, token_id, ranked)
+                sequence.advance(token_id, ranked)
+                advanced.append(sequence)
+        self._catch_up(advanced, len(scheduled))
         for sequence, _ in scheduled:
             self._report(sequence)
 
-    def _masks(self, sequences: list[Sequence]) -> list[Mask | None]:
-        """None for a sequence that may write anything, and for one that is late."""
-        matchers = {each: each.matcher for each in sequences if each.matcher and not each.is_late}
-        masks = dict(zip(matchers, self._manager.step_masks(list(matchers.values())), strict=True))
-        for sequence, matcher in matchers.items():
-            sequence.is_late = masks[sequence] is None
-            if matcher.error and not sequence.is_late:
-                sequence.finish("error", matcher.error)
-        return [masks[each] if each in masks else each.thinking_mask() for each in sequences]
+    def _catch_up(self, sequences: list[Sequence], batch: int = 0) -> None:
+        before = [(each.num_generated, each.num_sampled, each.num_retracted) for each in sequences]
+        late = set(self._manager.run(sequences, Sequence.catch_up, batch))
+        self._manager.flush()
+        for sequence, (generated, sampled, retracted) in zip(sequences, before, strict=True):
+            sequence.is_late = sequence in late and not sequence.finish_reason
+            added = sequence.num_generated - generated
+            self._generated_tokens += added
+            self._jumped_tokens += added - (sequence.num_sampled - sampled)
+            if sequence.num_retracted > retracted and not (added or sequence.finish_reason):
+                self._batcher.send_back(sequence)  # It needs the last logits again.
 
-    def _resume_late(self) -> None:
-        for sequence in [each for each in self._late if each.has_caught_up()]:
-            del self._late[sequence]
-            self._jump(sequence)
-            self._report(sequence)
-
-    def _advance(self, sequence: Sequence, token_id: int, ranked: Ranked | None) -> None:
-        sequence.advance(token_id, ranked)
-        self._generated_tokens += 1
-        self._jump(sequence)
-
-    def _jump(self, sequence: Sequence) -> None:
-        jumped = sequence.jump()
-        self._jumped_tokens += jumped
-        self._generated_tokens += jumped
+    def _resume(self) -> None:
+        """Go on with the requests for which a worker has answered."""
+        waiting = self._manager.is_waiting
+        for job in list(self._opening.values()):
+            if not any(waiting(sequence.guide) for sequence in job.sequences):
+                self._open(job)
+        if due := [sequence for sequence in self._late if not waiting(sequence.guide)]:
+            self._catch_up(due)
+            # A step would not wait for the mask of one that has just been late.
+            ready = [each for each in due if not (each.is_late or each.finish_reason)]
+            for sequence in self._manager.run(ready, Sequence.prepare):
+                sequence.is_late = True
+            for sequence in due:
+                del self._late[sequence]
+                self._report(sequence)
 
     def _report(self, sequence: Sequence) -> None:
         request = sequence.request
@@ -177,6 +188,9 @@ class Scheduler:
     def _read_inbox(self, wait: bool) -> bool:
         """Handle what has come, or `wait` for something. False at shutdown."""
         self._flush()
+        if wait and (self._late or self._opening):
+            self._manager.wait(_IDLE_SECONDS * self.inbox.empty())
+            wait = False
         for _ in range(self.inbox.qsize() or int(wait)):
             match self.inbox.get():
                 case Submit(requests):
@@ -200,37 +214,52 @@ class Scheduler:
     def _submit(self, request: Request) -> None:
         seed = self._seeds.getrandbits(64) if request.params.seed is None else request.params.seed
         job = self._jobs[request.id] = _Job(request, seed)
-        if request.constraint is not None:
-            job.compiling = self._manager.compile(request.constraint)
-        if job.compiling is None or job.compiling.done():
-            self._start(job)
-        else:
-            job.compiling.add_done_callback(lambda _: self.inbox.put(job))
-
-    def _start(self, job: _Job) -> None:
-        request = job.request
-        closes = request.constraint is not None and request.constraint.close_on_limit
-        if (closes or request.params.bad_words) and job.planning is None:
-            # The search for a way to close, or for the words' tokens, may take a compile's time.
+        if request.params.bad_words:  # The search for their tokens reads the whole vocabulary.
             job.planning = self._planner.submit(self._sequences_of, job)
             job.planning.add_done_callback(lambda _: self.inbox.put(job))
-            return
+        else:
+            self._start(job)
+
+    def _start(self, job: _Job) -> None:
         try:
             job.sequences = job.planning.result() if job.planning else self._sequences_of(job)
-        except BaseException as error:
-            del self._jobs[request.id]
-            self._events.append(Refused(request.id, _plain_error(error)))
+        except Exception as error:
+            self._refuse(job, error)
             return
-        if job.compiling and (warnings := job.compiling.result().warnings):
-            self._events.append(Warned(request.id, warnings))
-        for sequence in list(job.sequences):
+        for sequence in job.sequences:
+            self._manager.admit(sequence.guide)
+        self._opening[job.request.id] = job
+
+    def _open(self, job: _Job) -> None:
+        if self._manager.run(job.sequences, Sequence.open):
+            return
+        del self._opening[job.request.id]
+        guides = [sequence.guide for sequence in job.sequences]
+        if refusal := next((guide.refusal for guide in guides if guide.refusal), None):
+            self._refuse(job, refusal)
+            return
+        if guides[0].opened and guides[0].opened.warnings:
+            self._events.append(Warned(job.request.id, guides[0].opened.warnings))
+        job.started, sequences = True, list(job.sequences)
+        for sequence in sequences:
             self._batcher.add(sequence)
-            self._jump(sequence)
+        self._catch_up(sequences)
+        for sequence in sequences:
             self._report(sequence)
 
+    def _refuse(self, job: _Job, error: Exception) -> None:
+        self._drop(job)
+        self._events.append(Refused(job.request.id, _plain_error(error)))
+
+    def _drop(self, job: _Job) -> None:
+        """For one that has not started."""
+        del self._jobs[job.request.id]
+        self._opening.pop(job.request.id, None)
+        for sequence in job.sequences:
+            self._manager.release(sequence.guide)
+
     def _sequences_of(self, job: _Job) -> list[Sequence]:
-        grammar = job.compiling.result() if job.compiling else None
-        common = job.request, grammar, self._open_marker(job.request), job.seed, self._shared
+        common = job.request, self._open_marker(job.request), job.seed, self._shared
         indices = range(job.request.params.n)
         kind = Scoring if job.request.continuations else Sequence
         return [kind(next(self._sequence_ids), index, *common) for index in indices]
@@ -245,13 +274,12 @@ class Scheduler:
     def _abort(self, request_id: int) -> None:
         if (job := self._jobs.get(request_id)) is None:
             return
-        if not job.sequences:
-            del self._jobs[request_id]
-            if job.compiling is not None:
-                job.compiling.cancel()
+        if not job.started:
+            self._drop(job)
             for index in range(job.request.params.n):
                 output = CompletionOutput(index, "", [], "abort")
                 self._events.append(Progress(request_id, Delta(index, "", "", [], output)))
+            return
         for sequence in list(job.sequences):
             sequence.finish("abort")
             self._report(sequence)
@@ -259,7 +287,7 @@ class Scheduler:
     def _stats(self) -> EngineStats:
         return EngineStats(
             num_compiling=sum(
-                job.request.params.n for job in self._jobs.values() if not job.sequences
+                job.request.params.n for job in self._jobs.values() if not job.started
             ),
             num_waiting=len(self._batcher.waiting),
             num_running=len(self._batcher.running),

@@ -5,7 +5,6 @@ import numpy as np
 from structgen.engine.messages import Ranked, Sampling
 from structgen.engine.outputs import CompletionOutput
 from structgen.engine.sequence import Sequence
-from structgen.vocabulary.mask import Mask
 
 
 class Scoring(Sequence):
@@ -16,7 +15,7 @@ class Scoring(Sequence):
 
     _logprob = 0.0
 
-    def sampling(self, mask: Mask | None) -> Sampling:
+    def sampling(self) -> Sampling:
         return Sampling(scored=self._next_ids() or self._end_ids)
 
     def advance(self, token_id: int, ranked: Ranked | None) -> None:

@@ -53,7 +53,7 @@ class ConstraintCache(Generic[T]):
         return entry[0]
 
     def build(self, constraint: Constraint, make: Callable[[], T], deadline: Deadline) -> T:
-        _check_text(constraint, self._limits)
+        check_text(constraint, self._limits)
         if (found := self.get(constraint)) is not None:
             return found
         try:
@@ -105,7 +105,7 @@ class ConstraintCache(Generic[T]):
         return True
 
 
-def _check_text(constraint: Constraint, limits: Limits) -> None:
+def check_text(constraint: Constraint, limits: Limits) -> None:
     """Before anything parses it."""
     texts = constraint.text, constraint.whitespace_pattern or "", constraint.source or ""
     for name, text in zip(("constraint", "whitespace_pattern", "source"), texts, strict=True):

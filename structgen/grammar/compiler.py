@@ -12,7 +12,7 @@ from structgen.grammar.jump import JumpForward
 from structgen.grammar.matcher import Ends, Matcher
 from structgen.grammar.positions.closing import Closing
 from structgen.grammar.positions.compiled import CursorGrammar
-from structgen.grammar.positions.store import MaskStore
+from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
 from structgen.grammar.recognizer import Compiled, Recognizer
 from structgen.grammar.recursive import compiler as native
 from structgen.grammar.routing import on_cursor
@@ -97,20 +97,25 @@ class Grammar:
 
 
 class Compiler:
-    """Safe to use from several threads."""
+    """Safe to use from several threads. `in_process` is as for `BackendPool`."""
 
-    def __init__(self, vocabulary: Vocabulary, limits: Limits) -> None:
+    def __init__(self, vocabulary: Vocabulary, limits: Limits, in_process: bool = False) -> None:
         self.limits = limits
-        self.pool = BackendPool(vocabulary, limits)
+        self.pool = BackendPool(vocabulary, limits, in_process)
         self.store = MaskStore(self.pool)
         self.jump = JumpForward(self.store)
         self.cache = ConstraintCache[Grammar](limits)
-        self.ends = lru_cache(maxsize=256)(self._ends)
+        self._ends: dict[frozenset[int], Ends] = self.store.table()
 
-    def _ends(self, stop_token_ids: frozenset[int]) -> Ends:
-        vocabulary = self.pool.vocabulary
-        known = (int(i) for i in stop_token_ids if 0 <= i < vocabulary.logits_width)
-        return Ends(self.store, frozenset((*vocabulary.eos_token_ids, *known)))
+    def ends(self, stop_token_ids: frozenset[int]) -> Ends:
+        ends = self._ends.get(stop_token_ids)
+        if ends is None:
+            vocabulary = self.pool.vocabulary
+            known = (int(i) for i in stop_token_ids if 0 <= i < vocabulary.logits_width)
+            ends = Ends(self.store, frozenset((*vocabulary.eos_token_ids, *known)))
+            self._ends[stop_token_ids] = ends
+            self.store.charge(ends.alone.words.nbytes + ENTRY_BYTES * (2 + len(stop_token_ids)))
+        return ends
 
     def compile(self, constraint: Constraint, deadline: Deadline | None = None) -> Grammar:
         time = deadline or Deadline(self.limits.compile_seconds)

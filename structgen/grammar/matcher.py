@@ -41,16 +41,12 @@ class Ends:
 
 
 class Matcher:
-    """Used by one thread at a time.
-
-    `error` is set by a `GrammarManager` when the request cannot go on.
-    """
+    """Used by one thread at a time."""
 
     def __init__(
         self, recognizer: Recognizer, ends: Ends, jump: JumpForward, markers: Mapping[int, bytes]
     ) -> None:
         self._markers = markers
-        self.error: str | None = None
         self._recognizer = recognizer
         self._ends = ends
         self._jump = jump

@@ -31,8 +31,12 @@ def on_cursor(constraint: Constraint, limits: Limits, pool: BackendPool | None) 
     kinds = () if name == "auto" else registry.load(name).kinds
     if constraint.kind == "grammar" and runs_on_backend(constraint):
         return None
-    tags_only = "structural_tag" in kinds and "regex" not in kinds
-    if not (tags_only and constraint.kind == "structural_tag"):
+    tags_only = (
+        constraint.kind == "structural_tag" and constraint.kind in kinds and "regex" not in kinds
+    )
+    if not tags_only:
+        # A backend that takes only grammars may be named for one that the cursor runs.
+        name = "auto" if constraint.kind == "grammar" and "regex" not in kinds else name
         name = registry.route("regex", name)
     tokens = _Tokens(pool)
     try:

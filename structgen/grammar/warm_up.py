@@ -1,8 +1,13 @@
 """Outputs that pass the commonest lexemes, whose masks all schemas share."""
 
 import json
+import logging
 
 from structgen.constraint import Constraint
+from structgen.errors import printable
+from structgen.grammar.compiler import Compiler
+
+logger = logging.getLogger("structgen")
 
 _VALUES = {"a": -10.5, "b": 10, "c": "é\n", "d": [True, None], "e": {"f": "a"}}
 _TYPES = {"a": "number", "b": "integer", "c": "string"}
@@ -37,3 +42,15 @@ SAMPLES = {
         f"a<tool_call>\n{_DOCUMENT}\n</tool_call>".encode()
     ),
 }
+
+
+def warm_up(compiler: Compiler) -> None:
+    """Build the default backend and the commonest masks now, while no request can wait."""
+    try:
+        for constraint, output in SAMPLES.items():
+            matcher = compiler.compile(constraint).matcher()
+            for byte in output:
+                matcher.mask()
+                matcher.accept_bytes(bytes((byte,)))
+    except Exception as error:  # The host starts anyway. A request that meets it is told why.
+        logger.warning("The warm-up failed: %s", printable(repr(error)))

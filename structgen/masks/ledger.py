@@ -39,10 +39,13 @@ class MaskLedger:
 
     The ledger alone decides, and every `MaskTable` replays its updates in order. So all
     workers agree, and a row is never overwritten before the earlier steps that read it.
-    `capacity` counts masks; by default the table takes at most 64 MiB.
+    `capacity` counts masks; by default the table takes at most 64 MiB. Rows that have the mask
+    `everything` are left unconstrained.
     """
 
-    def __init__(self, logits_width: int, capacity: int | None = None) -> None:
+    def __init__(
+        self, logits_width: int, capacity: int | None = None, everything: Mask | None = None
+    ) -> None:
         if logits_width < 1:
             raise ValueError(f"logits_width must be positive, not {logits_width}")
         self._num_words = num_words(logits_width)
@@ -52,7 +55,7 @@ class MaskLedger:
             raise ValueError(f"capacity must not be negative, and is {capacity}")
         self.capacity = capacity
         self._step = 0
-        self._slot_of: dict[int, int] = {}
+        self._slot_of: dict[int, int] = {everything.id: UNCONSTRAINED} if everything else {}
         self.slot_of = self._slot_of.get  # by a mask's id, until the next update
         self._nothing_new = np.empty((0, self._num_words), np.int32), np.empty(0, np.int32)
         self._mask_ids = [-1] * capacity

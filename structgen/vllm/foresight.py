@@ -1,7 +1,7 @@
 """A step's tokens, before vLLM asks for them.
 
 With one device, the scheduler and the worker share a process, which prepares the next forward pass
-before it takes the last one's tokens. Deputies can find the next masks meanwhile.
+before it takes the last one's tokens. Our workers can find the next masks meanwhile.
 """
 
 import weakref

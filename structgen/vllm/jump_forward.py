@@ -68,8 +68,7 @@ def wrap_trim(original: Any) -> Any:
         if host is None or not host.jumps_forward:
             return original(self, request, spec_tokens)
         record = request._structgen
-        forced = record and record.forced(request.num_output_tokens)
-        return (forced or [])[: len(spec_tokens)]
+        return record.forced_drafts()[: len(spec_tokens)] if record else []
 
     return trim_spec_tokens
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
+from structgen.errors import ConstraintError
+
 _PREFIX = "structgen:"
 
 
@@ -94,6 +96,19 @@ def put(messages: Iterable[Message], output: Any) -> None:
     """Send them with an `EngineCoreOutput`. The text is ASCII, so any string gets across."""
     encoded = [[_TYPES.index(type(each)), *vars(each).values()] for each in messages]
     output.stop_reason = _PREFIX + json.dumps([output.stop_reason, *encoded])
+
+
+def put_plainly(messages: Iterable[Message], output: Any) -> None:
+    """For a front end that cannot `take`: say how the request ended, in vLLM's own fields."""
+    for message in messages:
+        match message:
+            case Refused(reason, pointer, hint):
+                output.stop_reason = str(ConstraintError(reason, pointer=pointer, hint=hint))
+            case Failed(cause):
+                output.stop_reason = cause
+            case Steered():
+                output.finish_reason = type(output.finish_reason).LENGTH
+                output.stop_reason = "close_on_limit"
 
 
 def take(output: Any) -> list[Message]:

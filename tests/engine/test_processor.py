@@ -76,6 +76,32 @@ def test_it_pickles_and_serves_one_generate_after_another(generate):
     assert generate(["Ada"], copy) == generate(["Ada"], pickle.loads(pickle.dumps(copy))) == first
 
 
+def test_a_prompt_that_goes_on_from_the_last_is_a_new_one(generate):
+    processor = LogitsProcessor(GuidedDecodingParams(regex="[0-9]{3}"), tokenizer())
+    for prompt in ("Room 1", "Room 12", "Room 12?", "Room 1"):
+        assert re.fullmatch("[0-9]{3}", generate([prompt], processor)[0])
+        assert processor.errors == [None]
+
+
+def test_a_loop_of_ones_own_is_told_where_its_ids_are_ambiguous():
+    processor = LogitsProcessor(GuidedDecodingParams(regex="[0-9]{3}"), tokenizer())
+    (digit,), scores = tokenizer().encode("1"), torch.zeros(1, len(tokenizer()))
+    for length in (1, 2, 3, 1, 2, 3):
+        assert processor(torch.tensor([[digit] * length]), scores)[0, digit] == 0
+    with pytest.raises(ValueError, match=r"reset\(\)"):
+        processor(torch.tensor([[digit] * 2]), scores)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_beams": 2}], ids=str)
+def test_a_row_that_is_cut_off_is_told(generate, options):
+    params = [GuidedDecodingParams(regex=pattern) for pattern in ("[#-&]{20}", "[#-&]{2}")]
+    processor = LogitsProcessor(params, tokenizer())
+    with pytest.warns(ConstraintWarning, match="cut off"):
+        generate(PROMPTS[:2], processor, 8, **options)
+    assert "max_new_tokens" in processor.errors[0]
+    assert options or processor.errors[1] is None
+
+
 def test_drafts_that_are_turned_down(generate):
     processor = LogitsProcessor(PERSON, tokenizer())
     prompt = ['{"name": "Ada", "age": 36, "team": "red"} {"name": "Bob", "age": 7}']

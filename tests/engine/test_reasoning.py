@@ -1,7 +1,7 @@
 import pytest
 
 from structgen.errors import ConstraintError, IncompleteOutputError
-from structgen.grammar.reasoning import Marker, Reasoning
+from structgen.runtime.marker import Marker
 from structgen.vocabulary import Vocabulary, encoder_of
 from tests.engine.models import tokenizer
 from tests.engine.support import STORY, Person, greedy, guided, output
@@ -46,18 +46,6 @@ def test_the_model_ends_its_thinking_with_a_marker_that_spans_tokens(smollm2):
     assert barred.token_ids[4] != answer.token_ids[4] and barred.text.isdigit()
 
 
-def test_a_token_may_cross_the_marker_only_into_the_constraint():
-    reasoning = Reasoning(marker("</think >"), None, lambda data: data.startswith(b"{"), [0])
-    for token_id in tokenizer().encode("<think >hm</think"):
-        assert reasoning.accept(token_id) is None
-    crossing = reasoning.marker.crossing(len("</think"))
-    allowed = {after for token_id, after in crossing.items() if token_id in reasoning.mask()}
-    assert allowed and allowed < set(crossing.values())
-    assert all(after.startswith(b"{") for after in allowed)
-    assert 0 not in reasoning.mask()
-    assert reasoning.text() == b"hm"
-
-
 @pytest.mark.parametrize(
     ("prompt", "closed"),
     [
@@ -82,11 +70,10 @@ def test_with_thinking_off_the_constraint_starts_at_once(llm, options):
 
 
 def test_thinking_that_never_ends_is_not_a_stop(llm):
-    params = guided(400, 100.0, thinking(seed=0, n=4, stop="e"), json=Person)
-    for answer in llm.chat(CHAT, params, use_tqdm=False)[0].outputs:
-        assert (answer.finish_reason, answer.text, len(answer.token_ids)) == ("length", "", 400)
-        with pytest.raises(IncompleteOutputError, match="thinking_token_budget"):
-            _ = answer.parsed
+    answer = output(llm, "Ada", guided(40, json=Person, sampling=thinking(logit_bias={0: -100})))
+    assert (answer.finish_reason, answer.text, len(answer.token_ids)) == ("length", "", 40)
+    with pytest.raises(IncompleteOutputError, match="thinking_token_budget"):
+        _ = answer.parsed
 
 
 def test_closing_leaves_room_for_the_answer(llm):

@@ -2,11 +2,13 @@
 
 import ctypes
 import os
+import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from fifth_backend import Fifth
+from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from structgen_backends.guidance import GuidanceBackend
 
@@ -56,10 +58,17 @@ class Moody(GuidanceBackend):
     $MOODY_PID_FILE, if set, gets the id of a process that hangs.
     """
 
+    kinds = GuidanceBackend.kinds | {"gbnf"}
+
     def compile(self, kind, text):
-        if "DAWDLE" in text:
+        letters = re.sub("[^A-Z]", "", text)  # A word may come letter by letter.
+        if "DAWDLE" in letters:
             hang()
-        mood = next((word for word in MOODS if word in text), None)
+        mood = next((word for word in MOODS if word in letters), None)
+        if kind == "gbnf":
+            # The converter garbles escapes, and lets nothing refer to the first rule.
+            text = re.sub(r"\\(?:u00|x)(2[189])", lambda found: chr(int(found[1], 16)), text)
+            kind, text = "lark", gbnf_to_lark("root ::= top\n" + text.replace("root", "top"))
         return MoodyGrammar(super().compile(kind, text), mood)
 
     def dump(self, grammar):

@@ -1,23 +1,6 @@
 import pytest
 
-from structgen.grammar import GrammarManager, routing
-from structgen.limits import Limits
-from tests import toy
-
-
-@pytest.fixture
-def manager_with():
-    """Makes managers on the toy vocabulary. Without arguments, limits come from the environment."""
-    managers = []
-
-    def make(on_ready=lambda: None, **limits):
-        chosen = Limits(**limits) if limits else None
-        managers.append(GrammarManager(toy.vocabulary(), chosen, on_ready))
-        return managers[-1]
-
-    yield make
-    for manager in managers:
-        manager.close()
+from structgen.grammar import routing
 
 
 @pytest.fixture

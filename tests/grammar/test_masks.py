@@ -10,7 +10,6 @@ import pytest
 
 from benchmarks.judge import judge_of
 from structgen import ConstraintError, GuidedDecodingParams, Vocabulary, compile_grammar
-from structgen.grammar import GrammarManager
 from structgen.grammar.compiler import Compiler
 from structgen.limits import Limits
 from structgen.schema.rewrite import Rewriter
@@ -150,9 +149,7 @@ def test_every_backend_gives_the_same_masks(backend):
 
 @pytest.fixture(scope="module")
 def cold():
-    manager = GrammarManager(toy.vocabulary())
-    yield manager
-    manager.close()
+    return Compiler(toy.vocabulary(), Limits())
 
 
 def check_cached_masks(cold, schema, options, closing, seed=0, count=24):
@@ -163,9 +160,9 @@ def check_cached_masks(cold, schema, options, closing, seed=0, count=24):
         walk(warm.matcher(budget), toy.vocabulary(), rng, 40, 0.15)
     matcher = warm.matcher(budget)
     seen = [(list(token_ids), matcher.mask()) for token_ids in steps(matcher, rng, count)]
-    fresh = cold.compile(warm.constraint).result()
+    fresh = cold.compile(warm.constraint)
     for token_ids, mask in seen[1::4]:
-        cold.compiler.store.clear()
+        cold.store.clear()
         other = fresh.matcher(budget)
         assert all(map(other.accept_token, token_ids))
         where = (schema, options, budget, toy.vocabulary().decode(token_ids))
@@ -207,8 +204,8 @@ def test_walks_end_on_valid_documents_of_generated_schemas():
 
 
 def test_the_mask_cache_keeps_its_bound_and_running_requests_go_on():
-    manager = GrammarManager(toy.vocabulary(), Limits(mask_cache_bytes=200_000))
-    grammar = manager.compile(GuidedDecodingParams(json=SCHEMAS["person"]).constraint()).result()
+    compiler = Compiler(toy.vocabulary(), Limits(mask_cache_bytes=200_000))
+    grammar = compiler.compile(GuidedDecodingParams(json=SCHEMAS["person"]).constraint())
     data = '{"name": "Zoé", "age": 41, "born": "1984-02-29", "role": "author"}'.encode()
     reference, matcher = toy.compiled(SCHEMAS["person"]).matcher(), grammar.matcher()
     expected = []
@@ -218,15 +215,14 @@ def test_the_mask_cache_keeps_its_bound_and_running_requests_go_on():
     sizes = []
     for token_id, allowed in expected:
         assert toy.allowed(matcher) == allowed
-        sizes.append(manager.compiler.store.size_bytes)
+        sizes.append(compiler.store.size_bytes)
         assert matcher.accept_token(token_id)
-    manager.close()
     assert max(sizes) <= 200_000
     assert sizes != sorted(sizes)
 
 
 def test_positions_outlast_their_output_only_once_a_grammar_has_come_again():
-    manager = GrammarManager(toy.vocabulary())
+    compiler = Compiler(toy.vocabulary(), Limits())
 
     def output(grammar):
         matcher = grammar.matcher()
@@ -236,15 +232,12 @@ def test_positions_outlast_their_output_only_once_a_grammar_has_come_again():
         return weakref.ref(grammar.compiled.state_cache())
 
     schemas = [{"items": {"type": "string"}, "title": str(number)} for number in range(20)]
-    grammars = [
-        manager.compile(GuidedDecodingParams(json=s).constraint()).result() for s in schemas
-    ]
+    grammars = [compiler.compile(GuidedDecodingParams(json=s).constraint()) for s in schemas]
     output(grammars[0])
     again, once = output(grammars[0]), output(grammars[1])
     sizes = []
     for grammar in grammars[2:]:
         output(grammar)
-        sizes.append(manager.compiler.store.size_bytes)
-    manager.close()
+        sizes.append(compiler.store.size_bytes)
     assert again().masks and once() is None
     assert sizes[-1] == sizes[-10]

@@ -6,7 +6,15 @@ import jsonschema
 import pytest
 
 from tests.bad_requests import moody_grammar
-from tests.vllm.engines import PERMUTATION, Output, request, sampling_params, slow, start_engine
+from tests.vllm.engines import (
+    PERMUTATION,
+    Output,
+    metric,
+    request,
+    sampling_params,
+    slow,
+    start_engine,
+)
 from tests.vllm.processes import environment
 
 
@@ -26,8 +34,9 @@ SCHEDULING = [pytest.param("triton", id="async"), pytest.param("torch", id="sync
 @pytest.fixture(scope="module", params=SCHEDULING)
 def engine(request, tiny_model, log_path):
     """No limit ends a hang, so whatever finishes beside one has passed it."""
-    env = environment(request.param, STRUCTGEN_MASK_SECONDS="600", STRUCTGEN_DEPUTIES="1")
+    env = environment(request.param, STRUCTGEN_MASK_SECONDS="600")
     small = {"max_model_len": 64, "max_num_seqs": 4, "max_num_batched_tokens": 64}
+    small |= {"enable_prefix_caching": False}
     with start_engine(tiny_model, log_path, env, **small) as llm:
         is_async = llm.run(lambda llm: llm.llm_engine.vllm_config.scheduler_config.async_scheduling)
         assert is_async == (request.param == "triton")
@@ -39,13 +48,14 @@ def alone(engine):
     return engine.generate(*NEIGHBOURS)
 
 
-def test_late_masks_change_no_text(engine, alone):
+def test_late_masks_change_no_text_and_cost_no_preemption(engine, alone):
     late, *others = engine.generate(moody("DOZE"), *NEIGHBOURS)
     assert others == alone and late == alone[-1]
+    assert engine.run(metric, "vllm:num_preemptions") == 0
 
 
-def test_a_deputy_and_the_scheduler_write_the_same_text(engine):
-    """The first two of a constraint's requests go to the deputy, and the last takes shortcuts."""
+def test_a_worker_and_the_scheduler_write_the_same_text(engine):
+    """A constraint's first requests go to a worker, and the last is all lookups."""
     schema = {"items": {"enum": ["ab", "cd", 12]}, "type": "array", "minItems": 2, "maxItems": 2}
     one = request(json=schema, disable_any_whitespace=True, max_tokens=12)
     first, *others = [engine.generate(one)[0] for _ in range(5)]

@@ -33,7 +33,7 @@ COMPACT = {"disable_any_whitespace": True}
 
 @pytest.fixture(scope="module")
 def engine(tiny_model, log_path):
-    env = environment(STRUCTGEN_COMPILE_SECONDS="15", STRUCTGEN_DEPUTIES="1")
+    env = environment(STRUCTGEN_COMPILE_SECONDS="15")
     # A small cache, so that a batch of long outputs is preempted.
     with start_engine(tiny_model, log_path, env, block_size=128, num_gpu_blocks_override=9) as llm:
         yield llm
@@ -191,7 +191,7 @@ def test_a_refusal_names_its_request_and_gives_advice_that_works(engine):
 
 
 def test_the_cores_lines_go_to_vllms_log(engine):
-    assert re.search(r"INFO .* A deputy \(process \d+\) starts", engine.log())
+    assert re.search(r"INFO .* Workers will be forks of process \d+", engine.log())
 
 
 def test_min_tokens_holds_the_end_back_only_while_there_is_a_choice(engine):

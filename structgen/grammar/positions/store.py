@@ -10,9 +10,9 @@ from weakref import WeakSet
 import numpy as np
 
 from structgen.backend.pool import BackendPool
-from structgen.grammar.positions.claims import Claims
 from structgen.grammar.positions.splits import Split, TokenGroup
 from structgen.grammar.positions.tables import Retired, Table
+from structgen.limits import once
 from structgen.memo import Allocations
 from structgen.regex.lexeme import Lex, Lexeme
 from structgen.untracked import untrack
@@ -56,7 +56,7 @@ class MaskStore:
         self._tables: list[Table[Any, Any]] = []
         self._made: dict[object, Any] = {}
         self._retired = Retired()
-        self.once = Claims().once
+        self.once = once
         self._merge = self.merge  # one bound method for all splits
         self._by_content: dict[bytes, Mask] = self.table()
         self._patched: dict[tuple[int, tuple[int, ...]], Mask] = self.table()

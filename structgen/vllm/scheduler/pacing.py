@@ -1,30 +1,20 @@
 """Keeps a request out of steps, and takes back a token that it should not have been given.
 
-That a mask is late shows only once its step is under way, and a worker feeds what it samples
-straight into the next step. So the token is dropped, and the request is later preempted and
-resumed at once, which resets the worker's copy of it. The prefix cache makes that cheap.
+That a mask is late shows only once its step is under way, and vLLM's worker feeds what it samples
+straight into the next step. So that token is dropped, and the request later computes its last
+token again. It keeps its seat and its KV cache: the worker is only sent its state anew, as for a
+turn of streaming input.
 """
 
+import dataclasses
 import time
-from dataclasses import dataclass
 from typing import Any
 
+from vllm.v1.core.sched.output import NewRequestData
 from vllm.v1.request import RequestStatus
 
+from structgen.runtime.manager import Manager
 from structgen.vllm.scheduler.request_grammar import RequestGrammar
-
-# One late mask is mostly a cold cache. After each further one, caution lasts twice as long.
-_MOST_PATIENCE = 32
-
-
-@dataclass
-class _Pace:
-    """For the next `cautious_steps`, the request enters a step only with its mask at hand."""
-
-    request: Any
-    must_resume: bool = False
-    cautious_steps: int = 0
-    patience: int = 0
 
 
 def drops_next_output(request: Any) -> bool:
@@ -39,56 +29,94 @@ def is_dropped(request: Any) -> bool:
 
 
 class Pacer:
-    def __init__(self) -> None:
-        self._paces: dict[str, _Pace] = {}
-        self.active: dict[str, _Pace] = {}
-        self.steps_sat_out = 0
+    """A `watched` request enters a step only with its mask at hand."""
 
-    def take_back(self, request: Any, *, late: bool) -> None:
+    def __init__(self, scheduler: Any, manager: Manager) -> None:
+        self.watched: dict[str, Any] = {}
+        self.steps_sat_out = 0
+        # A recurrent layer, for one, cannot read a token twice. There it takes a preemption.
+        self.can_repeat = not (
+            scheduler.has_mamba_layers
+            or scheduler.is_encoder_decoder
+            or scheduler.aux_output_connector is not None
+        )
+        self._scheduler = scheduler
+        self._manager = manager
+        self._to_repeat: dict[str, Any] = {}
+
+    def take_back(self, request: Any) -> None:
         """Drop what the steps under way sample for the request, and have it do them again."""
         request.drop_stale_output = True
         request.num_stale_output_tokens = request.num_in_flight_tokens
-        pace = self._paces.setdefault(request.request_id, _Pace(request))
-        self.active[request.request_id] = pace
-        pace.must_resume = request.status == RequestStatus.RUNNING
-        if late:
-            pace.cautious_steps = pace.patience = min(2 * pace.patience or 1, _MOST_PATIENCE)
-            self.steps_sat_out += 1
+        self.watched[request.request_id] = self._to_repeat[request.request_id] = request
 
-    def before_step(self, scheduler: Any) -> None:
-        for request_id, pace in list(self.active.items()):
-            request = pace.request
+    def before_step(self) -> None:
+        for request_id, request in list(self.watched.items()):
             if request.status != RequestStatus.RUNNING:
-                pace.must_resume = False  # vLLM has preempted it.
-            elif not self._may_step(pace):
+                self._to_repeat.pop(request_id, None)  # vLLM has preempted it.
+            repeats = request_id in self._to_repeat
+            if (
+                not repeats
+                and self.can_repeat
+                and self._manager.is_prompt(request._structgen.guide)
+            ):
+                del self.watched[request_id]
+            elif request.status != RequestStatus.RUNNING or (
+                request.is_prefill_chunk and not repeats
+            ):
+                continue
+            elif self._is_ready(request):
+                request.spec_token_ids = []
+                if repeats:
+                    self._step_back(request)
+            else:
                 self.steps_sat_out += 1
-                after_next = scheduler.current_step + 2
+                after_next = self._scheduler.current_step + 2
                 request.next_decode_eligible_step = max(
                     request.next_decode_eligible_step, after_next
                 )
-                continue
-            elif pace.must_resume:
-                pace.must_resume = False
-                scheduler.running.remove(request)
-                scheduler._preempt_request(request, time.monotonic(), drop_stale_output=True)
-            if not pace.cautious_steps:
-                del self.active[request_id]
 
-    def _may_step(self, pace: _Pace) -> bool:
-        request = pace.request
-        record: RequestGrammar = request._structgen
-        if request.is_prefill_chunk and not pace.must_resume:
-            return True
-        if request.num_in_flight_tokens and pace.cautious_steps:
-            return False  # Its last token is not known yet.
-        if pace.cautious_steps:
-            if not record.is_ready(request.num_output_tokens):
-                pace.cautious_steps = pace.patience
-                return False
-            pace.cautious_steps -= 1
-            request.spec_token_ids = []
-        return True
+    def after_step(self, step: Any) -> None:
+        """Send the worker the whole of each request that repeats its last token in this step."""
+        scheduler, cached = self._scheduler, step.scheduled_cached_reqs
+        for request_id in self._to_repeat.keys() & step.num_scheduled_tokens.keys():
+            request = self._to_repeat.pop(request_id)
+            if request_id not in cached.req_ids:
+                continue  # vLLM has preempted it, and resumed it.
+            index = cached.req_ids.index(request_id)
+            entry = NewRequestData.from_request(
+                request,
+                scheduler.kv_cache_manager.get_block_ids(request_id),
+                request.prefill_token_ids,
+                uses_mrope=scheduler.model_uses_mrope,
+            )
+            entry.num_computed_tokens = cached.num_computed_tokens[index]
+            step.scheduled_new_reqs.append(entry)
+            for field in dataclasses.fields(cached):
+                if isinstance(column := getattr(cached, field.name), list):
+                    del column[index : index + 1]
 
     def forget(self, request_id: str) -> None:
-        if self._paces.pop(request_id, None):
-            self.active.pop(request_id, None)
+        if self.watched.pop(request_id, None):
+            self._to_repeat.pop(request_id, None)
+
+    def _is_ready(self, request: Any) -> bool:
+        record: RequestGrammar = request._structgen
+        if request.num_in_flight_tokens and not is_dropped(request):
+            return False  # Its last token is not known yet.
+        if self._manager.is_waiting(record.guide):
+            return False
+        record.drafts = ()
+        return not self._manager.run([record], RequestGrammar.find_masks)
+
+    def _step_back(self, request: Any) -> None:
+        params = request.sampling_params
+        # The step that gave a first token also gave the prompt's logprobs, and read its images.
+        lost = params.prompt_logprobs is not None or request.has_encoder_inputs
+        if self.can_repeat and (request.num_output_tokens or not lost):
+            request.num_computed_tokens = request.num_tokens - 1
+            request.num_output_placeholders = request.num_output_placeholder_steps = 0
+            return
+        del self._to_repeat[request.request_id]
+        self._scheduler.running.remove(request)
+        self._scheduler._preempt_request(request, time.monotonic(), drop_stale_output=True)

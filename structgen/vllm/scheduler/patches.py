@@ -3,8 +3,7 @@
 import time
 from typing import Any
 
-from structgen.vllm import attachment, settings
-from structgen.vllm.log import logger
+from structgen.vllm import settings
 from structgen.vllm.scheduler.host import Host
 from structgen.vllm.scheduler.request_grammar import RequestGrammar
 
@@ -15,8 +14,6 @@ def wrap_manager_init(original: Any) -> Any:
         vocabulary = settings.vocabulary_for(vllm_config, getattr(self, "tokenizer", None))
         if vocabulary is None:
             return
-        if settings.has_rust_front_end():
-            logger.warning("Requests through the Rust front end bypass structgen.")
         if settings.wants_jump_forward(vllm_config):
             from structgen.vllm import jump_forward
 
@@ -42,9 +39,9 @@ def wrap_scheduler_init(original: Any) -> Any:
 
 def wrap_grammar_init(original: Any) -> Any:
     def grammar_init(self: Any, request: Any) -> None:
-        structured = request.structured_output_request
-        if structured is not None and attachment.is_attached(request.sampling_params):
-            self._structgen.admission.start(request)
+        host: Host | None = self._structgen
+        if host is not None and host.admission.takes(request):
+            host.admission.prepare(request)
         else:
             original(self, request)
 
@@ -80,22 +77,9 @@ def wrap_accept_tokens(original: Any) -> Any:
         if record is None:
             free = request.structured_output_request is None
             return free or original(self, request, new_token_ids)
-        cursor = record.cursor
-        jumps = cursor.state.jumps
-        if jumps and len(new_token_ids) == 1 and (state := jumps.get(new_token_ids[0])):
-            cursor.state = state
-            return True
-        matcher = record.plain
-        if matcher is None or len(new_token_ids) != 1 or matcher.error is not None:
-            return self._structgen.commit(request, new_token_ids)
-        try:  # The manager's `accept` would do, at the price of a call.
-            if matcher.accept_token(new_token_ids[0]):
-                if matcher.is_terminated():
-                    record.close()
-                return True
-        except BaseException as error:
-            self._structgen.manager.fail(matcher, error)
-        return record.reject(new_token_ids)
+        host: Host = self._structgen
+        host.unconfirmed.pop(request.request_id, None)
+        return not record.has_news or host.report(request)
 
     return accept_tokens
 

@@ -46,12 +46,17 @@ SEAMS = (
         f"{_MANAGER}.clear_backend",
         "self",
         wrapper="scheduler.patches:wrap_clear_backend",
-        reason="our helper processes must end with the engine",
+        reason="our worker processes must end with the engine",
     ),
     Seam(
         f"{_SCHEDULER}.__init__",
         wrapper="scheduler.patches:wrap_scheduler_init",
-        reason="the next five are wrapped on each scheduler, whose class may be a platform's",
+        reason="the next six are wrapped on each scheduler, whose class may be a platform's",
+    ),
+    Seam(
+        f"{_SCHEDULER}.add_request",
+        "self request",
+        reason="a request that is turned away after `grammar_init` must leave no work behind",
     ),
     Seam(
         f"{_SCHEDULER}.schedule",
@@ -81,7 +86,7 @@ SEAMS = (
     Seam(
         f"{_ASYNC_OUTPUT}.__init__",
         wrapper="foresight:wrap_output_init",
-        reason="the scheduler takes a step's tokens too late for deputies to work beside it",
+        reason="the scheduler takes a step's tokens too late for our workers to work beside it",
     ),
     replace(
         _MASKS_INIT, parameters="self max_num_logits vocab_size device mask_stride", until=(0, 35)
@@ -102,7 +107,19 @@ SEAMS = (
         setup="settings:add_speculative_method",
         reason="jump-forward is a speculative method (a public hook)",
     ),
-    Seam("config.reasoning:ReasoningConfig", attributes="reasoning_end_token_ids"),
+    Seam(
+        "config.reasoning:ReasoningConfig", attributes="reasoning_end_token_ids reasoning_end_str"
+    ),
+    Seam(
+        "reasoning.abs_reasoning_parsers:ReasoningParser",
+        attributes="reasoning_start_str reasoning_end_str reasoning_end_token_ids "
+        "implicit_reasoning_end_token_ids",
+    ),
+    Seam(
+        "reasoning.basic_parsers:BaseThinkingReasoningParser",
+        attributes="is_reasoning_end_streaming end_token_id",
+    ),
+    Seam("sampling_params:SamplingParams", attributes="eos_token_id _eos_token_id"),
     Seam("platforms.interface:Platform", attributes="is_cuda_alike is_cpu is_out_of_tree"),
     Seam("config:VllmConfig", attributes="additional_config device_config num_speculative_tokens"),
     Seam("config:VllmConfig", attributes="num_spec_tokens_for_verification", since=(0, 36)),
@@ -117,24 +134,35 @@ SEAMS = (
         "v1.request:Request",
         attributes="structured_output_request max_tokens num_prompt_tokens num_output_tokens "
         "next_decode_eligible_step num_in_flight_tokens num_stale_output_tokens drop_stale_output "
-        "is_prefill_chunk spec_token_ids resumable",
+        "is_prefill_chunk spec_token_ids resumable num_computed_tokens num_output_placeholders "
+        "num_tokens prefill_token_ids",
         record="scheduler.request_grammar:RequestGrammar",
     ),
-    Seam(_SCHEDULER, attributes="requests running current_step structured_output_manager"),
+    Seam(
+        _SCHEDULER,
+        attributes="requests running current_step structured_output_manager kv_cache_manager "
+        "has_mamba_layers is_encoder_decoder aux_output_connector model_uses_mrope",
+    ),
     Seam(f"{_SCHEDULER}._preempt_request", "self request timestamp drop_stale_output"),
-    Seam("v1.core.sched.output:SchedulerOutput", attributes="total_num_scheduled_tokens"),
+    Seam(
+        "v1.core.sched.output:SchedulerOutput",
+        attributes="total_num_scheduled_tokens num_scheduled_tokens scheduled_new_reqs "
+        "scheduled_cached_reqs",
+    ),
+    Seam("v1.core.sched.output:NewRequestData", attributes="from_request num_computed_tokens"),
+    Seam("v1.core.sched.output:CachedRequestData", attributes="req_ids num_computed_tokens"),
+    Seam("v1.core.kv_cache_manager:KVCacheManager.get_block_ids", "self request_id"),
     Seam(
         _ASYNC_OUTPUT,
         attributes="copy_event sampled_token_ids num_sampled_tokens_np model_runner_output",
     ),
     Seam("v1.outputs:ModelRunnerOutput", attributes="req_ids sampled_token_ids"),
     Seam(f"{_MANAGER}._get_constraint_bounds", "self request spec_tokens spec_tokens_committed"),
-    Seam(f"{_MANAGER}._masked_reasoning_ends", "self request"),
+    Seam(f"{_MANAGER}._get_reasoner", "self request"),
     Seam("v1.structured_output.utils:strip_speculative_padding", "token_ids"),
     Seam(
         _MANAGER,
-        attributes="executor tokenizer reasoner_cls enable_in_reasoning "
-        "_use_async_grammar_compilation",
+        attributes="tokenizer reasoner_cls enable_in_reasoning _use_async_grammar_compilation",
         record="scheduler.host:Host",
     ),
     Seam(

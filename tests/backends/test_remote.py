@@ -5,17 +5,15 @@ import random
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-from structgen.backend import sandbox
 from structgen.backend.pool import BackendPool
 from structgen.errors import ConstraintError
 from structgen.limits import Deadline, Limits
 from tests.backends.support import FAULT_BACKENDS, pool_of, small_vocabulary
+from tests.runtime.support import eventually, running
 
 pytestmark = [
     pytest.mark.usefixtures("outside_backends"),
@@ -29,39 +27,21 @@ def compile_on(pool, backend, kind, text):
     return pool.compile(backend, kind, text, Deadline(60))
 
 
-def running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
-def eventually(condition):
-    end = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < end
-        time.sleep(0.02)
-    return result
-
-
 @pytest.fixture
 def hung_pid(tmp_path, monkeypatch):
     """Waits for a compile on "hangs" to be under way, and gives its process."""
     path = tmp_path / "pid"
     monkeypatch.setenv("HANGS_PID_FILE", str(path))
-    sandbox.stop_idle()  # They have the old environment.
-    yield lambda: int(eventually(lambda: path.exists() and path.read_text()))
-    sandbox.stop_idle()
+    return lambda: int(eventually(lambda: path.exists() and path.read_text()))
 
 
 def test_a_compile_past_its_time_is_stopped(hung_pid):
     with pytest.raises(ConstraintError, match=r"longer than the limit of 0\.3 s"):
-        pool_of(small_vocabulary()).compile("hangs", "gbnf", GRAMMAR, Deadline(0.3))
-    assert not running(hung_pid())
+        BackendPool(small_vocabulary(), Limits()).compile("hangs", "gbnf", GRAMMAR, Deadline(0.3))
+    assert eventually(lambda: not running(hung_pid()))
 
 
-@pytest.mark.parametrize("how", ["cancel", "close"])
-def test_others_compile_beside_a_hung_one_until_it_is_stopped(hung_pid, how):
+def test_others_compile_beside_a_hung_one_until_it_is_stopped(hung_pid):
     pool, deadline = BackendPool(small_vocabulary(), Limits()), Deadline(600)
     with ThreadPoolExecutor() as threads:
         hung = threads.submit(pool.compile, "hangs", "gbnf", GRAMMAR, deadline)
@@ -70,10 +50,10 @@ def test_others_compile_beside_a_hung_one_until_it_is_stopped(hung_pid, how):
             assert not compile_on(pool, "fifth", "gbnf", GRAMMAR).matcher().is_complete()
             assert running(pid)
         finally:
-            deadline.cancel() if how == "cancel" else pool.close()
+            deadline.cancel()
         with pytest.raises(ConstraintError, match="cancelled"):
             hung.result(60)
-    assert not running(pid)
+    assert eventually(lambda: not running(pid))
 
 
 def test_a_crash_takes_only_that_compile():
@@ -99,24 +79,25 @@ def test_a_regex_that_llguidance_cannot_limit_is_refused_in_time():
         pool_of(small_vocabulary()).compile("guidance", "regex", pattern, Deadline(0.5))
 
 
-def test_starting_a_helper_is_not_charged_to_the_compile():
-    sandbox.stop_idle()
-    grammar = pool_of(small_vocabulary()).compile("fifth", "regex", "a*", Deadline(0.25))
+def test_starting_a_worker_is_not_charged_to_the_compile():
+    grammar = BackendPool(small_vocabulary(), Limits()).compile(
+        "fifth", "regex", "a*", Deadline(0.25)
+    )
     assert grammar.matcher().is_complete()
 
 
-def test_a_helper_is_kept_and_replaced_if_it_dies():
-    sandbox.stop_idle()
-    pool = pool_of(small_vocabulary())
+def test_a_worker_is_kept_and_replaced_if_it_dies():
+    pool = BackendPool(small_vocabulary(), Limits())
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda n: compile_on(pool, "fifth", "regex", f"a{{{n}}}"), range(1, 9)))
-    (helper,) = sandbox._helpers
-    helper.process.kill()
-    helper.process.status(None)
-    assert compile_on(pool, "fifth", "regex", "a*").matcher().is_complete()
+    matcher = compile_on(pool, "fifth", "regex", "ab").matcher()
+    assert matcher.accept_token(pool.byte_tokens[97])
+    (worker,) = pool._workers._pool.workers
+    os.kill(worker.pid, signal.SIGKILL)
+    assert matcher.accept_token(pool.byte_tokens[98]) and matcher.is_complete()
 
 
-def test_a_hung_helper_dies_with_a_host_that_is_killed(hung_pid, tmp_path):
+def test_a_hung_worker_dies_with_a_host_that_is_killed(hung_pid, tmp_path):
     script = tmp_path / "no_main_guard.py"
     script.write_text(
         "import os, sys, time\n"
@@ -130,7 +111,7 @@ def test_a_hung_helper_dies_with_a_host_that_is_killed(hung_pid, tmp_path):
         "    os._exit(len(sys.stdin.read()))\n"
         "pool.compile('hangs', 'regex', 'a', Deadline(600))\n"
     )
-    # Its forked child lives on until stdin closes, and must not keep the helper alive.
+    # Its forked child lives on until stdin closes, and must not keep the worker alive.
     with subprocess.Popen([sys.executable, script], stdin=subprocess.PIPE) as host:
         try:
             pid = hung_pid()

@@ -1,0 +1,1 @@
+"""The running of requests, for every host: a guide for each, and workers for what is slow."""

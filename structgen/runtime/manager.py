@@ -1,0 +1,351 @@
+"""What a host's step loop calls. Whatever one request does here, only it waits or ends."""
+
+import os
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol, TypeVar
+
+from greenlet import error as greenlet_error
+
+from structgen.constraint import Constraint
+from structgen.errors import ConstraintError
+from structgen.grammar.cache import check_text
+from structgen.grammar.compiler import Compiler
+from structgen.grammar.warm_up import warm_up
+from structgen.limits import Late, Limits, StepBudget
+from structgen.runtime.guide import Guide, Policy
+from structgen.runtime.mask_sets import MaskSets
+from structgen.runtime.remote_track import Compiled, Context, RemoteTrack
+from structgen.runtime.track import Encode, FreeTrack, LocalTrack, Terms
+from structgen.runtime.workers.pool import Pool
+from structgen.runtime.workers.tasks import REST, Task, Tasks
+from structgen.vocabulary import Vocabulary
+
+WORKERS_VARIABLE = "STRUCTGEN_WORKERS"
+_MOST_WORKERS = 6
+
+# The step's budget. Work in the host ends at the first. Waiting for workers ends at the second,
+# plus the third times the share of the batch that waits, since the others wait for nothing.
+_WORK_SECONDS, _WAIT_SECONDS, _BATCH_WAIT_SECONDS = 0.003, 0.001, 0.01
+# Beside that, so much is free for each token. A request that keeps taking more goes to a worker.
+_TOKEN_SECONDS = 0.00005
+# The host compiles a constraint for itself at this many requests, if a worker took no longer.
+_RECURRING, _QUICK_COMPILE_SECONDS = 3, 1.0
+_MAX_REMEMBERED = 1 << 15  # constraints, at about 200 bytes each
+_MAX_BACKGROUND = 256
+_BUSY_SECONDS = 0.05  # after a step, during which another is likely
+
+
+class Guided(Protocol):
+    @property
+    def guide(self) -> Guide: ...
+
+
+G = TypeVar("G", bound=Guided)
+
+
+@dataclass
+class ManagerStats:
+    """Totals since the start, and then the host's own caches now."""
+
+    compiles: int = 0
+    grammar_cache_hits: int = 0
+    moved: int = 0  # requests that began in the host and went on in a worker
+    grammar_cache_bytes: int = 0
+    mask_cache_bytes: int = 0
+
+
+@dataclass(slots=True)
+class _History:
+    """What has been seen of one constraint."""
+
+    requests: int = 0
+    group: str = ""
+    suits_host: bool | None = None
+
+
+class Manager:
+    """For one thread at a time, but `guide` may be called on any.
+
+    A request runs in the host if its constraint recurs and its steps are lookups, and otherwise in
+    a worker. A host that cannot leave a request out of a step is `patient`, and none is late.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        limits: Limits | None = None,
+        *,
+        encode: Encode | None = None,
+        spare_cores: float = 0,
+        patient: bool = False,
+    ) -> None:
+        self.limits = limits = limits or Limits.from_environment()
+        self.compiler = Compiler(vocabulary, limits, in_process=True)
+        self.masks = MaskSets(self.compiler.store)
+        prepare = partial(Context, vocabulary, limits, encode)
+        self.pool = Pool(prepare, limits, _num_workers(spare_cores), self.compiler.store)
+        self._vocabulary = vocabulary
+        self._encode = encode
+        self._has_spare_core = spare_cores >= 1
+        self._patient = patient
+        self._started = False
+        self._stats = ManagerStats()
+        self._histories: OrderedDict[int, _History] = OrderedDict()
+        self._background = Tasks()
+        self._compiling: set[Constraint] = set()
+        self._rested_at = 0.0
+        self._spent = 0.0  # of this step's budget
+
+    def start(self) -> None:
+        """Warm up, here and in a first worker. Otherwise the first constraint waits for that."""
+        if not self._started:
+            self._started = True
+            with suppress(OSError):  # The first request is told.
+                self.pool.start()
+            warm_up(self.compiler)
+
+    def guide(self, constraint: Constraint | None, policy: Policy) -> Guide:
+        """A request's guide, to be passed to `admit`."""
+        return Guide(constraint, policy, FreeTrack(self.masks.everything), self.masks)
+
+    def admit(self, guide: Guide) -> None:
+        """Choose where it runs. Then `run` its `open` until that is not late, and `release` it."""
+        if (constraint := guide.constraint) is None:
+            return
+        self.start()
+        terms = guide.policy.terms(constraint)
+        try:
+            if constraint not in self._compiling and (
+                grammar := self.compiler.cache.get(constraint)
+            ):
+                self._stats.grammar_cache_hits += 1
+                guide.move_to(LocalTrack(grammar, terms, self._vocabulary, self._encode))
+                return
+            check_text(constraint, self.limits)
+        except ConstraintError as error:
+            guide.fail(error)
+            return
+        self._history(constraint).requests += 1
+        self._compile_if_recurring(constraint)
+        guide.move_to(self._remote(terms))
+
+    def release(self, guide: Guide) -> None:
+        """The request has ended: stop the work that is being done for it."""
+        if isinstance(track := guide.track, RemoteTrack):
+            self._history(track.terms.constraint).group = track.group
+            self.pool.release(track)
+
+    def begin_step(self, busy: bool = True) -> None:
+        """Call this once a step, and while requests wait. `busy` says that others are running."""
+        self._spent = 0.0
+        if busy and not self._has_spare_core:
+            self.pool.note_busy(_BUSY_SECONDS)
+        self.pool.poll()
+        if self._background and (not busy or time.monotonic() > self._rested_at):
+            began = time.monotonic()
+            with suppress(greenlet_error):  # The task was begun on another thread.
+                self._background.run_turn()
+            ended = time.monotonic()
+            self._spent, self._rested_at = ended - began, ended + REST * (ended - began)
+
+    def run(
+        self, items: Iterable[G], work: Callable[[G], object], batch: int = 0, grace: float = 0
+    ) -> list[G]:
+        """Do each one's work within the step's budget, and return those that are late.
+
+        `work` calls the item's guide, and is repeated after a `Late`. If it raises anything else,
+        the guide fails, and it is called once more. The step has `batch` requests in all; with 0,
+        no worker is waited for. `grace` adds seconds to the budget.
+        """
+        late = self._try(items, work)
+        while late and (batch or self._patient) and self._await(late, batch, grace):
+            answered = [item for item in late if not self.is_waiting(item.guide)]
+            late = [item for item in late if self.is_waiting(item.guide)]
+            late += self._try(answered, work)
+        for item in late if batch else ():
+            if isinstance(track := item.guide.track, RemoteTrack):
+                track.note_late()
+        return late
+
+    def has_remote_requests(self) -> bool:
+        return any(worker.seats for worker in self.pool.workers)
+
+    def flush(self) -> None:
+        """Send what the guides have asked, so that the workers start on it, and take answers."""
+        if self.has_remote_requests():
+            self.pool.poll()
+
+    def wait(self, seconds: float) -> None:
+        """For a loop with nothing else to do: until a worker answers, or for so long."""
+        self.pool.poll(seconds)
+
+    @staticmethod
+    def is_waiting(guide: Guide) -> bool:
+        """Whether a worker owes it an answer. Until then, trying its work again is of no use."""
+        return isinstance(track := guide.track, RemoteTrack) and bool(track.pending)
+
+    @staticmethod
+    def is_prompt(guide: Guide) -> bool:
+        """Whether its next mask is likely to come in time. If not, no step waits for it."""
+        return not isinstance(track := guide.track, RemoteTrack) or track.is_prompt
+
+    def preload(self, constraint: Constraint) -> tuple[str, ...]:
+        """Compile it now for later requests, and return its warnings. Raises a refusal."""
+        guide = self.guide(constraint, Policy(frozenset(self._vocabulary.eos_token_ids)))
+        self.admit(guide)
+        while self._try([_Alone(guide)], lambda each: each.guide.open()):
+            self.wait(1)
+        self.release(guide)
+        if guide.refusal:
+            raise guide.refusal
+        if self._history(constraint).suits_host:
+            self._compile_here(constraint, None)
+        return guide.opened.warnings if guide.opened else ()
+
+    def stats(self) -> ManagerStats:
+        return replace(
+            self._stats,
+            grammar_cache_bytes=self.compiler.cache.size_bytes,
+            mask_cache_bytes=self.compiler.store.size_bytes,
+        )
+
+    def close(self) -> None:
+        self.pool.close()
+        with suppress(greenlet_error):
+            self._background.cancel_all()
+
+    def _try(self, items: Iterable[G], work: Callable[[G], object]) -> list[G]:
+        late, clock = [], time.monotonic
+        with StepBudget() as budget:
+            began = now = clock()
+            budget.ends = began + _WORK_SECONDS - self._spent
+            for item in items:
+                guide, before = item.guide, now
+                budget.ends += _TOKEN_SECONDS
+                began += _TOKEN_SECONDS
+                done = _attempt(item, work)
+                now = clock()
+                if type(track := guide.track) is LocalTrack:
+                    guide.work_seconds += now - before
+                    allowed = _WORK_SECONDS + _TOKEN_SECONDS * len(guide.token_ids)
+                    if not done or (guide.work_seconds > 2 * allowed and not _is_over(guide)):
+                        self._move(guide, track, finish=not done)
+                        done = done or _attempt(item, work)
+                if not done:
+                    late.append(item)
+        self._spent += max(now - began, 0)
+        return late
+
+    def _await(self, late: Sequence[G], batch: int, grace: float) -> bool:
+        """Wait for answers, if the budget allows. False if none has come."""
+        patient = self._patient
+        awaited = sum(self.is_prompt(item.guide) for item in late)
+        allowed = _WAIT_SECONDS + _BATCH_WAIT_SECONDS * awaited / max(batch, 1) if awaited else 0
+        began = time.monotonic()
+        ends, changes = began + grace + allowed - self._spent, -1
+        try:
+            while True:
+                left = _BUSY_SECONDS if patient else max(ends - time.monotonic(), 0)
+                # Most answers come sooner than a loop that slept would be up to speed again.
+                self.pool.poll(0 if self._has_spare_core and not patient else left)
+                if changes != self.pool.changes:
+                    changes = self.pool.changes
+                    if not all(self.is_waiting(item.guide) for item in late):
+                        return True
+                if not left:
+                    return False
+        finally:
+            self._spent += time.monotonic() - began
+
+    def _remote(self, terms: Terms) -> RemoteTrack:
+        on_compiled = partial(self._note_compiled, terms.constraint)
+        track = RemoteTrack(terms, self.pool, self.limits, on_compiled)
+        track.group = self._history(terms.constraint).group
+        return track
+
+    def _move(self, guide: Guide, track: LocalTrack, finish: bool) -> None:
+        """To a worker. The host may `finish` the mask in the background, for later requests."""
+        self._stats.moved += 1
+        guide.move_to(self._remote(track.terms))
+        if finish:
+            self._in_background(lambda _: track.position(), self.limits.mask_seconds)
+
+    def _history(self, constraint: Constraint) -> _History:
+        key, histories = hash(constraint), self._histories
+        history = histories.setdefault(key, _History())
+        histories.move_to_end(key)
+        if len(histories) > _MAX_REMEMBERED:
+            histories.popitem(last=False)
+        return history
+
+    def _note_compiled(self, constraint: Constraint, compiled: Compiled) -> None:
+        self._stats.compiles += compiled.seconds > 0
+        self._stats.grammar_cache_hits += compiled.seconds == 0
+        history = self._history(constraint)
+        if history.suits_host is None:
+            history.suits_host = compiled.shares_masks and compiled.seconds < _QUICK_COMPILE_SECONDS
+        self._compile_if_recurring(constraint)
+
+    def _compile_if_recurring(self, constraint: Constraint) -> None:
+        history = self._history(constraint)
+        recurs = history.suits_host and history.requests >= _RECURRING
+        if recurs and constraint not in self._compiling and constraint not in self.compiler.cache:
+            history.requests = 0  # If the cache cannot keep it, it is not compiled for each.
+            if self._in_background(
+                partial(self._compile_here, constraint), self.limits.compile_seconds
+            ):
+                self._compiling.add(constraint)
+
+    def _compile_here(self, constraint: Constraint, task: Task | None) -> None:
+        try:
+            grammar = self.compiler.compile(constraint, task)
+            self.compiler.cache.get(constraint)  # Its trial in the cache ends.
+            grammar.matcher()  # Outputs share their states from the second on.
+            grammar.matcher().mask()
+        finally:
+            self._compiling.discard(constraint)
+
+    def _in_background(self, work: Callable[[Task], object], seconds: float) -> bool:
+        """Work that no request waits for. It has a turn now and then, at the start of a step."""
+
+        def quietly(task: Task) -> None:
+            with suppress(BaseException):  # The request that needs it fails in its worker.
+                work(task)
+
+        if room := len(self._background) < _MAX_BACKGROUND:
+            self._background.add(Task(quietly, seconds, compiling=True))
+        return room
+
+
+@dataclass
+class _Alone:
+    guide: Guide
+
+
+def _attempt(item: G, work: Callable[[G], object]) -> bool:
+    """False if it is late."""
+    try:
+        work(item)
+    except Late:
+        return False
+    except BaseException as error:
+        item.guide.fail(error)
+        work(item)
+    return True
+
+
+def _is_over(guide: Guide) -> bool:
+    return guide.ending is not None or guide.error is not None
+
+
+def _num_workers(spare_cores: float) -> int:
+    if not (text := os.environ.get(WORKERS_VARIABLE)):
+        return max(1, min(int(spare_cores), _MOST_WORKERS))
+    if not text.isdecimal() or not int(text):
+        raise ValueError(f"{WORKERS_VARIABLE} must be a whole number, 1 or more, not {text!r}")
+    return int(text)

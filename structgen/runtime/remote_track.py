@@ -1,0 +1,283 @@
+"""A `Track` whose matcher is in a worker: the host's end, and the worker's."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+from structgen.backend import registry
+from structgen.constraint import Constraint
+from structgen.errors import ConstraintError
+from structgen.grammar import Grammar
+from structgen.grammar.compiler import Compiler
+from structgen.grammar.positions.compiled import CursorGrammar
+from structgen.grammar.warm_up import warm_up
+from structgen.limits import Late, Limits, once
+from structgen.runtime.track import Encode, LocalTrack, Opened, Position, Step, Steps, Terms
+from structgen.runtime.workers.main import Worker
+from structgen.runtime.workers.messages import Open
+from structgen.runtime.workers.pool import Pool, Seat
+from structgen.runtime.workers.tasks import Task
+from structgen.vocabulary import Vocabulary
+from structgen.vocabulary.mask import Mask
+
+# After a late answer, a track is not waited for during so many steps: at first, and at most.
+_FIRST_DISTRUST, _MOST_DISTRUST = 2, 32
+
+# How many of the worker's steps to keep, the steps after those, and a method with its arguments.
+_Question = tuple[int, Steps, str, tuple[Any, ...]]
+
+
+class Compiled(NamedTuple):
+    """`seconds` is 0 if it came from the cache. `shares_masks` if its steps can become lookups."""
+
+    seconds: float
+    shares_masks: bool
+
+
+class _Node:
+    """A position that has been asked for, and those that steps lead to from it."""
+
+    __slots__ = ("after", "asked_of", "known", "position")
+
+    def __init__(self) -> None:
+        self.after: dict[Step, _Node] = {}
+        self.asked_of = 0  # the seat's number then
+        self.known = False
+        self.position: Position | None = None
+
+
+class RemoteTrack(Seat):
+    """A method that lacks its answer asks the worker, and raises `Late`."""
+
+    def __init__(
+        self, terms: Terms, pool: Pool, limits: Limits, on_compiled: Callable[[Compiled], None]
+    ) -> None:
+        super().__init__(hash(terms.constraint))
+        self.terms = terms
+        self.steps: list[Step] = []
+        self.mask: Mask | None = None
+        self._pool = pool
+        self._limits = limits
+        self._on_compiled = on_compiled
+        self._here = _Node()
+        self._sent = 0  # how many of the steps the worker has
+        self._answers: dict[tuple[str, tuple[Any, ...]], Any] = {}  # at the present position
+        self._error: Exception | None = None
+        self._distrust = self._trusted_from = 0
+
+    @property
+    def is_prompt(self) -> bool:
+        """Whether its answers have lately come in time."""
+        return len(self.steps) >= self._trusted_from
+
+    def note_late(self) -> None:
+        if self.is_prompt:
+            self._distrust = min(4 * self._distrust or _FIRST_DISTRUST, _MOST_DISTRUST)
+        self._trusted_from = len(self.steps) + self._distrust
+
+    def opened(self) -> Opened:
+        self.look()
+        opened: Opened = self._call("opened")
+        return opened
+
+    def position(self, ahead: Steps = ()) -> Position | None:
+        node = self._nodes(ahead)[-1]
+        if not node.known:
+            self.look(ahead)
+            raise self._error or Late
+        return node.position
+
+    def look(self, ahead: Steps = ()) -> list[Mask]:
+        nodes, masks = self._nodes(ahead), []
+        for index, node in enumerate(nodes):
+            if node.position:
+                masks.append(node.position.mask)
+            elif node.known:
+                break
+            else:
+                number = self.number if self.worker else -1
+                while index < len(nodes) and nodes[index].asked_of == number:
+                    index += 1
+                if index < len(nodes):
+                    self._ask("positions", (ahead, index), nodes[index:])
+                    for asked in nodes[index:]:
+                        asked.asked_of = self.number
+                break
+        return masks
+
+    def follow(self, token_id: int) -> bool:
+        mask = self.mask
+        if mask is None or token_id in self.terms.end_ids or token_id not in mask:
+            return False
+        self._move(token_id)
+        if not (here := self._here).asked_of:
+            self._ask("positions", ((), 0), [here])
+            here.asked_of = self.number
+        return True
+
+    def advance(self, step: Step) -> bool:
+        """Without a mask to judge it by, the step is left for the worker to reject."""
+        if self._error:
+            raise self._error
+        if self.mask is not None and isinstance(step, int) and step not in self.mask:
+            return False
+        self._move(step)
+        return True
+
+    def assume(self, steps: Steps) -> None:
+        for step in steps:
+            self._move(step)
+
+    def rewind(self, num_steps: int) -> None:
+        del self.steps[num_steps:]
+        self._sent = min(self._sent, num_steps)
+        self._here, self.mask, self._answers = _Node(), None, {}
+
+    def accepted(self, texts: tuple[bytes, ...]) -> list[bool]:
+        verdicts: list[bool] = self._call("accepted", texts)
+        return verdicts
+
+    def first_complete(self, step: Step, cuts: tuple[int, ...]) -> int | None:
+        cut: int | None = self._call("first_complete", step, cuts)
+        return cut
+
+    def steered_values(self, ahead: Steps) -> tuple[str, ...]:
+        pointers: tuple[str, ...] = self._call("steered_values", ahead)
+        return pointers
+
+    def opening(self, question: _Question) -> Open:
+        make = partial(_Served, self.terms, tuple(self.steps))
+        return Open(make, self._limits.compile_seconds, (len(self.steps), (), *question[2:]))
+
+    def receive(self, note: Any, answer: Any, masks: Mapping[int, Mask]) -> None:
+        compiled, answer = answer
+        if compiled:
+            self._on_compiled(compiled)
+        if type(note) is not list:
+            note[0][note[1]] = answer
+            return
+        for index, node in enumerate(note):
+            node.known = True
+            if index < len(answer):
+                mask_id, *rest = answer[index]
+                node.position = Position(masks[mask_id], *rest)
+        self._show_mask()
+
+    def fail(self, error: Exception) -> None:
+        self._error, self.mask = error, None
+
+    def _nodes(self, ahead: Steps) -> list[_Node]:
+        nodes = [node := self._here]
+        for step in ahead:
+            nodes.append(node := node.after.get(step) or node.after.setdefault(step, _Node()))
+        return nodes
+
+    def _move(self, step: Step) -> None:
+        self.steps.append(step)
+        self._here = self._here.after.get(step) or _Node()
+        if self._answers:
+            self._answers = {}
+        self._show_mask()
+
+    def _show_mask(self) -> None:
+        position = self._here.position
+        self.mask = position.mask if position and not position.mask.empty else None
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        key = (method, arguments)
+        if (answer := self._answers.get(key, self)) is not self and answer is not Late:
+            return answer
+        if answer is self or not self.pending:
+            self._answers[key] = Late
+            self._ask(method, arguments, (self._answers, key))
+        raise self._error or Late
+
+    def _ask(self, method: str, arguments: tuple[Any, ...], note: Any) -> None:
+        if self._error is None:
+            sent, self._sent = self._sent, len(self.steps)
+            self._pool.ask(self, (sent, tuple(self.steps[sent:]), method, arguments), note)
+
+
+class _Compile:
+    """The outcome of one compile, for all the requests that wait for it."""
+
+    def __init__(self) -> None:
+        self.outcome: dict[None, Grammar | ConstraintError] = {}
+
+
+class Context:
+    """What a host's workers share. Those of no group have the default backend, and no other."""
+
+    def __init__(
+        self, vocabulary: Vocabulary, limits: Limits, encode: Encode | None, group: str
+    ) -> None:
+        self.limits = limits
+        self.cache_bytes = 0 if group else limits.grammar_cache_bytes + limits.mask_cache_bytes
+        self.encode = encode
+        self.group = group
+        self.compiler = Compiler(vocabulary, limits, in_process=True)
+        self._compiles: WeakValueDictionary[Constraint, _Compile] = WeakValueDictionary()
+        if group:
+            self.compiler.pool.preload(group)
+        else:
+            warm_up(self.compiler)
+            registry.seal()
+
+    def compile(self, constraint: Constraint, task: Task) -> Grammar:
+        outcome = (shared := self._compiles.setdefault(constraint, _Compile())).outcome
+
+        def run() -> Grammar | ConstraintError:
+            try:
+                outcome[None] = self.compiler.compile(constraint, task)
+            except ConstraintError as error:
+                if task.cancelled:  # The next that waits takes over.
+                    raise
+                outcome[None] = ConstraintError(
+                    error.reason, pointer=error.pointer, hint=error.hint
+                )
+            return outcome[None]
+
+        result = once(shared.outcome, None, run)
+        if isinstance(result, ConstraintError):
+            raise ConstraintError(result.reason, pointer=result.pointer, hint=result.hint)
+        return result
+
+
+class _Served:
+    """The worker's end of a `RemoteTrack`."""
+
+    def __init__(self, terms: Terms, steps: Steps, worker: Worker, task: Task) -> None:
+        context: Context = worker.context
+        compiler, self._outbox = context.compiler, worker.outbox
+        cached = terms.constraint in compiler.cache
+        grammar = context.compile(terms.constraint, task)
+        self._compiled: Compiled | None = Compiled(
+            0.0 if cached else task.used or 1e-3,
+            not context.group and isinstance(grammar.compiled, CursorGrammar),
+        )
+        self._track = LocalTrack(grammar, terms, compiler.pool.vocabulary, context.encode)
+        self._track.assume(steps)
+        self._opened = self._track.opened()  # It replays the steps, under the compile's limit.
+
+    def __call__(self, question: _Question) -> tuple[Compiled | None, Any]:
+        keep, steps, method, arguments = question
+        track = self._track
+        if keep < len(track.steps):
+            track.rewind(keep)
+        track.assume(steps)
+        if method == "positions":
+            answer: Any = self._positions(*arguments)
+        else:
+            answer = self._opened if method == "opened" else getattr(track, method)(*arguments)
+        compiled, self._compiled = self._compiled, None
+        return compiled, answer
+
+    def _positions(self, ahead: Steps, first: int) -> list[tuple[Any, ...]]:
+        """After the `first` of the steps ahead, and after each further one that fits."""
+        found = []
+        for count in range(first, len(ahead) + 1):
+            if (position := self._track.position(ahead[:count])) is None:
+                break
+            found.append(position)
+        return [(self._outbox.mask_id(each.mask), *each[1:]) for each in found]

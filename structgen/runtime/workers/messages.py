@@ -1,0 +1,137 @@
+"""What passes between a host and one of its workers.
+
+The host sends lists of (number, question). A number's first question is an `Open`, and None ends
+it. The worker answers each number's questions in order, and sends `Reply`s. An answer that is an
+exception ends the number too.
+"""
+
+import pickle
+import socket
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from structgen.vocabulary.mask import Mask, Patched, Words
+
+# A worker's page is a few floats in memory that it shares with its host, which can read them
+# while the worker hangs, and after it has died.
+PAGE_BYTES = 64
+(
+    PID,
+    EXIT_STATUS,
+    NUMBER,  # whose task has the turn; 0 between turns
+    TURNS,  # grows for as long as the worker makes progress
+    LIMIT,  # the seconds that this task may take; negative for a compile
+    HOST_BUSY_UNTIL,  # on the monotonic clock; set by a host that has no core to spare
+) = range(6)
+
+_LENGTH = struct.Struct("Q")
+_MASKS_REMEMBERED = 1024
+
+# A mask's id in the worker, and either its words and whether it is shared, or the id of its base
+# and its further tokens.
+NewMask = tuple[int, bytes, bool] | tuple[int, int, tuple[int, ...]]
+# The new masks, the answers, and whether all masks are to be forgotten after those.
+Reply = tuple[list[NewMask], list[tuple[int, Any]], bool]
+
+
+class Open(NamedTuple):
+    """`make(worker, task)` has `seconds` to build the function that answers this number."""
+
+    make: Callable[[Any, Any], Callable[[Any], Any]]
+    seconds: float
+    question: Any
+
+
+class WrongGroup(BaseException):
+    """The work belongs to the group of workers with this name."""
+
+
+class Line:
+    """Pickled messages over a socket. Neither sending nor receiving ever waits."""
+
+    def __init__(self, connected: socket.socket) -> None:
+        connected.setblocking(False)
+        connected.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
+        self.socket = connected
+        self.unsent = bytearray()
+        self._received = bytearray()
+
+    def send(self, message: object) -> None:
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        self.unsent += _LENGTH.pack(len(data))
+        self.unsent += data
+        self.flush()
+
+    def flush(self) -> None:
+        try:
+            del self.unsent[: self.socket.send(self.unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:  # The other end has gone, as `receive` will tell.
+            self.unsent.clear()
+
+    def receive(self) -> list[Any]:
+        """The whole messages that have come. Raises `EOFError` once the other end has gone."""
+        received, messages = self._received, []
+        try:
+            data = self.socket.recv(1 << 20)
+        except BlockingIOError:
+            return []
+        except OSError:
+            data = b""
+        if not data:
+            raise EOFError
+        received += data
+        while len(received) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(received)[0]
+            if len(received) < end:
+                break
+            messages.append(pickle.loads(received[_LENGTH.size : end]))
+            del received[:end]
+        return messages
+
+
+class Outbox:
+    """A worker's next `Reply`. A mask is sent once, and its id after that."""
+
+    def __init__(self) -> None:
+        self.answers: list[tuple[int, Any]] = []
+        self._masks: list[NewMask] = []
+        self._sent: set[int] = set()
+
+    def mask_id(self, mask: Mask) -> int:
+        """Valid in this reply, so call it when no `tick` will follow before the answer."""
+        if mask.id not in self._sent:
+            self._sent.add(mask.id)
+            if isinstance(mask, Patched):
+                self._masks.append((mask.id, self.mask_id(mask.base), mask.token_ids))
+            else:
+                self._masks.append((mask.id, mask.words.tobytes(), mask.shared))
+        return mask.id
+
+    def take(self) -> Reply:
+        reply = self._masks, self.answers, len(self._sent) > _MASKS_REMEMBERED
+        self._masks, self.answers = [], []
+        if reply[2]:
+            self._sent.clear()
+        return reply
+
+
+class MaskMaker(Protocol):
+    """Makes equal masks one object, whichever worker sent them."""
+
+    def mask_of(self, words: Words) -> Mask: ...
+    def patched(self, base: Mask, token_ids: tuple[int, ...]) -> Mask: ...
+
+
+def read_masks(new_masks: list[NewMask], table: dict[int, Mask], maker: MaskMaker) -> None:
+    for entry in new_masks:
+        match entry:
+            case (mask_id, int(base), tuple(token_ids)):
+                table[mask_id] = maker.patched(table[base], token_ids)
+            case (mask_id, bytes(content), shared):
+                words = np.frombuffer(content, np.int32)
+                table[mask_id] = maker.mask_of(words) if shared else Mask(words)
