@@ -68,7 +68,7 @@ class State:
     complete = False  # the document may end here
     key: int | None = None  # equal keys have equal masks
     detail: Detail = None
-    jumps: dict[int, "State"] | None = None  # the next state by token, if outputs share this one
+    transitions: dict[int, "State"] | None = None  # by token; only if outputs share the state
     # Its mask, and the end-of-sequence ids that are applied in that.
     mask: Any = None
     ends: object = None
@@ -306,8 +306,8 @@ class StateTable:
         if state.detail is None:
             return state
         shared = self._shared.setdefault((key, state.detail), state)
-        if shared.jumps is None:
-            shared.jumps = {}
+        if shared.transitions is None:
+            shared.transitions = {}
             self.size += 1
         return shared
 

@@ -105,13 +105,13 @@ class Matcher:
         recognizer = self._plain
         if (
             recognizer
-            and (jumps := recognizer.state.jumps)
-            and token_id in jumps
+            and (transitions := recognizer.state.transitions)
+            and token_id in transitions
             and not self._num_ends
             and len(recognizer.history) < recognizer.plain_until
         ):
             recognizer.history.append(recognizer.state)
-            recognizer.state = jumps[token_id]
+            recognizer.state = transitions[token_id]
             self._steps.append(token_id)
             return True
         if type(token_id) is not int:

@@ -146,7 +146,9 @@ class LocalTrack:
             return []
         masks, state = [self.mask], self._state
         for step in ahead[: max(self._lookups_until - len(self.steps), 0)]:
-            following = state.jumps.get(step) if state.jumps and type(step) is int else None
+            following = (
+                state.transitions.get(step) if state.transitions and type(step) is int else None
+            )
             if following is None or following.ends is not self._ends:
                 break
             masks.append((state := following).mask)
@@ -154,7 +156,7 @@ class LocalTrack:
 
     def follow(self, token_id: int) -> bool:
         # A host's own work leaves the processor's caches cold, so this touches few objects.
-        known = self._state.jumps
+        known = self._state.transitions
         state = known.get(token_id) if known else None
         if state is None or state.ends is not self._ends or len(self.steps) >= self._lookups_until:
             return False
@@ -209,7 +211,12 @@ class LocalTrack:
         if here and not mask.empty:
             self.mask = mask
         cursor = matcher._plain
-        if cursor is None or cursor.state.jumps is None or mask.empty or matcher.is_terminated():
+        if (
+            cursor is None
+            or cursor.state.transitions is None
+            or mask.empty
+            or matcher.is_terminated()
+        ):
             return
         if (room := cursor.plain_until - len(cursor.history)) > 0:
             cursor.state.mask, cursor.state.ends = mask, matcher._ends

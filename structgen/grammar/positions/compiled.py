@@ -20,7 +20,7 @@ from structgen.limits import Deadline, StepDeadline, in_force, tick
 from structgen.vocabulary.mask import Mask
 
 _MAX_FORCED = 1024
-_JUMP_WEIGHT = 0.1  # of a state, in memory
+_TRANSITION_WEIGHT = 0.1  # of a state, in memory
 
 
 class CursorGrammar:
@@ -126,7 +126,8 @@ class CursorRecognizer:
 
     def advance(self, token_id: int) -> bool:
         state = self.state
-        following = (state.jumps and state.jumps.get(token_id)) or self._jump(state, token_id)
+        known = state.transitions
+        following = (known and known.get(token_id)) or self._transition(state, token_id)
         if following is None:
             return False
         self.history.append(state)
@@ -136,15 +137,16 @@ class CursorRecognizer:
     def following(self, token_id: int) -> State | None:
         """Where the token leads. The position does not move."""
         state = self.state
-        return (state.jumps and state.jumps.get(token_id)) or self._jump(state, token_id)
+        known = state.transitions
+        return (known and known.get(token_id)) or self._transition(state, token_id)
 
-    def _jump(self, state: State, token_id: int) -> State | None:
+    def _transition(self, state: State, token_id: int) -> State | None:
         if not 0 <= token_id < len(self._texts):
             return None
         text, by_id = self._texts[token_id], self._grammar.by_id
         if not (text and by_id.by_text):
             return self._settled(by_id.take(state, token_id))
-        if state.jumps is None:
+        if state.transitions is None:
             return self._settled(state.feed(text))
         following = None
         if type(state) is Scalar and state.text is None:
@@ -153,9 +155,9 @@ class CursorRecognizer:
             following = self._after(text)
         elif type(state) is Scalar and state.form.counted:
             return following  # too many counts and tokens for a pair to come again
-        if following and following.jumps is not None:
-            state.jumps[token_id] = following
-            self._table.size += _JUMP_WEIGHT
+        if following and following.transitions is not None:
+            state.transitions[token_id] = following
+            self._table.size += _TRANSITION_WEIGHT
             if self._table.size > self.cache.charge_at:
                 self.cache.charge()
         return following
@@ -177,7 +179,11 @@ class CursorRecognizer:
             siblings = state.siblings = self._table.siblings(state.form, state.next)
         place = (lex, count if count < last else last)
         following = siblings.get(place)
-        if following is None and (following := self._after(text)) and following.jumps is not None:
+        if (
+            following is None
+            and (following := self._after(text))
+            and following.transitions is not None
+        ):
             siblings[place] = following
         return following
 
