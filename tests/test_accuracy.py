@@ -4,7 +4,7 @@ import json
 
 import jsonschema
 
-from benchmarks.accuracy.items import load_items
+from benchmarks.accuracy.items import load_items, load_meaning_items
 
 ITEMS = load_items()
 
@@ -41,3 +41,17 @@ def test_the_judge_forgives_form_and_not_content():
     assert all(rights('Here: ```{"ship": "marigold", "port": "Oban", "passengers": "41"}```'))
     assert not any(rights('{"ship": "Oban", "port": null, "passengers": 4, "email": "null"}'))
     assert not any(rights('{"ship": "Marigold", '))
+
+
+def test_the_second_set_is_labelled_validly_and_judged_by_parsed_values():
+    items = load_meaning_items()
+    for item in items:
+        output = json.dumps(item.expected)
+        assert all(right for _, right in item.marks(output))
+        if item.model:
+            item.model.model_validate_json(output)
+        else:
+            jsonschema.validate(item.expected, item.schema, jsonschema.Draft202012Validator)
+    shop = next(item for item in items if item.expected == {"opens": "06:30", "closes": "14:00"})
+    marks = shop.marks('{"opens": "06:30:00", "closes": "14:00:00Z"}')
+    assert [right for _, right in marks] == [True, False]

@@ -117,12 +117,16 @@ class _XGrammarRule(Free):
 
 @dataclass(frozen=True)
 class Structgen:
-    """A `bare` prompt says nothing of the answer's form. `options` go to the constraint."""
+    """A `bare` prompt says nothing of the answer's form. `options` go to the constraint.
+
+    With `plain_schema` it gets a Pydantic model's own JSON Schema, as a server would.
+    """
 
     jump_forward: bool = True
     describe: bool = False
     bare: bool = False
     quotes: bool = False
+    plain_schema: bool = False
     options: dict[str, Any] = field(default_factory=dict)
 
     def params(self, item):
@@ -130,7 +134,8 @@ class Structgen:
             return GuidedDecodingParams(choice=item.labels)
         if self.quotes:
             return GuidedDecodingParams(json=_quoted(item.schema), source=item.text, **self.options)
-        return GuidedDecodingParams(json=item.schema, **self.options)
+        wanted = item.model if item.model and not self.plain_schema else item.schema
+        return GuidedDecodingParams(json=wanted, **self.options)
 
     def start(self, bench, item):
         constraint, messages = self.params(item).constraint(), item.messages(self.bare)

@@ -1,15 +1,33 @@
 """The items, and how an answer to one is judged."""
 
 import json
+import random
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime, time, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import pydantic
 import yaml
+from pydantic import Field
 
 KINDS = ("extraction", "classification", "tools")
 HALVES = ("tune", "report")
+# Of the second set, where a mask can keep the model from what it means.
+MEANING_KINDS = ("other order", "no names", "values")
+TYPES = {
+    "text": str,
+    "name": Annotated[str, Field(pattern=r"^[\w ]+$")],
+    "integer": int,
+    "money": Annotated[float, Field(multiple_of=0.01)],
+    "datetime": datetime,
+    "past": pydantic.PastDatetime,
+    "time": time,
+    "duration": timedelta,
+    "email": pydantic.EmailStr,
+    "url": pydantic.HttpUrl,
+}
 _ABSENT = object()
 
 
@@ -18,6 +36,7 @@ class Item:
     """`ask` says what to do, and `form` what a careful user would add about the answer's form.
 
     It has a `schema` or `labels`. `expected` is the right JSON value, or the right label.
+    If the schema is that of a Pydantic `model`, values are compared as the model parses them.
     """
 
     kind: str
@@ -28,9 +47,10 @@ class Item:
     expected: Any
     schema: dict[str, Any] | None = None
     labels: tuple[str, ...] = ()
+    model: type[pydantic.BaseModel] | None = None
 
     def messages(self, bare=False):
-        instruction = self.ask if bare else f"{self.ask} {self.form}"
+        instruction = self.ask if bare or not self.form else f"{self.ask} {self.form}"
         return [{"role": "user", "content": f"{instruction}\n\n{self.text}"}]
 
     def answer_in(self, output):
@@ -46,7 +66,21 @@ class Item:
 
     def marks(self, output):
         """For each field, its right value and whether the output has it."""
-        return list(_marks(self.expected, self.answer_in(output)))
+        answer = self.answer_in(output)
+        if self.model is None:
+            return list(_marks(self.expected, answer))
+        return [
+            (value, self._parsed(key, value) == self._parsed(key, (answer or {}).get(key)))
+            for key, value in self.expected.items()
+        ]
+
+    def _parsed(self, key, value):
+        annotation = self.model.model_fields[key].rebuild_annotation()
+        try:
+            parsed = pydantic.TypeAdapter(annotation).validate_json(json.dumps(value))
+        except pydantic.ValidationError:
+            return _ABSENT
+        return parsed.lower() if isinstance(parsed, str) else parsed
 
 
 def _marks(expected, answer):
@@ -75,9 +109,54 @@ def load_items():
     return [
         Item(kind, HALVES[index % 2], **fields)
         for kind, read in readers
-        for task in yaml.safe_load((Path(__file__).parent / f"{kind}.yaml").read_text())
+        for task in _tasks(kind)
         for index, fields in enumerate(read(task))
     ]
+
+
+def load_meaning_items():
+    """The extractions with every field optional, under two other prompts; and `values.yaml`.
+
+    No choice was made on the values, so all are in the half to report.
+    """
+    rng = random.Random(0)
+    extractions = [item for item in load_items() if item.kind == "extraction"]
+    return [
+        *(_in_other_order(item, rng) for item in extractions),
+        *map(_without_names, extractions),
+        *(Item("values", "report", **each) for task in _tasks("values") for each in _values(task)),
+    ]
+
+
+def _tasks(name):
+    return yaml.safe_load((Path(__file__).parent / f"{name}.yaml").read_text(encoding="utf-8"))
+
+
+def _in_other_order(item, rng):
+    fields = item.schema["properties"]
+    names = list(fields)
+    while names == list(fields):
+        rng.shuffle(names)
+    choices = {
+        name: f" ({' or '.join(filter(None, field['enum']))})" if "enum" in field else ""
+        for name, field in fields.items()
+    }
+    listed = ", ".join(name + choices[name] for name in names)
+    form = f"Use the keys {listed}. Use null for a value that is not given."
+    return replace(item, kind="other order", form=form, schema=item.schema | {"required": []})
+
+
+def _without_names(item):
+    """The keys are sorted, as a schema's are after a trip through Go or `sort_keys=True`."""
+    schema = _object(dict(sorted(item.schema["properties"].items()))) | {"required": []}
+    return replace(item, kind="no names", form="", schema=schema)
+
+
+def _values(task):
+    fields = {name: (TYPES[kind], ...) for name, kind in task["fields"].items()}
+    model = pydantic.create_model(task["name"], __config__={"extra": "forbid"}, **fields)
+    for item in _extraction(task):
+        yield item | {"schema": model.model_json_schema(), "model": model}
 
 
 def _object(properties):

@@ -21,17 +21,19 @@ _RANKED = 128
 class Model:
     """Contexts form a tree of tokens, and a node is a number. `folder` keeps it between runs."""
 
-    def __init__(self, name, folder: Path):
+    def __init__(self, name, folder: Path, dtype: torch.dtype):
         AttentionInterface.register("tree", self._attend)
         self._model = AutoModelForCausalLM.from_pretrained(
-            name, dtype=torch.bfloat16, attn_implementation="tree"
+            name, dtype=dtype, attn_implementation="tree"
         )
         config = self._model.config
         self.logits_width = config.vocab_size
         folder.mkdir(parents=True, exist_ok=True)
         heads = (config.num_key_value_heads, config.head_dim)
-        self._states = _mapped(folder / "states", config.num_hidden_layers, _CAPACITY, 2, *heads)
-        self._hidden = _mapped(folder / "hidden", _CAPACITY, config.hidden_size)
+        self._states = _mapped(
+            folder / "states", dtype, config.num_hidden_layers, _CAPACITY, 2, *heads
+        )
+        self._hidden = _mapped(folder / "hidden", dtype, _CAPACITY, config.hidden_size)
         self._file = folder / "tree"
         saved = pickle.loads(self._file.read_bytes()) if self._file.exists() else ([], {})
         self._edges, self._ranked = saved  # each node's parent and token; its likeliest tokens
@@ -107,8 +109,8 @@ class Model:
         return torch.cat(results, dim=2).transpose(1, 2), None
 
 
-def _mapped(path, *shape):
+def _mapped(path, dtype, *shape):
     size = torch.Size(shape).numel()
     with path.open("ab") as file:
-        file.truncate(2 * size)
-    return torch.from_file(str(path), shared=True, size=size, dtype=torch.bfloat16).view(shape)
+        file.truncate(dtype.itemsize * size)
+    return torch.from_file(str(path), shared=True, size=size, dtype=dtype).view(shape)
