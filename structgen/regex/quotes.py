@@ -32,6 +32,8 @@ from structgen.regex.terms import ANYTHING, NOTHING, Term
 _END = b"\xff"  # after the source: no text has this byte
 _MILESTONE = 8  # a search for a match notes its result at every so many bytes
 _MANY = 32  # from so many occurrences on, arrays are quicker than a plain loop
+# The first bytes of the characters that may be escaped.
+_ESCAPABLE = frozenset(byte for byte in range(255) if charsets.contains(COMMONLY_ESCAPED, byte))
 _NEEDS_ESCAPE = re.compile(rb'[\x00-\x1f"\\]')
 _WITHOUT_SPACES = (
     r"\p{Han}\p{Hiragana}\p{Katakana}ーｰ\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
@@ -115,8 +117,10 @@ class _Index:
 
     def any_ends(self, low: int, high: int, depth: int) -> bool:
         """Whether a quote may end so far into one of the suffixes `order[low:high]`."""
+        if self.at_break[self.order[low] + depth]:
+            return True
         if high - low < _MANY:
-            return any(self.at_break[start + depth] for start in self.order[low:high])
+            return high - low > 1 and any(self.at_break[i + depth] for i in self.order[low:high])
         return bool(np.take(self.at_break, np.add(self.order[low:high], depth)).any())
 
     def soonest_to_end(self, low: int, high: int, depth: int, at_least: int) -> list[int]:
@@ -294,7 +298,7 @@ class _Between(_Inside):
 
     def step(self, byte: int) -> Lex | None:
         if byte not in ESCAPED or self.language.spelling is Spelling.BARE:
-            return super().step(byte)
+            return self.moves.get(byte) or super().step(byte)
         if byte == BACKSLASH and byte not in self.moves:
             self.moves[byte] = self._escape()
         return self.moves.get(byte)
@@ -302,9 +306,10 @@ class _Between(_Inside):
     @property
     def first(self) -> bytes:
         if self._first is None:
-            self._first = bytes(
-                byte for byte in sorted({*self._in_source(), BACKSLASH}) if self.step(byte)
-            )
+            following = self._in_source()
+            if not _ESCAPABLE.isdisjoint(following):
+                following = bytes(sorted({*following, BACKSLASH}))
+            self._first = bytes(byte for byte in following if self.step(byte))
         return self._first
 
     @property
@@ -323,7 +328,7 @@ class _Between(_Inside):
         found += [
             (bytes((byte,)), self.step(byte))
             for byte in following
-            if byte not in ESCAPED and charsets.contains(COMMONLY_ESCAPED, byte)
+            if byte not in ESCAPED and byte in _ESCAPABLE
         ]
         segments = []
         for data, lex in found:

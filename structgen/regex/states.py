@@ -8,7 +8,8 @@ from typing import NamedTuple
 from structgen.regex import charsets, terms
 from structgen.regex.automaton import Char, Partition, partition_by
 from structgen.regex.lexeme import Lex
-from structgen.regex.strings import ESCAPED, Between, Spelling, Text, TextLanguage, text_of
+from structgen.regex.spellings import ESCAPED, Spelling
+from structgen.regex.strings import Between, Text, TextLanguage, text_of
 
 _NEVER_BARE = charsets.of("".join(map(chr, ESCAPED)))
 _ORDINARY = "\ue123".encode()  # of private use, so that no constraint is likely to name it
