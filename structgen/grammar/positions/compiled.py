@@ -1,6 +1,5 @@
 """A constraint compiled for one vocabulary, and the recognizer that steps an output through it."""
 
-import sys
 import weakref
 from collections.abc import Callable, Collection
 
@@ -20,6 +19,7 @@ from structgen.limits import Deadline, StepDeadline, in_force, tick
 from structgen.vocabulary.mask import Mask
 
 _MAX_FORCED = 1024
+_ENDLESS = (1 << 30) - 1  # steps; the largest integer that Python compares quickly
 _TRANSITION_WEIGHT = 0.1  # of a state, in memory
 
 
@@ -107,9 +107,6 @@ class CursorGrammar:
 class CursorRecognizer:
     """One output's position. `history` holds the state before each of its steps."""
 
-    # While `history` is shorter, a caller may take `state`'s own masks and transitions as they are.
-    plain_until = sys.maxsize
-
     def __init__(self, grammar: CursorGrammar) -> None:
         self._grammar = grammar
         self._texts = grammar.store.index.texts
@@ -117,6 +114,8 @@ class CursorRecognizer:
         self._masks, self._table = cache.masks, cache.table
         self.state = cache.table.settle(cache.start)
         self.history: list[State] = []
+        # While `history` is shorter, a caller may use `state`'s own mask and transitions.
+        self.plain_until = _ENDLESS
 
     def mask(self) -> Mask:
         return self._masks.get(self.state.key) or self._grammar.mask_at(self.cache, self.state)
