@@ -13,6 +13,7 @@ from greenlet import error as greenlet_error
 
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
+from structgen.grammar import Grammar
 from structgen.grammar.cache import check_text
 from structgen.grammar.compiler import Compiler
 from structgen.grammar.warm_up import warm_up
@@ -22,7 +23,7 @@ from structgen.runtime.mask_sets import MaskSets
 from structgen.runtime.remote_track import Compiled, Context, RemoteTrack
 from structgen.runtime.track import Encode, FreeTrack, LocalTrack, Terms
 from structgen.runtime.workers.pool import Pool
-from structgen.runtime.workers.tasks import REST, Task, Tasks
+from structgen.runtime.workers.tasks import QUICK_SECONDS, REST, Task, Tasks
 from structgen.vocabulary import Vocabulary
 
 WORKERS_VARIABLE = "STRUCTGEN_WORKERS"
@@ -98,6 +99,7 @@ class Manager:
         self._histories: OrderedDict[int, _History] = OrderedDict()
         self._background = Tasks()
         self._compiling: set[Constraint] = set()
+        self._in_workers: set[Guide] = set()
         self._rested_at = 0.0
         self._spent = 0.0  # of this step's budget
 
@@ -118,13 +120,12 @@ class Manager:
         if (constraint := guide.constraint) is None:
             return
         self.start()
-        terms = guide.policy.terms(constraint)
         try:
             if constraint not in self._compiling and (
                 grammar := self.compiler.cache.get(constraint)
             ):
                 self._stats.grammar_cache_hits += 1
-                guide.move_to(LocalTrack(grammar, terms, self._vocabulary, self._encode))
+                self._to_host(guide, grammar)
                 return
             check_text(constraint, self.limits)
         except ConstraintError as error:
@@ -132,26 +133,30 @@ class Manager:
             return
         self._history(constraint).requests += 1
         self._compile_if_recurring(constraint)
-        guide.move_to(self._remote(terms))
+        self._to_worker(guide, guide.policy.terms(constraint))
 
     def release(self, guide: Guide) -> None:
         """The request has ended: stop the work that is being done for it."""
         if isinstance(track := guide.track, RemoteTrack):
+            self._in_workers.discard(guide)
             self._history(track.terms.constraint).group = track.group
             self.pool.release(track)
 
     def begin_step(self, busy: bool = True) -> None:
         """Call this once a step, and while requests wait. `busy` says that others are running."""
-        self._spent = 0.0
         if busy and not self._has_spare_core:
             self.pool.note_busy(_BUSY_SECONDS)
         self.pool.poll()
-        if self._background and (not busy or time.monotonic() > self._rested_at):
-            began = time.monotonic()
+        began = now = time.monotonic()
+        while self._background and now < began + _WORK_SECONDS / 2:
+            is_slow = self._background.next().used > QUICK_SECONDS
+            if busy and now < self._rested_at and (is_slow or not self._compiling):
+                break
             with suppress(greenlet_error):  # The task was begun on another thread.
                 self._background.run_turn()
-            ended = time.monotonic()
-            self._spent, self._rested_at = ended - began, ended + REST * (ended - began)
+            before, now = now, time.monotonic()
+            self._rested_at = now + REST * (now - before)
+        self._spent = now - began
 
     def run(
         self, items: Iterable[G], work: Callable[[G], object], batch: int = 0, grace: float = 0
@@ -173,7 +178,7 @@ class Manager:
         return late
 
     def has_remote_requests(self) -> bool:
-        return any(worker.seats for worker in self.pool.workers)
+        return bool(self._in_workers)
 
     def flush(self) -> None:
         """Send what the guides have asked, so that the workers start on it, and take answers."""
@@ -262,16 +267,21 @@ class Manager:
         finally:
             self._spent += time.monotonic() - began
 
-    def _remote(self, terms: Terms) -> RemoteTrack:
+    def _to_worker(self, guide: Guide, terms: Terms) -> None:
         on_compiled = partial(self._note_compiled, terms.constraint)
         track = RemoteTrack(terms, self.pool, self.limits, on_compiled)
         track.group = self._history(terms.constraint).group
-        return track
+        guide.move_to(track)
+        self._in_workers.add(guide)
+
+    def _to_host(self, guide: Guide, grammar: Grammar) -> None:
+        terms = guide.policy.terms(grammar.constraint)
+        guide.move_to(LocalTrack(grammar, terms, self._vocabulary, self._encode))
 
     def _move(self, guide: Guide, track: LocalTrack, finish: bool) -> None:
         """To a worker. The host may `finish` the mask in the background, for later requests."""
         self._stats.moved += 1
-        guide.move_to(self._remote(track.terms))
+        self._to_worker(guide, track.terms)
         if finish:
             self._in_background(lambda _: track.position(), self.limits.mask_seconds)
 
@@ -309,6 +319,10 @@ class Manager:
             grammar.matcher().mask()
         finally:
             self._compiling.discard(constraint)
+        for guide in [each for each in self._in_workers if each.constraint == constraint]:
+            if not guide.track.steps:  # It waits for a seat, or it reasons.
+                self.release(guide)
+                self._to_host(guide, grammar)
 
     def _in_background(self, work: Callable[[Task], object], seconds: float) -> bool:
         """Work that no request waits for. It has a turn now and then, at the start of a step."""

@@ -54,8 +54,10 @@ class StopStrings:
 
     def num_held_back(self) -> int:
         """How many of the last bytes may yet turn out to be a stop string, and be cut."""
-        searched, held = self._text[: self._searched], 0
+        text, held = self._text, 0
         for string in () if self._included else self._encoded:
-            lengths = range(min(len(string) - 1, len(searched)), held, -1)
-            held = next((n for n in lengths if searched.endswith(string[:n])), held)
-        return held + len(self._text) - len(searched)
+            lengths = range(min(len(string) - 1, len(text)), held, -1)
+            held = next((n for n in lengths if text.endswith(string[:n])), held)
+            if (start := text.find(string, max(0, self._searched - len(string) + 1))) >= 0:
+                held = max(held, len(text) - start)
+        return held

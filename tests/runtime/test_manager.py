@@ -40,10 +40,12 @@ def test_a_constraint_that_recurs_comes_to_run_in_the_host(manager_with, no_budg
     for _ in range(20):
         manager.begin_step(busy=False)
     assert all(each.is_remote for each in first) and wanted not in manager.compiler.cache
+    assert first[0].write(b"{")
     Request(manager, wanted).open()
     eventually(lambda: manager.begin_step(busy=False) or not manager._background)
     later = Request(manager, wanted).open()
-    assert not later.is_remote and allowed(later.masks()[0]) == allowed(first[0].masks()[0])
+    assert not later.is_remote and allowed(later.masks()[0]) == allowed(first[1].masks()[0])
+    assert first[0].is_remote and not first[1].is_remote  # Only the second had not begun.
     assert manager.stats().compiles == 1
 
 
@@ -90,12 +92,15 @@ def test_a_request_that_is_costly_at_every_step_moves(manager_with, monkeypatch)
     assert costly.is_remote and not cheap.is_remote
 
 
-def test_the_host_finishes_a_mask_that_was_late_for_the_next_request(manager_with, monkeypatch):
+def test_the_host_finishes_a_mask_that_was_late_for_the_next_request(
+    manager_with, no_budget, monkeypatch
+):
     manager, wanted = manager_with(), constraint(regex="x[a-z]{2,9}1")
     first, second = (at_home(manager, wanted).open() for _ in range(2))
     assert first.guide.accept(ord("x")) and first.guide.lookups.mask is None
-    monkeypatch.setattr(manager_module, "_WORK_SECONDS", -1.0)
-    mask = first.masks()[0]
+    with monkeypatch.context() as patch:
+        patch.setattr(manager_module, "_WORK_SECONDS", -1.0)
+        mask = first.masks()[0]
     assert first.is_remote
     eventually(lambda: manager.begin_step(busy=False) or not manager._background)
     assert second.guide.accept(ord("x")) and allowed(second.guide.lookups.mask) == allowed(mask)

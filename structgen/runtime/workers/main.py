@@ -25,9 +25,8 @@ from structgen.runtime.workers.messages import (
     Outbox,
     WrongGroup,
 )
-from structgen.runtime.workers.tasks import REST, Task, Tasks
+from structgen.runtime.workers.tasks import QUICK_SECONDS, REST, Task, Tasks
 
-_QUICK_SECONDS = 0.01  # A task that has worked less than this never rests.
 # An allocator keeps what it once had, so a worker that outgrows its caches by this much ends.
 _MAX_GROWTH_BYTES = 512 << 20
 
@@ -86,9 +85,9 @@ class Worker:
         signal.setitimer(signal.ITIMER_PROF, min(2 * longest + 1, 1e6))
         while tasks and (now := time.monotonic()) < began + TURN_SECONDS:
             task = tasks.next()
-            rests = task.used > _QUICK_SECONDS and now < page[HOST_BUSY_UNTIL]
+            rests = task.used > QUICK_SECONDS and now < page[HOST_BUSY_UNTIL]
             if rests and now < self._rested_at:
-                return min(self._rested_at - now, _QUICK_SECONDS)
+                return min(self._rested_at - now, QUICK_SECONDS)
             if task.compiling and self.outbox.answers:
                 break  # A step may be waiting for those.
             page[NUMBER], page[LIMIT] = task.owner, task.seconds * (-1 if task.compiling else 1)
@@ -96,7 +95,7 @@ class Worker:
             page[NUMBER] = 0
             if rests:
                 # One compile of a few tens of milliseconds should not take twenty times as long.
-                factor = min(tasks.backlog() / (2 * _QUICK_SECONDS), REST)
+                factor = min(tasks.backlog() / (2 * QUICK_SECONDS), REST)
                 self._rested_at = (ended := time.monotonic()) + factor * (ended - now)
         return 0.0
 

@@ -16,8 +16,9 @@ from structgen.limits import TURN_SECONDS, Deadline, too_slow
 _LONG_SECONDS = 1.0
 # A step waits for a mask, so a mask goes before a compile until it has had so long.
 _MASK_LEAD_SECONDS = 0.005
-# Beside a busy host, slow work rests so many times as long as it runs: it takes 5% of the time.
-REST = 19
+# Beside a busy host, a task that has worked for longer than the first rests so many times as long
+# as it runs. All such tasks together take 5% of the time.
+QUICK_SECONDS, REST = 0.01, 19
 
 
 class Task(Deadline):

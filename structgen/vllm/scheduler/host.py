@@ -98,12 +98,9 @@ class Host:
         """Take the tokens that are lookups, and return the others."""
         find, unconfirmed, others = self._scheduler.requests.get, self.unconfirmed, []
         for request_id, token_ids in sampled:
-            request = find(request_id)
-            if request is None or (record := request._structgen) is None or not token_ids:
+            if request_id in unconfirmed or not token_ids or (request := find(request_id)) is None:
                 continue
-            if request_id in unconfirmed or (
-                request.num_stale_output_tokens and drops_next_output(request)
-            ):
+            if (record := request._structgen) is None or drops_next_output(request):
                 continue
             if len(token_ids) == 1 and record.guide.follow(token_ids[0]):
                 unconfirmed[request_id] = request
