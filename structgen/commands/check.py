@@ -3,13 +3,14 @@
 import argparse
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from structgen.commands import constraints
 from structgen.commands.files import InputError, read_text
 from structgen.commands.schemas import load_schemas
+from structgen.commands.verdicts import Obstacle, find_obstacle, option_for
 from structgen.errors import ConstraintError
 from structgen.params import GuidedDecodingParams
 
@@ -24,6 +25,7 @@ class _Finding:
     source: str | None
     tool: str | None
     outcome: "Report | ConstraintError | InputError"
+    obstacle: Obstacle | None = None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,23 +36,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--fail-on-warnings", action="store_true", help="exit with 1 if there is a warning"
     )
     parser.add_argument("--source-file", metavar="FILE", help="a text for x-quote strings")
+    parser.add_argument("--text", metavar="FILE", help="say whether this text can be generated")
     constraints.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    has_text = arguments.text is not None
     findings = list(_findings(arguments))
     if arguments.json:
-        print(json.dumps([_as_data(finding) for finding in findings], indent=2))
+        print(json.dumps([_as_data(finding, has_text) for finding in findings], indent=2))
     elif len(findings) == 1 and isinstance(findings[0].outcome, InputError):
         raise findings[0].outcome
     else:
         for finding in findings:
-            _print(finding, titled=len(findings) > 1)
+            _print(finding, has_text, titled=len(findings) > 1)
     return max(_status(finding, arguments.fail_on_warnings) for finding in findings)
 
 
 def _findings(arguments: argparse.Namespace) -> Iterator[_Finding]:
     sources = arguments.sources
+    text = None if arguments.text is None else read_text(arguments.text, may_be_empty=True)
     if arguments.source_file is not None:
         arguments.source = read_text(arguments.source_file)
     if arguments.schema is not None and not sources:
@@ -63,7 +68,7 @@ def _findings(arguments: argparse.Namespace) -> Iterator[_Finding]:
     if (flagged is None) == (not sources):
         raise InputError("give one constraint: SCHEMA, or a flag such as --regex")
     if flagged is not None:
-        yield _Finding(None, None, _checked(lambda: flagged))
+        yield _Finding(None, None, *_checked(lambda: flagged, text))
     make = partial(GuidedDecodingParams, **constraints.options_of(arguments))
     for source in sources:
         try:
@@ -72,16 +77,26 @@ def _findings(arguments: argparse.Namespace) -> Iterator[_Finding]:
             yield _Finding(source, None, error)
             continue
         for tool, schema in schemas:
-            yield _Finding(source, tool, _checked(partial(make, json=schema)))
+            yield _Finding(source, tool, *_checked(partial(make, json=schema), text))
 
 
-def _checked(params: "Callable[[], GuidedDecodingParams]") -> "Report | ConstraintError":
+def _checked(
+    params: "Callable[[], GuidedDecodingParams]", text: str | None
+) -> "tuple[Report | ConstraintError, Obstacle | None]":
     from structgen.grammar import check_constraint
 
     try:
-        return check_constraint(params().constraint())
+        constraint = params().constraint()
+        report = check_constraint(constraint)
+        if text is None:
+            return report, None
+        # The last line's break may be the editor's.
+        trimmed = text.rstrip() if constraint.kind == "json" else text.removesuffix("\n")
+        if (obstacle := find_obstacle(constraint, trimmed)) and find_obstacle(constraint, text):
+            return report, replace(obstacle, hint=option_for(constraint, trimmed))
+        return report, None
     except ConstraintError as error:
-        return error
+        return error, None
 
 
 def _status(finding: _Finding, fail_on_warnings: bool) -> int:
@@ -91,10 +106,10 @@ def _status(finding: _Finding, fail_on_warnings: bool) -> int:
         case ConstraintError():
             return 1
         case report:
-            return int(fail_on_warnings and bool(report.warnings))
+            return int(bool(finding.obstacle or (fail_on_warnings and report.warnings)))
 
 
-def _as_data(finding: _Finding) -> dict[str, Any]:
+def _as_data(finding: _Finding, has_text: bool) -> dict[str, Any]:
     data: dict[str, Any] = {"source": finding.source, "tool": finding.tool}
     match finding.outcome:
         case InputError() as error:
@@ -103,15 +118,35 @@ def _as_data(finding: _Finding) -> dict[str, Any]:
             parts = {"pointer": error.pointer, "reason": error.reason, "hint": error.hint}
             return data | {"status": "refused"} | parts
         case report:
+            if has_text:
+                obstacle = finding.obstacle and asdict(finding.obstacle)
+                data |= {"generable": obstacle is None, "obstacle": obstacle}
             return data | {"status": "warned" if report.warnings else "ok"} | asdict(report)
 
 
-def _print(finding: _Finding, *, titled: bool) -> None:
+def _explained(obstacle: Obstacle | None) -> list[str]:
+    if obstacle is None:
+        return ["the text can be generated"]
+    before = obstacle.before.expandtabs(1)
+    place = f"line {obstacle.line}, column {obstacle.column}"
+    what = "leaves the constraint" if obstacle.found else "ends too early"
+    return [
+        f"the text cannot be generated: it {what} at {place}",
+        f"  {before}{obstacle.found.rstrip()}",
+        f"  {' ' * len(before)}^",
+        f"allowed there: {', '.join(obstacle.allowed)}",
+        *([f"hint: {obstacle.hint}"] if obstacle.hint else []),
+    ]
+
+
+def _print(finding: _Finding, has_text: bool, *, titled: bool) -> None:
     match finding.outcome:
         case InputError() as error:
             lines = [f"error: {error}"]
         case ConstraintError() as error:
             lines = [f"refused: {error}"]
+        case _ if has_text:
+            lines = _explained(finding.obstacle)
         case report:
             lines = [f"backend: {report.backend}"]
             readings = [line for line in report.warnings if ": read as " in line]

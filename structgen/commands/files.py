@@ -49,7 +49,7 @@ def checked(line: str) -> str:
     return line
 
 
-def read_text(path: str) -> str:
+def read_text(path: str, may_be_empty: bool = False) -> str:
     lines = []
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
@@ -59,7 +59,7 @@ def read_text(path: str) -> str:
                 raise InputError(f"{name_of(path)}, line {number}: {error}") from None
     # DOS tools end a file with Ctrl-Z.
     text = "".join(lines).removeprefix("\ufeff").removesuffix("\x1a")
-    if not text.strip():
+    if not (text.strip() or may_be_empty):
         raise InputError(f"{name_of(path)} is empty")
     return text
 

@@ -5,6 +5,7 @@ import re
 import warnings
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 from structgen.commands.files import parse_json
 from structgen.constraint import Constraint
@@ -21,15 +22,24 @@ from structgen.vocabulary import Vocabulary
 _END = 256
 _TOKEN_NAME = re.compile(r"<[^<>\s\[\]\"\\]{1,60}>")
 _BLANKS = b" \t\r\n"
+_SHOWN = 50
 _MAX_WAYS = 12
 _MAX_WAY_BYTES = 40
+_LOOSENINGS: dict[str, dict[str, Any]] = {
+    "--key-order any": {"key_order": "any"},
+    "--extra-keys": {"extra_keys": True},
+    r"--whitespace-pattern '[ \t\r\n]*'": {
+        "whitespace_pattern": r"[ \t\r\n]*",
+        "disable_any_whitespace": False,
+    },
+}
 
 
 @dataclass(frozen=True)
 class Obstacle:
     """The first character that cannot be generated, or the end of a text that is not whole.
 
-    `found` is the rest of its line, and `allowed` what could stand there instead, in words.
+    `before` and `found` are its line around it, and `allowed` says what could stand there instead.
     """
 
     line: int
@@ -37,6 +47,7 @@ class Obstacle:
     before: str
     found: str
     allowed: list[str]
+    hint: str | None = None
 
     def __str__(self) -> str:
         what = f"{self.found[:20]!r} is not allowed" if self.found else "the text ends too early"
@@ -66,7 +77,30 @@ def find_obstacle(constraint: Constraint, text: str) -> Obstacle | None:
     before = text[:offset].rpartition("\n")[2]
     found = text[offset : offset + 1] + text[offset + 1 :].partition("\n")[0]
     allowed = _allowed(matcher, vocabulary)
-    return Obstacle(text.count("\n", 0, offset) + 1, len(before) + 1, before, found, allowed)
+    return Obstacle(
+        text.count("\n", 0, offset) + 1, len(before) + 1, before[-_SHOWN:], found[:_SHOWN], allowed
+    )
+
+
+def option_for(constraint: Constraint, text: str) -> str | None:
+    """Which of the command line's options would let the text be generated, in words."""
+    if constraint.kind not in ("json", "structural_tag"):
+        return None
+    for flag, changes in _LOOSENINGS.items():
+        if find_obstacle(replace(constraint, **changes), text) is None:
+            return f"it can be with {flag}"
+    if find_obstacle(loosened(constraint), text) is None:
+        return f"it can be with {' '.join(_LOOSENINGS)}"
+    return None
+
+
+def loosened(constraint: Constraint) -> Constraint:
+    """Under the options that narrow the least."""
+    if constraint.kind not in ("json", "structural_tag"):
+        return constraint
+    for changes in _LOOSENINGS.values():
+        constraint = replace(constraint, **changes)
+    return constraint
 
 
 def find_violation(constraint: Constraint, text: str) -> str | None:
@@ -88,9 +122,7 @@ def find_violation(constraint: Constraint, text: str) -> str | None:
     if satisfies((_formula(constraint),), value):
         return None
     # The cursor can say where. It also has the last word, as on a number with 100 digits.
-    loose = replace(constraint, key_order="any", extra_keys=True)
-    loose = replace(loose, whitespace_pattern=r"[ \t\r\n]*", disable_any_whitespace=False)
-    obstacle = find_obstacle(loose, text.strip())
+    obstacle = find_obstacle(loosened(constraint), text.strip())
     return str(obstacle) if obstacle else None
 
 
@@ -112,10 +144,11 @@ def _allowed(matcher: Matcher, vocabulary: Vocabulary) -> list[str]:
     """The ways to go on: whole words where they are few, and otherwise classes of characters."""
     first = _next_bytes(matcher, b"")
     ways = [bytes([byte]) for byte in first if byte not in _BLANKS]
-    if len(ways) > _MAX_WAYS:
+    words = _extended(matcher, [*ways]) if len(ways) <= _MAX_WAYS else ways
+    if len(words) > _MAX_WAYS or (len(words) > 5 and words == ways):
         allowed = [_character_class(first)]
     else:
-        allowed = [repr(way.decode(errors="ignore") or way) for way in _extended(matcher, ways)]
+        allowed = [repr(word.decode(errors="ignore") or word) for word in words]
         if blanks := [chr(byte) for byte in first if byte in _BLANKS]:
             allowed += ["whitespace"] if len(blanks) > 1 else [repr(blanks[0])]
     mask = matcher.mask()
@@ -125,7 +158,7 @@ def _allowed(matcher: Matcher, vocabulary: Vocabulary) -> list[str]:
 
 
 def _extended(matcher: Matcher, ways: list[bytes]) -> list[bytes]:
-    """Each way, followed for as long as the alternatives stay few."""
+    """Each way, followed as far as it is forced, and to the ends of words while they stay few."""
     finished: list[bytes] = []
     while ways:
         way = ways.pop(0)
@@ -134,8 +167,9 @@ def _extended(matcher: Matcher, ways: list[bytes]) -> list[bytes]:
         matcher.accept_bytes(way)
         ends = matcher.is_complete()
         matcher.rollback(1)
-        in_number = way[-1:].isdigit() and len(following) > 1
-        if ends or is_free or in_number or not following or len(way) >= _MAX_WAY_BYTES:
+        in_word = way[-1:].isalpha() or way == b'"' or not way.isascii()
+        branches = len(following) > 1 and not in_word
+        if ends or is_free or branches or not following or len(way) >= _MAX_WAY_BYTES:
             finished.append(way)
         else:
             ways += [way + bytes([byte]) for byte in following]
@@ -154,7 +188,10 @@ def _next_bytes(matcher: Matcher, way: bytes) -> bytes:
 
 def _character_class(allowed: bytes) -> str:
     if len(allowed) > 128:
-        return "almost any character"
+        banned = "".join(chr(byte) for byte in range(32, 127) if byte not in allowed + b"\\")
+        buts = ["a control character"] * (0 not in allowed) + [repr(char) for char in banned]
+        if len(buts) <= _MAX_WAYS:
+            return "any character" + (f" but {' or '.join(buts)}" if buts else "")
     runs: list[list[str]] = []
     for char in (chr(byte) for byte in allowed if byte < 128):
         if runs and ord(runs[-1][-1]) + 1 == ord(char):

@@ -75,3 +75,41 @@ def test_closing_that_finds_no_way_is_refused_here_too(structgen):
     assert structgen("check", json.dumps(schema))[0] == 0
     status, out, _ = structgen("check", json.dumps(schema), "--close-on-limit")
     assert status == 1 and "dead end" in out
+
+
+PERSON = {
+    "properties": {
+        "name": {"type": "string", "maxLength": 5},
+        "age": {"type": "integer", "maximum": 120},
+        "team": {"enum": ["red", "green", "grün"]},
+    },
+    "required": ["name", "age"],
+}
+
+
+@pytest.mark.parametrize(
+    ("flags", "text", "expected"),
+    [
+        ([], '{"name": "Zoë", "age": 3}\r\n', None),
+        ([], '{"name": "Zoë",\n "age": 130}', (2, 11, ["','", "'}'", "whitespace"], None)),
+        ([], '{"name":"","age":1,"team":"x"}', (1, 28, ["'green\"'", "'grün\"'", "'red\"'"], None)),
+        ([], '{"age": 3, "name": ""}', (1, 3, ["'name\"'"], "it can be with --key-order any")),
+        ([], '{"name": ""', (1, 12, ["','", "whitespace"], None)),
+        (["--regex", "[0-9]{2,3}"], "12a", (1, 3, ["one of [0-9]", "the end"], None)),
+        (["--regex", "a\n"], "a\n", None),
+        (["--regex", "a*"], "", None),
+        (["--choice=yes", "--choice=no"], "maybe", (1, 1, ["'no'", "'yes'"], None)),
+        (["--grammar", 'root ::= "(" root* ")"'], "(()", (1, 4, ["'('", "')'"], None)),
+        (["--grammar", 'start: "a" <|x|> "b"'], "a<|x|>b", None),
+    ],
+)
+def test_whether_a_text_can_be_generated(structgen, tmp_path, flags, text, expected):
+    (tmp_path / "text.txt").write_bytes(text.encode())
+    command = ("check", *(flags or [json.dumps(PERSON)]), "--text", "text.txt")
+    status, out, _ = structgen(*command, "--json")
+    ((obstacle, generable),) = ((each["obstacle"], each["generable"]) for each in json.loads(out))
+    assert generable == (expected is None) == (status == 0)
+    if expected:
+        assert tuple(obstacle[key] for key in ("line", "column", "allowed", "hint")) == expected
+        _, shown, mark, *_ = structgen(*command)[1].splitlines()
+        assert shown[mark.index("^") :] == obstacle["found"]
