@@ -32,6 +32,8 @@ class SamplingParams:
     skip_special_tokens: bool = True
     logprobs: int | None = None
     guided_decoding: GuidedDecodingParams | None = None
+    confidence: bool = False
+    retries: int = 0
     jump_forward: bool = True
     reasoning_end: str | None = None
     thinking_token_budget: int | None = None
@@ -40,6 +42,9 @@ class SamplingParams:
         self.n = _integer("n", self.n, least=1)
         self.top_k = _integer("top_k", self.top_k, least=-1)
         self.min_tokens = _integer("min_tokens", self.min_tokens, least=0)
+        self.retries = _integer("retries", self.retries, least=0)
+        if self.confidence not in (True, False):
+            raise ValueError(f"confidence must be True or False, not {self.confidence!r}")
         if self.seed is not None:
             self.seed = _integer("seed", self.seed)
         if self.logprobs is not None:

@@ -19,7 +19,7 @@ LAYERS = [
     {"backend"},
     {"grammar"},
     {"runtime"},
-    {"masks"},
+    {"masks", "fields"},
     {"engine", "processor"},
     {"vllm"},
     {"commands", "cli", "__main__"},

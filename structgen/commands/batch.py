@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from structgen.commands.files import InputError
 from structgen.commands.requests import (
+    Engine,
     Framing,
     doubtful_keys,
     has_measured_temperature,
@@ -22,7 +23,6 @@ from structgen.commands.requests import (
 from structgen.commands.results import Done, Results
 from structgen.commands.rows import Row, read_rows, without_waiting
 from structgen.commands.templates import Template
-from structgen.engine import LLM
 
 R = TypeVar("R")
 
@@ -51,7 +51,7 @@ class Task(Protocol[R]):
     def request(self, prompt: dict[str, Any], fields: Mapping[str, Any]) -> R:
         """Raises `ValueError` or `TypeError` for a row that cannot be used."""
 
-    def run(self, llm: LLM, requests: Iterable[R | None]) -> Iterator[tuple[int, Outcome]]:
+    def run(self, llm: Engine, requests: Iterable[R | None]) -> Iterator[tuple[int, Outcome]]:
         """Each request's position and outcome, in any order. None is a pause in the input."""
 
 
@@ -61,7 +61,7 @@ def run_batch(
     framing: Framing,
     task: Task[Any],
     job: Mapping[str, Any],
-    start: Callable[[], LLM],
+    start: Callable[[], Engine],
 ) -> int:
     """0 if every row has a usable result, counting those of earlier runs, and otherwise 1."""
     source, target = arguments.input, arguments.output if arguments.output != "-" else None
@@ -119,7 +119,7 @@ class _Batch:
         self._surveyed = True
         return count
 
-    def run(self, rows: Iterable[Row | None], start: Callable[[], LLM], progress: Any) -> None:
+    def run(self, rows: Iterable[Row | None], start: Callable[[], Engine], progress: Any) -> None:
         self._progress = progress
         llm = None
         if self._results.has_format_1:
@@ -169,7 +169,7 @@ class _Batch:
             else:
                 yield self._settled(row)
 
-    def _requests(self, rows: Iterable[Row | None], llm: LLM) -> Iterator[Any]:
+    def _requests(self, rows: Iterable[Row | None], llm: Engine) -> Iterator[Any]:
         positions = itertools.count()
         for row in rows:
             if row is None:

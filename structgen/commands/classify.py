@@ -8,6 +8,7 @@ from typing import Any
 from structgen.commands import jobs
 from structgen.commands.batch import Outcome
 from structgen.commands.files import InputError
+from structgen.commands.requests import Engine
 from structgen.engine import LLM, Classification
 from structgen.engine.labels import checked_labels
 
@@ -15,6 +16,7 @@ from structgen.engine.labels import checked_labels
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--label", action="append", required=True, help="repeat it for each")
     jobs.add_arguments(parser)
+    parser.set_defaults(base_url=None)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -39,15 +41,17 @@ class _Classifying:
         return prompt
 
     def run(
-        self, llm: LLM, requests: Iterable[dict[str, Any] | None]
+        self, llm: Engine, requests: Iterable[dict[str, Any] | None]
     ) -> Iterator[tuple[int, Outcome]]:
+        assert isinstance(llm, LLM)
         for position, result in llm.classify_as_completed(requests, self._labels):
             if result.error:
                 yield position, Outcome.failed(result.error)
             else:
                 yield position, Outcome({**_fields(result), "finish_reason": "stop"})
 
-    def answer(self, llm: LLM, prompt: dict[str, Any]) -> int:
+    def answer(self, llm: Engine, prompt: dict[str, Any]) -> int:
+        assert isinstance(llm, LLM)
         (result,) = llm.classify(prompt, self._labels, use_tqdm=False)
         if result.error:
             raise InputError(result.error)

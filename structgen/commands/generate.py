@@ -11,7 +11,8 @@ from typing import Any
 from structgen.commands import constraints, jobs
 from structgen.commands.batch import Outcome
 from structgen.commands.files import InputError, read_text
-from structgen.commands.requests import params_of
+from structgen.commands.requests import Engine, params_of
+from structgen.commands.server import Unanswered
 from structgen.commands.verdicts import find_violation
 from structgen.constraint import QUOTE
 from structgen.engine import LLM, CompletionOutput
@@ -22,7 +23,7 @@ from structgen.sampling_params import SamplingParams
 
 _SAMPLING = ["max_tokens", "min_tokens", "temperature", "top_p", "top_k", "min_p", "seed", "stop"]
 _SAMPLING += ["repetition_penalty", "presence_penalty", "frequency_penalty", "logit_bias"]
-_SAMPLING += ["bad_words", "reasoning_end", "thinking_token_budget"]
+_SAMPLING += ["bad_words", "reasoning_end", "thinking_token_budget", "confidence"]
 
 _Request = tuple[dict[str, Any], SamplingParams]
 
@@ -30,6 +31,10 @@ _Request = tuple[dict[str, Any], SamplingParams]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     constraints.add_arguments(parser)
     parser.add_argument("--describe", action="store_true", help="show the model its constraint")
+    add = parser.add_argument
+    add("--confidence", action="store_true", help="give each value's probability")
+    add("--retries", type=int, default=0, metavar="N", help="ask again if a validator refuses")
+    add("--base-url", metavar="URL", help="run on an OpenAI-compatible server, with OPENAI_API_KEY")
     add = parser.add_argument_group("quotes").add_mutually_exclusive_group().add_argument
     add("--source-file", metavar="FILE", help="the text that x-quote strings must come from")
     add("--source-column", metavar="NAME", help="the column that holds it for each row")
@@ -75,13 +80,13 @@ class _Generating:
             raise InputError(f"the option {option} needs a constraint, such as --schema")
         try:
             self._params = SamplingParams(
-                guided_decoding=guided, **jobs.given(arguments, _SAMPLING)
+                guided_decoding=guided, **jobs.given(arguments, [*_SAMPLING, "retries"])
             )
         except ValueError as error:
             raise InputError(str(error)) from None
         self.settings = self._settings()
         self._positions = itertools.count()
-        self._constraints: dict[int, GuidedDecodingParams | None] = {}
+        self._in_flight: dict[int, SamplingParams] = {}
 
     def _settings(self) -> dict[str, Any]:
         params, plain = self._params, SamplingParams(temperature=0)
@@ -113,22 +118,34 @@ class _Generating:
 
     def request(self, prompt: dict[str, Any], fields: Mapping[str, Any]) -> _Request:
         params = params_of(fields, self._params, self._options)
-        self._constraints[next(self._positions)] = params.guided_decoding
+        self._in_flight[next(self._positions)] = params
         return {**prompt, "describe": self._describe}, params
 
-    def run(self, llm: LLM, requests: Iterable[_Request | None]) -> Iterator[tuple[int, Outcome]]:
+    def run(
+        self, llm: Engine, requests: Iterable[_Request | None]
+    ) -> Iterator[tuple[int, Outcome]]:
         for position, result in llm.as_completed(requests):
-            yield position, _outcome(result.outputs[0], self._constraints.pop(position))
+            yield position, _outcome(result.outputs[0], self._in_flight.pop(position))
 
-    def answer(self, llm: LLM, prompt: dict[str, Any]) -> int:
-        stream = llm.stream(*self.request(prompt, {}))
-        for delta in stream:
-            print(delta.reasoning, end="", file=sys.stderr, flush=True)
-            print(delta.text, end="", flush=True)
-        print(flush=True)
+    def answer(self, llm: Engine, prompt: dict[str, Any]) -> int:
+        prompt, params = self.request(prompt, {})
+        if isinstance(llm, LLM) and not (params.retries or params.confidence):
+            stream = llm.stream(prompt, params)
+            for delta in stream:
+                print(delta.reasoning, end="", file=sys.stderr, flush=True)
+                print(delta.text, end="", flush=True)
+            print(flush=True)
+            assert stream.result is not None
+            output = stream.result.outputs[0]
+        else:
+            ((_, result),) = llm.as_completed([(prompt, params)])
+            output = result.outputs[0]
+            if params.confidence:
+                print(json.dumps(_outcome(output, params).fields, ensure_ascii=False))
+            else:
+                print(output.reasoning or "", end="", file=sys.stderr, flush=True)
+                print(output.text)
 
-        assert stream.result is not None
-        output = stream.result.outputs[0]
         if failure := _failure_of(output):
             print(f"structgen: error: {failure}", file=sys.stderr)
             return 1
@@ -151,12 +168,20 @@ def _check(guided: GuidedDecodingParams, arguments: argparse.Namespace) -> None:
             raise
 
 
-def _outcome(output: CompletionOutput, guided: GuidedDecodingParams | None) -> Outcome:
+def _outcome(output: CompletionOutput, params: SamplingParams) -> Outcome:
+    guided = params.guided_decoding
     fields: dict[str, Any] = {"text": output.text}
     failure = _failure_of(output)
     if guided is not None and not failure:
         is_json = guided.json is not None or guided.json_object
         fields["parsed"] = _data(output.text) if is_json else output.text
+    if params.confidence or (output._constraint and output._constraint.source is not None):
+        known = {pointer: each.as_json() for pointer, each in output.fields.items()}
+        fields["fields"] = {pointer: each for pointer, each in known.items() if each}
+    if params.retries:
+        fields["tries"] = output.tries
+    if isinstance(output, Unanswered):
+        fields["transient"] = True
     if output.steered:
         fields["steered"] = list(output.steered)
     if output.reasoning is not None:

@@ -14,7 +14,8 @@ from structgen.commands.batch import Task, run_batch
 from structgen.commands.files import InputError, parse_json, read_text
 from structgen.commands.identity import job_of, model_name
 from structgen.commands.media import MediaFolders
-from structgen.commands.requests import Framing, prompt_of
+from structgen.commands.requests import Engine, Framing, prompt_of
+from structgen.commands.server import Server
 from structgen.commands.templates import Template
 from structgen.engine import LLM, EngineDeadError
 from structgen.engine.media.ffmpeg import first_stream
@@ -25,6 +26,7 @@ from structgen.errors import ConstraintError
 _ENGINE = ["tokenizer", "dtype", "device", "revision", "trust_remote_code", "max_model_len"]
 _ENGINE += ["max_num_seqs", "enable_prefix_caching", "mm_processor_kwargs", "limit_mm_per_prompt"]
 _ENGINE += ["in_process"]
+_MAX_IN_FLIGHT = 64
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--revision")
     add("--trust-remote-code", action="store_true")
     add("--max-model-len", type=int, metavar="N")
-    add("--max-num-seqs", type=int, metavar="N")
+    add("--max-num-seqs", type=int, metavar="N", help="also the requests in flight to a server")
     add("--enable-prefix-caching", action=argparse.BooleanOptionalAction, help="default: on")
     add("--mm-processor-kwargs", type=json_object, metavar="JSON")
     add("--limit-mm-per-prompt", type=json_object, metavar="JSON", help='as {"image": 2}')
@@ -73,7 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(
     arguments: argparse.Namespace,
     task: Task[Any],
-    answer: Callable[[LLM, dict[str, Any]], int],
+    answer: Callable[[Engine, dict[str, Any]], int],
     source_column: str | None = None,
 ) -> int:
     """`task` for a file, or `answer` for one prompt. The model loads after all is checked."""
@@ -86,7 +88,9 @@ def run(
     try:
         with ExitStack() as stack:
 
-            def start() -> LLM:
+            def start() -> Engine:
+                if arguments.base_url is not None:
+                    return stack.enter_context(_server(arguments))
                 return stack.enter_context(_start_engine(arguments))
 
             if arguments.input is not None:
@@ -173,7 +177,8 @@ def _media(arguments: argparse.Namespace) -> MediaItems:
     try:
         for modality, paths in media.items():
             if modality is Modality.IMAGE:
-                media[modality] = list(map(load_image, paths))
+                images = list(map(load_image, paths))
+                media[modality] = images if arguments.base_url is None else paths
                 continue
             for path in paths:
                 # How it is decoded depends on the model. Whether it can be does not.
@@ -200,6 +205,16 @@ def _prompt_text(arguments: argparse.Namespace) -> str:
 def _read(path: str) -> str:
     # The last line's break is the editor's, not the writer's.
     return read_text(path).rstrip("\n")
+
+
+def _server(arguments: argparse.Namespace) -> Server:
+    if not arguments.base_url.lower().startswith(("http://", "https://")):
+        raise InputError("--base-url is a URL such as http://localhost:8000/v1")
+    max_in_flight = _MAX_IN_FLIGHT if arguments.max_num_seqs is None else arguments.max_num_seqs
+    if max_in_flight < 1:
+        raise InputError("--max-num-seqs must be at least 1")
+    extras = given(arguments, ["mm_processor_kwargs"])
+    return Server(arguments.base_url, arguments.model, max_in_flight, extras)
 
 
 def _start_engine(arguments: argparse.Namespace) -> LLM:

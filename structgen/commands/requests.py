@@ -11,16 +11,19 @@ from structgen.commands.files import InputError
 from structgen.commands.media import MediaFolders
 from structgen.commands.rows import ID_KEYS, MEDIA_KEYS, Row
 from structgen.commands.schemas import unwrap
+from structgen.commands.server import Server
 from structgen.engine import LLM
 from structgen.engine.chat import is_conversation, with_media
 from structgen.engine.media.sources import MediaItems
 from structgen.params import OPTIONS, GuidedDecodingParams
 from structgen.sampling_params import SamplingParams
 
+Engine = LLM | Server
+
 _SCHEMA_KEYS = ("schema", "json", "response_format")
 _KIND_KEYS = (*_SCHEMA_KEYS, "json_object", "regex", "choice", "grammar", "structural_tag")
 _SAMPLING_KEYS = {each.name for each in dataclasses.fields(SamplingParams)}
-_SAMPLING_KEYS -= {"n", "logprobs", "guided_decoding"}
+_SAMPLING_KEYS -= {"n", "logprobs", "guided_decoding", "confidence", "retries"}
 _EVERYDAY_KEYS = {"temperature", "seed", "stop"}
 _PROMPT_KEYS = ("prompt", "messages", "system", *MEDIA_KEYS)
 _KNOWN_KEYS = {*ID_KEYS, *_KIND_KEYS, *_SAMPLING_KEYS, *_PROMPT_KEYS, *OPTIONS}
@@ -59,7 +62,7 @@ def params_of(
     return dataclasses.replace(defaults, **changes) if changes else defaults
 
 
-def prompt_of(fields: Mapping[str, Any], framing: Framing, llm: LLM) -> dict[str, Any]:
+def prompt_of(fields: Mapping[str, Any], framing: Framing, llm: Engine) -> dict[str, Any]:
     if ("prompt" in fields) == ("messages" in fields):
         keys = ", ".join(map(repr, fields)) or "nothing"
         raise InputError(

@@ -130,7 +130,7 @@ class Results:
 
     def _is_retried(self, record: dict[str, Any]) -> bool:
         if not self._retry_failed or record.get("error") is not None:
-            return self._retry_failed
+            return self._retry_failed or bool(record.get("transient"))
         changes = self._changes(record)
         return bool(changes) and changes.keys() <= {*LIMITS}
 

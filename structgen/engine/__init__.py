@@ -14,6 +14,7 @@ from structgen.engine.outputs import (
     RequestOutput,
 )
 from structgen.engine.stream import AsyncStream, Stream
+from structgen.fields import FieldInfo
 
 __all__ = [
     "LLM",
@@ -23,6 +24,7 @@ __all__ = [
     "Delta",
     "EngineDeadError",
     "EngineStats",
+    "FieldInfo",
     "Logprob",
     "RequestOutput",
     "Stream",

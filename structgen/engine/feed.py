@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 
 from structgen.engine.outputs import EngineDeadError, RequestOutput
 from structgen.engine.prompts import Prompt
+from structgen.engine.retries import Retries
 from structgen.engine.session import Session, Update
 from structgen.sampling_params import SamplingParams
 
@@ -24,7 +25,14 @@ _STARVED_SECONDS = 0.02
 class Feed:
     """Gives an update for each request that has finished. Leaving early aborts the rest."""
 
-    def __init__(self, session: Session, requests: Requests, max_in_flight: int) -> None:
+    def __init__(
+        self,
+        session: Session,
+        requests: Requests,
+        max_in_flight: int,
+        encode: Callable[[str], list[int]],
+    ) -> None:
+        self._retries = Retries(encode)
         self._session = session
         self._unread = iter(requests)
         self._max_in_flight = max_in_flight
@@ -33,24 +41,25 @@ class Feed:
 
     def updates(self) -> Generator[Update, None, None]:
         with closing(self._session) as session:
-            while len(session) or not self._exhausted:
-                if self._may_submit():
+            while len(session) or self._retries or not self._exhausted:
+                if self._retries or self._may_submit():
                     session.submit(self._read_some())
                     continue
                 update = session.receive(_STARVED_SECONDS if self._starved else None)
                 self._starved = False
-                if update and update.result:
+                if update and update.result and (update := self._retries.review(update)):
                     yield update
 
     async def aupdates(self) -> AsyncGenerator[Update, None]:
         """Prompts are prepared on a thread, and none is held while the engine works."""
         with closing(self._session) as session:
-            while len(session) or not self._exhausted:
-                if self._may_submit():
+            while len(session) or self._retries or not self._exhausted:
+                if self._retries or self._may_submit():
                     await asyncio.to_thread(session.submit, self._read_some())
                     continue
                 await session.wait()
-                if (update := session.receive()) and update.result:
+                update = session.receive()
+                if update and update.result and (update := self._retries.review(update)):
                     yield update
 
     def _may_submit(self) -> bool:
@@ -58,12 +67,17 @@ class Feed:
         return has_room and not (self._exhausted or self._starved or self._session.has_news())
 
     def _read_some(self) -> Iterator[tuple[int, Prompt, SamplingParams]]:
+        if self._retries:
+            yield from self._retries.take()
+            return
         deadline = time.monotonic() + _SUBMIT_SECONDS
         for request in self._unread:
             if request is None:
                 self._starved = True
                 return
-            yield next(self._positions), *request
+            position = next(self._positions)
+            self._retries.watch(position, *request)
+            yield position, *request
             if len(self._session) >= self._max_in_flight or time.monotonic() > deadline:
                 return
         self._exhausted = True

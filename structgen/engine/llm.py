@@ -20,6 +20,7 @@ from structgen.engine.processes import ProcessClient
 from structgen.engine.prompts import Prompt, PromptEncoder
 from structgen.engine.session import Session
 from structgen.engine.stream import AsyncStream, Stream
+from structgen.fields.pieces import Pieces
 from structgen.sampling_params import SamplingParams
 from structgen.vocabulary import Vocabulary, encoder_of
 
@@ -97,7 +98,7 @@ class LLM:
         run. If no request at all could start, the first refusal is raised.
         """
         requests = _paired(prompts, sampling_params)
-        feed = Feed(self._session(), requests, self._max_in_flight)
+        feed = self._feed(requests)
         with gathering(len(requests), use_tqdm) as gathered, closing(feed.updates()) as updates:
             for update in updates:
                 gathered.add(update)
@@ -112,7 +113,7 @@ class LLM:
     ) -> list[RequestOutput]:
         """`generate` that leaves the event loop free. Cancelling it aborts its requests."""
         requests = _paired(prompts, sampling_params)
-        feed = Feed(self._session(), requests, self._max_in_flight)
+        feed = self._feed(requests)
         with gathering(len(requests), use_tqdm) as gathered:
             async with aclosing(feed.aupdates()) as updates:
                 async for update in updates:
@@ -159,7 +160,7 @@ class LLM:
         Only a bounded number of requests is read ahead, so there may be any number of them.
         A slow source yields None while it has no request, to let results through meanwhile.
         """
-        with closing(Feed(self._session(), requests, self._max_in_flight).updates()) as updates:
+        with closing(self._feed(requests).updates()) as updates:
             for update in updates:
                 assert update.result is not None
                 yield update.position, update.result
@@ -256,14 +257,19 @@ class LLM:
         )
         self._encode = encoder_of(tokenizer)
         vocabulary = Vocabulary.from_tokenizer(tokenizer, model.logits_width, model.eos_token_ids)
+        self._pieces = Pieces(vocabulary)
         self._client.start(Setup(config, model, vocabulary, self._encode))
 
-    def _session(self, stream: bool = False) -> Session:
-        return Session(self._client, self._encoder, self._model, stream=stream)
+    def _session(self, **options: Any) -> Session:
+        return Session(self._client, self._encoder, self._model, self._pieces, **options)
+
+    def _feed(self, requests: Requests) -> Feed:
+        return Feed(self._session(), requests, self._max_in_flight, self._encode)
 
     def _scoring(self, requests: Requests, labels: Labels) -> Feed:
-        session = Session(self._client, self._encoder, self._model, continuations=labels.spellings)
-        return Feed(session, requests, 1 + max(1, self._max_in_flight // len(labels.spellings)))
+        max_in_flight = 1 + max(1, self._max_in_flight // len(labels.spellings))
+        session = self._session(continuations=labels.spellings)
+        return Feed(session, requests, max_in_flight, self._encode)
 
 
 def _apply_to_model(worker: Any, func: Callable[[Any], T]) -> T:

@@ -5,12 +5,13 @@ scheduler passes on unread.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from structgen.constraint import Constraint
 from structgen.engine.config import EngineConfig, ModelInfo
 from structgen.engine.outputs import Delta, EngineStats
+from structgen.engine.weights import Weights
 from structgen.masks import MaskUpdate
 from structgen.sampling_params import SamplingParams
 from structgen.vocabulary import Vocabulary
@@ -152,6 +153,7 @@ class Sampling(NamedTuple):
     """How to pick one row's token. `uniform` is the request's own random draw, in [0, 1).
 
     The log-probabilities of the `scored` tokens are reported, whichever is picked.
+    With `weigh`, so are the likeliest tokens under the mask.
     """
 
     temperature: float = 0.0
@@ -163,6 +165,7 @@ class Sampling(NamedTuple):
     min_p: float = 0.0
     penalties: Penalties | None = None
     scored: tuple[int, ...] = ()
+    weigh: bool = False
 
 
 Ranked = list[tuple[int, float, int]]
@@ -183,8 +186,12 @@ class Sample:
 
 @dataclass(frozen=True)
 class Sampled:
-    """`errors` goes by sequence id. The token of a row that is in it means nothing."""
+    """`errors` goes by sequence id. The token of a row that is in it means nothing.
+
+    `weights` goes by row.
+    """
 
     token_ids: list[int]
     logprobs: list[Ranked | None]
     errors: dict[int, str]
+    weights: dict[int, Weights] = field(default_factory=dict)

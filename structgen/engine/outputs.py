@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from structgen.engine.partial import TextSoFar
+from structgen.constraint import Constraint
 from structgen.errors import IncompleteOutputError
+from structgen.fields import FieldInfo, Token, fields_of
+from structgen.fields.partial import GrowingText
 from structgen.params import GuidedDecodingParams
 
 FinishReason = Literal["stop", "length", "abort", "error"]
@@ -27,7 +29,7 @@ class CompletionOutput:
     `text` is the answer alone. `token_ids` and `logprobs` cover all that was generated: the
     reasoning, the answer and the end token. `complete` says that the text is a whole
     document of its constraint. `steered` has the JSON pointers of the values that `close_on_limit`
-    may have cut or changed.
+    may have cut or changed. `tries` is above 1 if the model was asked again.
     """
 
     index: int
@@ -41,7 +43,23 @@ class CompletionOutput:
     logprobs: list[dict[int, Logprob]] | None = None
     cumulative_logprob: float | None = None
     steered: tuple[str, ...] = ()
+    tries: int = 1
     _guided: GuidedDecodingParams | None = field(default=None, repr=False, compare=False)
+    _constraint: Constraint | None = field(default=None, repr=False, compare=False)
+    # The scheduler sends `_weights`, by the token's index, and the caller's side makes `_tokens`.
+    _weights: dict[int, bytes] | None = field(default=None, repr=False, compare=False)
+    _tokens: list[Token] | None = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def fields(self) -> dict[str, FieldInfo]:
+        """By JSON pointer, each finished value's probability, rivals and place in the source.
+
+        Other text than JSON is one value, at "". Probabilities need `confidence`.
+        """
+        if self.finish_reason == "error":
+            return {}
+        is_whole = self.complete or self._constraint is None
+        return fields_of(self._constraint, self.text, is_whole, self._tokens)
 
     @cached_property
     def parsed(self) -> Any:
@@ -106,12 +124,18 @@ class Delta:
     reasoning: str
     token_ids: list[int]
     output: CompletionOutput | None = None
-    _so_far: TextSoFar | None = field(default=None, repr=False, compare=False)
+    _so_far: tuple[GrowingText, int] | None = field(default=None, repr=False, compare=False)
 
     @cached_property
     def partial(self) -> Any:
-        """The output's JSON up to this delta as plain data, or None before there is any."""
-        return None if self._so_far is None else self._so_far.parse()
+        """The output's JSON up to this delta as plain data, or None before there is any.
+
+        A value is left out until it is whole, except for free text.
+        """
+        if self._so_far is None:
+            return None
+        text, num_pieces = self._so_far
+        return text.parse(num_pieces, is_whole=self.output is not None and self.output.complete)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class PromptEncoder:
         self._lock = threading.Lock()
 
     def encode(self, prompt: Prompt, constraint: Constraint | None) -> Encoded:
-        fields = _as_dict(prompt)
+        fields = as_dict(prompt)
         if "messages" in fields:
             encoded = self._conversation(fields, constraint)
         elif "prompt_token_ids" in fields:
@@ -142,7 +142,7 @@ def _is_mistral(tokenizer: Any) -> bool:
     return type(tokenizer).__name__.startswith("MistralCommon")
 
 
-def _as_dict(prompt: Any) -> Mapping[str, Any]:
+def as_dict(prompt: Any) -> Mapping[str, Any]:
     if isinstance(prompt, str):
         return {"prompt": prompt}
     if isinstance(prompt, list | tuple):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from structgen.engine.messages import Penalties, Ranked, Sampling
+from structgen.engine.weights import ENTRY, NUM_OTHERS, Weights
 
 NO_TOKEN = -1
 _MIN_TEMPERATURE = 1e-5
@@ -53,6 +54,17 @@ def rank(
         ]
         for row, count in enumerate(counts)
     ]
+
+
+def weigh(probabilities: torch.Tensor, token_ids: Sequence[int]) -> list[Weights]:
+    """For each row its token, and then the likeliest others. Overwrites `probabilities`."""
+    own = torch.tensor(token_ids, device=probabilities.device).clamp(min=0)[:, None]
+    shares = probabilities.gather(1, own)
+    top = probabilities.scatter_(1, own, 0.0).topk(min(NUM_OTHERS, probabilities.shape[1]))
+    entries = np.empty((len(token_ids), 1 + top.indices.shape[1]), ENTRY)
+    entries["token_id"] = torch.cat((own, top.indices), 1).cpu().numpy()
+    entries["probability"] = torch.cat((shares, top.values), 1).cpu().numpy()
+    return [row.tobytes() for row in entries]
 
 
 def _penalised(logits: torch.Tensor, penalties: Mapping[int, Penalties]) -> torch.Tensor:

@@ -124,6 +124,8 @@ class Scheduler:
         for sequence, _ in scheduled:
             if sequence.id in sampled.errors and sequence not in misled:
                 sequence.finish("error", sampled.errors[sequence.id])
+        for row_index, weights in sampled.weights.items():
+            sampling[row_index].weights = weights
         advanced = []
         for sequence, token_id, ranked in zip(
             sampling, sampled.token_ids, sampled.logprobs, strict=True

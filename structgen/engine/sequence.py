@@ -12,6 +12,7 @@ from structgen.engine.messages import Ranked, Request, Sampling
 from structgen.engine.outputs import CompletionOutput, Delta, FinishReason, Logprob
 from structgen.engine.repeats import Repeats
 from structgen.engine.text import Increments
+from structgen.engine.weights import Weights
 from structgen.errors import ConstraintError
 from structgen.limits import Late
 from structgen.runtime.guide import Policy
@@ -88,6 +89,8 @@ class Sequence:
         self._banned: tuple[int, ...] = ()
         self._pending: list[int] = []  # tokens for the guide, the next one last
         self._ranked: list[Ranked | None] = []  # one entry, while the first of those is sampled
+        self.weights: Weights | None = None  # the last step's, with `confidence`
+        self._weights: dict[int, Weights] = {}
 
         self._thoughts = bytearray()
         self._answer = bytearray()
@@ -128,6 +131,7 @@ class Sequence:
             banned=self._banned,
             logprobs=params.logprobs,
             min_p=params.min_p,
+            weigh=params.confidence,
             penalties=self._repeats.penalties(self.token_ids),
         )
 
@@ -150,6 +154,8 @@ class Sequence:
                 token_id, sampled, self._ranked = pending.pop(), self._ranked, []
                 if accepted:
                     self.num_sampled += len(sampled)
+                    if sampled and self.weights:
+                        self._weights[self.num_generated] = self.weights
                     self._append(token_id, sampled[0] if sampled else None)
                 else:
                     self.num_retracted += 1
@@ -248,6 +254,7 @@ class Sequence:
             error=self._error,
             complete=self._complete,
             steered=self.guide.ending.pointers if self.guide.ending else (),
+            _weights=self._weights,
         )
         if self._params.reasoning_end is not None:
             output.reasoning = thoughts.decode(errors="replace")

@@ -13,9 +13,11 @@ from structgen.engine.client import Client, Mailbox
 from structgen.engine.config import ModelInfo
 from structgen.engine.messages import Abort, Progress, Refused, Request, Submit, Warned
 from structgen.engine.outputs import CompletionOutput, Delta, RequestOutput
-from structgen.engine.partial import TextSoFar
 from structgen.engine.prompts import Encoded, Prompt, PromptEncoder
+from structgen.engine.weights import tokens_of
 from structgen.errors import ConstraintWarning
+from structgen.fields.partial import GrowingText
+from structgen.fields.pieces import Pieces
 from structgen.params import GuidedDecodingParams
 from structgen.sampling_params import SamplingParams
 
@@ -35,9 +37,10 @@ class _Pending:
     n: int
     guided: GuidedDecodingParams | None
     prompt: Encoded
-    is_json: bool = False
+    constraint: Constraint | None = None
+    confidence: bool = False
     num_cached_tokens: int = 0
-    pieces: dict[int, list[str]] = field(default_factory=dict)
+    texts: dict[int, GrowingText] = field(default_factory=dict)
     outputs: list[CompletionOutput] = field(default_factory=list)
 
 
@@ -52,6 +55,7 @@ class Session:
         client: Client,
         encoder: PromptEncoder,
         model: ModelInfo,
+        pieces: Pieces,
         *,
         stream: bool = False,
         continuations: Sequence[Sequence[int]] = (),
@@ -59,6 +63,7 @@ class Session:
         self._client = client
         self._encoder = encoder
         self._model = model
+        self._pieces = pieces
         self._stream = stream
         self._continuations = continuations
         self._mailbox = Mailbox(client)
@@ -103,7 +108,7 @@ class Session:
                 )
             )
             pending.prompt = Encoded(encoded.text, list(encoded.token_ids))
-            pending.is_json = constraint is not None and constraint.kind == "json"
+            pending.constraint, pending.confidence = constraint, plain.confidence
         if requests:
             self._client.send(Submit(requests))
         if self._closed:
@@ -139,15 +144,18 @@ class Session:
         assert isinstance(event, Progress)
         delta = event.delta
         if self._stream:
-            pieces = pending.pieces.setdefault(delta.index, [])
-            pieces.append(delta.text)
-            so_far = TextSoFar(pieces, len(pieces), pending.is_json)
-            delta = dataclasses.replace(delta, _so_far=so_far)
+            if (text := pending.texts.get(delta.index)) is None:
+                text = pending.texts[delta.index] = GrowingText(pending.constraint)
+            text.pieces.append(delta.text)
+            delta = dataclasses.replace(delta, _so_far=(text, len(text.pieces)))
         if delta.index == 0:
             pending.num_cached_tokens = event.num_cached_tokens
-        if delta.output is not None:
-            delta.output._guided = pending.guided
-            pending.outputs.append(delta.output)
+        if (output := delta.output) is not None:
+            output._guided, output._constraint = pending.guided, pending.constraint
+            if pending.confidence:
+                output._tokens = tokens_of(output.token_ids, output._weights or {}, self._pieces)
+            output._weights = None
+            pending.outputs.append(output)
         done = len(pending.outputs) == pending.n
         return Update(pending.position, delta, self._finish(event.id) if done else None)
 
@@ -170,6 +178,8 @@ class Session:
         }
         plain = SamplingParams(**values)
         plain.guided_decoding = None
+        if plain.retries and self._stream:
+            raise ValueError("a stream cannot take its text back, so retries need generate or chat")
         for name, token_ids in (
             ("stop_token_ids", plain.stop_token_ids),
             ("logit_bias", plain.logit_bias),

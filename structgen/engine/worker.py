@@ -9,7 +9,7 @@ from structgen.engine import rpc
 from structgen.engine.config import EngineConfig
 from structgen.engine.loader import load
 from structgen.engine.messages import Payload, Ranked, Row, Sample, Sampled
-from structgen.engine.sampler import NO_TOKEN, rank, sample
+from structgen.engine.sampler import NO_TOKEN, rank, sample, weigh
 from structgen.masks import MaskTable
 
 
@@ -82,7 +82,13 @@ class Worker:
         raw = logits[asking].float().log_softmax(-1) if asking else None
 
         self._masks.apply(logits, step.masks)
+        weighed = [row for row, each in enumerate(step.samplings) if each.weigh]
+        allowed = None
+        if weighed:
+            rows = logits if len(weighed) == len(logits) else logits[weighed]
+            allowed = rows.softmax(-1, dtype=torch.float32)
         token_ids = sample(logits, step.samplings)
+        weights = [] if allowed is None else weigh(allowed, [token_ids[row] for row in weighed])
 
         logprobs: list[Ranked | None] = [None] * len(wanted)
         if raw is not None:
@@ -96,7 +102,7 @@ class Worker:
             for sequence_id, token_id in zip(wanted, token_ids, strict=True):
                 if token_id == NO_TOKEN:
                     errors[sequence_id] = "the model gave no allowed token a finite logit"
-        return Sampled(token_ids, logprobs, errors)
+        return Sampled(token_ids, logprobs, errors, dict(zip(weighed, weights, strict=True)))
 
     @torch.no_grad()
     def call(self, payload: Payload) -> bytes:

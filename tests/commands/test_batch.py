@@ -161,6 +161,16 @@ def test_a_result_is_written_while_the_input_is_still_open(generate, tmp_path):
     feeding.result()
 
 
+def test_rows_that_were_steered_say_where_and_are_counted(generate, tmp_path):
+    write_rows(tmp_path, [{"prompt": "Ada", "schema": STORY}, {"prompt": "Ada", "regex": "a"}])
+    flags = (*FILES, "--close-on-limit", "--max-tokens", 30, "--disable-any-whitespace")
+    for _ in ("run", "resumed"):
+        status, _, err = generate(*flags)
+        assert status == 0 and "0 failed, 1 with values that may be cut" in err
+    steered = {record["line"]: record.get("steered") for record in records(tmp_path)}
+    assert "/story" in steered[1] and steered[2] is None
+
+
 def test_a_temperature_that_was_measured_is_no_setting(generate, tmp_path):
     letters = ("--regex", "[a-z]{20}")
     greedy = generate(*letters, "Ada")[1].strip()

@@ -61,6 +61,24 @@ def test_flags_that_steer_the_answer(generate):
     assert len({generate(*each, *letters)[1] for each in flags}) == 4
 
 
+def test_confidence_and_retries(generate, tmp_path):
+    status, out, _ = generate("--choice=red", "--choice=green", "--confidence", "Ada")
+    record = json.loads(out)
+    info = record["fields"][""]
+    assert status == 0 and {record["text"], info["rivals"][0]["value"]} == {"red", "green"}
+    assert info["probability"] + info["rivals"][0]["probability"] == pytest.approx(1)
+
+    (tmp_path / "picky.py").write_text(
+        "import itertools, typing, pydantic\n"
+        "tries = itertools.count(1)\n"
+        "def third(value):\n    assert next(tries) >= 3, 'not yet'\n"
+        "Picky = typing.Annotated[bool, pydantic.AfterValidator(third)]"
+    )
+    (tmp_path / "in.jsonl").write_text('{"prompt": "Ada", "confidence": 0.9, "retries": "many"}')
+    status, out, _ = generate("--schema=picky.py:Picky", "--retries=5", "--input=in.jsonl")
+    assert status == 0 and json.loads(out)["tries"] == 3 and "fields" not in json.loads(out)
+
+
 def test_a_cut_off_document_fails(generate):
     status, out, err = generate("--schema", json.dumps(STORY), "--max-tokens", 4, "Ada")
     assert status == 1 and out.strip() and "cut off" in err

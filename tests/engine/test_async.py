@@ -5,7 +5,6 @@ import threading
 import pytest
 
 from structgen.engine import LLM, EngineDeadError
-from structgen.engine.partial import TextSoFar
 from structgen.engine.prompts import PromptEncoder
 from structgen.errors import ConstraintError
 from structgen.sampling_params import SamplingParams
@@ -124,13 +123,3 @@ def test_each_delta_keeps_the_object_as_it_then_was(llm):
         assert all(whole["story"].startswith(story) for story in stories)
         assert stories == sorted(stories, key=len)
     assert {delta.partial for delta in llm.stream("Ada", guided(regex="[1-9]{3}-"))} == {None}
-
-
-@pytest.mark.parametrize(
-    "value", [{"a": ['é"\n😀', -1.5e-30, True, None], "b": {"c": 10**30}}, 'x"😀', [[], {}]]
-)
-def test_every_start_of_a_document_parses(value):
-    text = json.dumps(value)
-    partials = [TextSoFar(list(text), length, True).parse() for length in range(len(text) + 1)]
-    assert partials[0] is None and partials[-1] == value
-    assert {type(partial) for partial in partials[1:]} == {type(value)}

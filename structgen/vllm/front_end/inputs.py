@@ -6,8 +6,9 @@ from typing import Any
 
 from structgen.backend import registry
 from structgen.errors import ConstraintError
+from structgen.fields.pieces import Pieces
 from structgen.vllm import attachment, patching, settings
-from structgen.vllm.front_end import metrics, options, unserved, warm_start
+from structgen.vllm.front_end import confidence, metrics, options, unserved, warm_start
 from structgen.vllm.front_end.options import ServerOptions
 from structgen.vllm.front_end.refusals import RefusalError, for_a_client
 from structgen.vllm.log import logger
@@ -20,6 +21,7 @@ class FrontEnd:
 
     vocabulary: Vocabulary
     options: ServerOptions
+    pieces: Pieces
 
 
 def is_constrained(params: Any) -> bool:
@@ -43,7 +45,7 @@ def wrap_init(original: Any) -> Any:
         if (backend := server.defaults.get("backend", "auto")) != "auto":
             registry.load(backend)
         warm_start.requests(config)  # A fault in them is told now, before the model loads.
-        self._structgen = FrontEnd(vocabulary, server)
+        self._structgen = FrontEnd(vocabulary, server, Pieces(vocabulary))
         options.serving = server
         metrics.start(config)
         logger.info(
@@ -64,6 +66,7 @@ def wrap_process_inputs(original: Any) -> Any:
         if front_end is None:
             unserved.refuse_options(params, "this engine's structured outputs are vLLM's own")
         if front_end is None or not is_constrained(params):
+            confidence.warn_if_asked(params)
             return original(self, request_id, prompt, params, *args, **kwargs)
         try:
             _, constraint = front_end.options.resolve(params.structured_outputs, params.extra_args)
@@ -72,12 +75,15 @@ def wrap_process_inputs(original: Any) -> Any:
             metrics.count_refusal(params.structured_outputs)
             hint = for_a_client(error.hint)
             raise RefusalError(error.reason, pointer=error.pointer, hint=hint) from None
+        is_weighed = options.request_options(params.extra_args).get("confidence")
         # The caller's object stays as it is, and vLLM neither parses nor deep-copies the schema.
         params = copy.copy(params)
         params.structured_outputs = None
         params.ignore_eos = False
         request = original(self, request_id, prompt, params, *args, **kwargs)
         attachment.attach(constraint, request.sampling_params)
+        if is_weighed:
+            confidence.ask(request.sampling_params, front_end.pieces, self.model_config)
         return request
 
     return process_inputs

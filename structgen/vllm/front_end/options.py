@@ -18,7 +18,7 @@ from structgen.vllm.seams import NAME
 
 TOO_LONG = "shorten it, or raise STRUCTGEN_CONSTRAINT_BYTES"
 _DEFAULTS = {name: DEFAULTS[name] for name in OPTIONS}
-_TABLE = _DEFAULTS | {"describe": False}
+_TABLE = _DEFAULTS | {"describe": False, "confidence": False}
 _WHITESPACE = ("whitespace_pattern", "disable_any_whitespace")
 _FLAGS = {"1": True, "true": True, "0": False, "false": False}
 
@@ -53,8 +53,8 @@ class ServerOptions:
         try:
             defaults = _read_table(table)
             describe = defaults.pop("describe", False)
-            if "source" in defaults:
-                raise ConstraintError("a source belongs to one request, and has no default")
+            for name in defaults.keys() & {"source", "confidence"}:
+                raise ConstraintError(f"a {name} belongs to one request, and has no default")
             GuidedDecodingParams(json_object=True, **defaults)
         except ConstraintError as error:
             raise ValueError(f"additional_config[{NAME!r}]: {error}") from None
@@ -65,6 +65,7 @@ class ServerOptions:
     ) -> tuple[GuidedDecodingParams, Constraint]:
         """One request's constraint, with its own options laid over the server's."""
         own = request_options(extra_args)
+        own.pop("confidence", None)
         if own.pop("describe", False):
             raise ConstraintError(f"{PREFIX}describe works only on /v1/chat/completions")
         # Set by `guided_decoding=`, which can hold what vLLM's class cannot: a Pydantic type.

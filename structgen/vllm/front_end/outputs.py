@@ -1,17 +1,18 @@
 """Carries out what the scheduler says of an output, and gives offline outputs `.parsed`."""
 
 import weakref
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
 from vllm.outputs import RequestError
 from vllm.v1.engine import FinishReason
 
 from structgen.errors import ConstraintError, IncompleteOutputError, printable
+from structgen.fields import FieldInfo
 from structgen.params import GuidedDecodingParams
 from structgen.vllm import attachment, messages
-from structgen.vllm.front_end import metrics, replies
+from structgen.vllm.front_end import confidence, metrics, replies
 from structgen.vllm.front_end.answers import Offsets, WithAnswer
 from structgen.vllm.front_end.refusals import for_a_client
 from structgen.vllm.messages import (
@@ -43,6 +44,9 @@ class Record:
     started: AnswerStarted | None = None
     # In the output's text.
     answer_start = 0
+    weighing: confidence.Weighing | None = None
+    # Once an output that is weighed has ended.
+    fields: Callable[[], dict[str, FieldInfo]] | None = None
 
     def __init__(self, state: Any) -> None:
         self.report = replies.current.get()
@@ -61,7 +65,10 @@ def wrap_add_request(original: Any) -> Any:
         params = request.sampling_params
         state = None if request.resumable else self.request_states.get(request.request_id)
         if state is not None and params is not None and attachment.is_attached(params):
-            state._structgen = Record(state)
+            state._structgen = record = Record(state)
+            if confidence.OPTION in (params.extra_args or ()):
+                record.weighing = confidence.Weighing(state.logprobs_processor, params)
+                state.logprobs_processor = record.weighing
 
     return add_request
 
@@ -98,6 +105,8 @@ def wrap_process_outputs(original: Any) -> Any:
                     _carry_out(message, output, state)
                 if record is not None:
                     _note(message, record, state.detokenizer)
+            if record is not None and record.weighing and output.finish_reason is not None:
+                _weigh(record, record.weighing, output, state.detokenizer)
             if record is not None and record.guided is not None:
                 ending[state.external_req_id] = record.siblings
         processed = original(self, engine_core_outputs, *args, **kwargs)
@@ -124,6 +133,24 @@ def _note(message: Message, record: Record, detokenizer: Any) -> None:
             if isinstance(message, AnswerStarted):
                 record.started = message
                 detokenizer.get_next_output_text = partial(_text_with_answer, detokenizer, record)
+
+
+def _weigh(record: Record, weighing: confidence.Weighing, output: Any, detokenizer: Any) -> None:
+    """The work is left for later, when vLLM has added the output's last tokens."""
+    if output.finish_reason in (FinishReason.ERROR, FinishReason.ABORT) or detokenizer is None:
+        return
+    is_whole = output.finish_reason == FinishReason.STOP or output.stop_reason == STEERED
+
+    @cache
+    def fields() -> dict[str, FieldInfo]:
+        return weighing.fields(detokenizer.output_text[record.answer_start :], is_whole)
+
+    def as_json() -> dict[str, Any]:
+        return {"fields": {pointer: info.as_json() for pointer, info in fields().items()}}
+
+    record.fields = fields
+    if record.report is not None:
+        record.report.tell_later(record.choice, as_json)
 
 
 def _text_with_answer(detokenizer: Any, record: Record, finished: bool, delta: bool) -> str:
@@ -196,6 +223,7 @@ def parse_with(guided: GuidedDecodingParams, output_processor: Any, request_id: 
 def add_properties(completion_class: Any) -> None:
     completion_class.parsed = property(_parsed)
     completion_class.steered = property(lambda completion: _record_of(completion).steered)
+    completion_class.fields = property(_fields)
 
 
 def _record_of(completion: Any) -> Record:
@@ -205,6 +233,12 @@ def _record_of(completion: Any) -> Record:
             "and not their copies"
         )
     return record
+
+
+def _fields(completion: Any) -> dict[str, FieldInfo]:
+    if (record := _record_of(completion)).weighing is None:
+        raise AttributeError(f'.fields needs extra_args={{"{confidence.OPTION}": True}}')
+    return record.fields() if record.fields else {}
 
 
 def _parsed(completion: Any) -> Any:

@@ -1,8 +1,9 @@
 """The reply's `structgen` key, which tells a client what was not enforced and what was steered."""
 
+import asyncio
 import json
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from contextvars import ContextVar
 from functools import cache
@@ -10,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, create_model
 
-from structgen.errors import printable
+from structgen.errors import ConstraintError, printable
 from structgen.vllm.front_end import metrics
 from structgen.vllm.seams import NAME
 
@@ -25,6 +26,7 @@ class Report:
         self.news = False
         self._warnings: dict[str, None] = {}
         self._choices: dict[ChoiceId, dict[str, Any]] = {}
+        self._later: list[tuple[ChoiceId, Callable[[], dict[str, Any]]]] = []
 
     def warn(self, *warnings: str) -> None:
         known = len(self._warnings)
@@ -40,6 +42,19 @@ class Report:
     def tell(self, choice: ChoiceId, **facts: Any) -> None:
         self._choices[choice] |= facts
         self.news = True
+
+    def tell_later(self, choice: ChoiceId, find_facts: Callable[[], dict[str, Any]]) -> None:
+        """For facts that are too slow to find on the event loop. `settle` finds them."""
+        self._later.append((choice, find_facts))
+        self.news = True
+
+    async def settle(self) -> None:
+        while self._later:
+            choice, find_facts = self._later.pop()
+            try:
+                self.tell(choice, **await asyncio.to_thread(find_facts))
+            except ConstraintError as error:
+                self.warn(f"structgen_confidence was not worked out: {error}")
 
     def as_json(self) -> dict[str, Any]:
         """Empty where there is nothing to tell."""
@@ -74,7 +89,7 @@ def wrap_route(original: Any) -> Any:
             current.reset(token)
         if isinstance(reply, AsyncGenerator):
             return _stream(reply, report)
-        return _with_report(reply, report)
+        return await _with_report(reply, report)
 
     return route
 
@@ -82,7 +97,7 @@ def wrap_route(original: Any) -> Any:
 def wrap_final_response(original: Any) -> Any:
     async def responses_full_generator(*args: Any, **kwargs: Any) -> Any:
         response, report = await original(*args, **kwargs), current.get()
-        return response if report is None else _with_report(response, report)
+        return response if report is None else await _with_report(response, report)
 
     return responses_full_generator
 
@@ -100,13 +115,14 @@ async def _stream(events: AsyncGenerator[Any, None], report: Report) -> AsyncGen
             if event is None:
                 return
             if report.news and (not isinstance(event, str) or event.endswith("}\n\n")):
+                event = await _with_report(event, report)
                 report.news = False
-                event = _with_report(event, report)
             yield event
 
 
-def _with_report(reply: Any, report: Report) -> Any:
+async def _with_report(reply: Any, report: Report) -> Any:
     """`reply` is a Pydantic model, or the text of a server-sent event whose data is an object."""
+    await report.settle()
     if not (told := report.as_json()):
         return reply
     if isinstance(reply, str):

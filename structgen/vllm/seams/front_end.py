@@ -226,10 +226,16 @@ SEAMS = (
     Seam(_INPUTS, record="front_end.inputs:FrontEnd"),
     Seam(
         _REQUEST_STATE,
-        attributes="detokenizer external_req_id request_index queue",
+        attributes="detokenizer external_req_id request_index queue logprobs_processor",
         record="front_end.outputs:Record",
     ),
     Seam(f"{_REQUEST_STATE}._new_completion_output", "self token_ids finish_reason stop_reason"),
+    Seam(
+        "v1.engine.logprobs:LogprobsProcessor",
+        attributes="tokenizer logprobs cumulative_logprob num_logprobs update_from_output "
+        "prompt_logprobs",
+    ),
+    Seam("logprobs:create_sample_logprobs", "flat_logprobs"),
     Seam(_DETOKENIZER, attributes="stop output_text _last_output_text_offset num_output_tokens"),
     Seam(f"{_DETOKENIZER}.decode_next", "self next_token_id"),
     Seam(f"{_DETOKENIZER}.get_next_output_text", "self finished delta"),
