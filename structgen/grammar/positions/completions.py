@@ -93,6 +93,8 @@ class Completions:
             if state.reserving is not None:
                 [found] = state.reserving
                 break
+            if isinstance(state, Value):
+                self._table.key(state.next)  # level by level, or a deep one would recurse too far
             chunk, following = self._stretch(state)
             stretches.append((state, chunk))
             if following is None:

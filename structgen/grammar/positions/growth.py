@@ -65,6 +65,7 @@ class _Facts(NamedTuple):
     object_lap: float = 0  # the longest lap of each kind
     array_lap: float = 0
     markup_lap: float = 0
+    after_lap: float = 0  # the longest path from where a lap ends
 
 
 class _Demands(NamedTuple):
@@ -101,11 +102,11 @@ def _growth(parsed: ParsedConstraint, graph: "_Graph", index: TokenIndex) -> Gro
         return Growth(inf, inf)
     if isinstance(start, Value):
         graph.bound(start.space)
-    scale, object_lap, array_lap, markup_lap = graph.facts
+    scale, object_lap, array_lap, markup_lap, after_lap = graph.facts
     # A lap takes the colon after a key, an opening bracket, or in markup at least a byte.
     per_token = object_lap * index.most_members + array_lap * index.most_arrays
     per_token += markup_lap * index.horizon
-    return Growth(scale * (bound.longest + max(bound.lap, 0)), scale * per_token)
+    return Growth(scale * max(bound.longest, bound.lap + after_lap), scale * per_token)
 
 
 def _root_of(start: State) -> Hashable:
@@ -169,9 +170,9 @@ class _Graph:
         more = owed * costliest
         found = self._bounds[vertex] = _Bound(longest + more, lap + more, array_lap + more)
         if vertex in self._reentered and isinstance(vertex, Format):
-            self._note(_Facts(markup_lap=found.lap))
+            self._note(_Facts(markup_lap=found.lap, after_lap=found.longest))
         elif vertex in self._reentered:
-            self._note(_Facts(object_lap=found.lap, array_lap=found.array_lap))
+            self._note(_Facts(1, found.lap, found.array_lap, after_lap=found.longest))
         return found
 
     def _edges(self, vertex: Hashable) -> tuple[float, Iterable[_Edge]]:
