@@ -14,6 +14,7 @@ LAYERS = [
     {"cfg"},
     {"schema"},
     {"params", "sampling_params", "tools", "describe"},
+    {"tool_formats"},
     {"cursor"},
     {"runtime.workers"},
     {"backend"},

@@ -52,7 +52,13 @@ class Verdict(End):
 
 
 class Guard:
-    """What follows a guarded value. With `distinct`, that is a `Recorder` of the items so far."""
+    """What follows a guarded value. With `distinct`, that is a `Recorder` of the items so far.
+
+    It reads JSON. `tags/guarded.py` has the guards for markup.
+    """
+
+    closers = b"]}"  # the bytes that can end the value
+    span_blanks = b""  # whitespace that a span takes, and that is left out of the text
 
     def __init__(self, following: State, distinct: bool) -> None:
         self.next = following
@@ -65,6 +71,18 @@ class Guard:
         if not (self.distinct and isinstance(self.next, Recorder)):
             return Guard(self.next, False)
         return Guard(self.next.forgetting(), False)
+
+    @property
+    def unrivalled(self) -> "Guard":
+        """`blind`, for a value that already differs from every taken one."""
+        return self.blind
+
+    def is_blank(self, inner: State) -> bool:
+        """Whether a blank that leads there stands between the value's tokens."""
+        return type(inner) is Spaced
+
+    def takes_marker(self, inner: State, name: bytes) -> bool:
+        return False
 
     def close(self, text: bytes, verdicts: tuple[Conjunction, ...]) -> State | None:
         """The state after the value, if it passes one of the verdicts and is not taken."""
@@ -131,6 +149,9 @@ class Guarded(State):
         state = self.step_unchecked(byte)
         return state.if_open() if self.is_inside(state) else state
 
+    def take_marker(self, name: bytes) -> State | None:
+        return self.feed(name) if self.guard.takes_marker(self.inner, name) else None
+
     def is_inside(self, state: State | None) -> TypeGuard["Guarded"]:
         return type(state) is Guarded and state.guard is self.guard
 
@@ -142,7 +163,7 @@ class Guarded(State):
         if inner.complete:
             verdicts = tuple(end.checks for end in inner.alternatives() if isinstance(end, Verdict))
             return self.guard.close(b"".join((*self.earlier, self.text, bytes((byte,)))), verdicts)
-        blank = byte in BLANKS and type(core(inner)) is Spaced
+        blank = byte in BLANKS and self.guard.is_blank(core(inner))
         return self.around(inner, b"" if blank else bytes((byte,)), self.forms)
 
     def memo(self) -> dict[Hashable, Any]:
@@ -194,7 +215,9 @@ class Guarded(State):
         seen = set()
         for inner in map(core, self.parses()):
             choices = inner.plain_first
-            if isinstance(inner, Scalar):
+            if isinstance(inner, Scalar) and self.guard.is_blank(inner):
+                choices = inner.closers
+            elif isinstance(inner, Scalar):
                 lex = inner.lex
                 inside = (byte for byte in choices if lex.step(byte) and inner.step(byte))
                 samples = itertools.islice(inside, _SAMPLES + len(self.rivals.first) - 1)
@@ -210,7 +233,8 @@ class Guarded(State):
         if self.text != UNSPELLED or self.earlier:
             return (object(),), None
         guard = self.guard
-        return (Guarded, guard.distinct, table.key(self.inner), table.key(guard.next)), None
+        keys = table.key(self.inner), table.key(guard.next)
+        return (Guarded, guard.distinct, guard.closers, *keys), None
 
     def stretch(self) -> Stretch | None:
         """Try the value's shortest endings first, and then search best-first for longer ones."""
@@ -295,7 +319,8 @@ def rewrap(parse: State, inner: State, added: bytes = b"") -> State:
 def blind(parse: State) -> State:
     """The parse with its guarded text and taken items forgotten, so that any value may close."""
     if type(parse) is Guarded:
-        return Guarded(parse.guard.blind, blind(parse.inner), UNSPELLED)
+        guard = parse.guard.blind if parse.rivals.size else parse.guard.unrivalled
+        return Guarded(guard, blind(parse.inner), UNSPELLED)
     return parse
 
 

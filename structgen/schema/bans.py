@@ -5,7 +5,8 @@ import string
 from structgen.lazy import interned, lazy
 from structgen.regex import charsets, terms
 from structgen.regex.automaton import automaton_of
-from structgen.regex.strings import Spelling, Text, containing, may_contain, spell
+from structgen.regex.spellings import Spelling, spell
+from structgen.regex.strings import Text, containing, may_contain
 from structgen.regex.terms import NOTHING, Term
 from structgen.schema.forms import ScalarForm, string_form
 from structgen.schema.shapes import StringShape
@@ -51,7 +52,7 @@ class Bans:
 def _narrowed(form: ScalarForm, bans: Bans) -> ScalarForm:
     text = form.lexeme
     assert isinstance(text, Text)
-    if not may_contain(text.term, bans.banned):
+    if bans.escapable and not may_contain(text.term, bans.banned):
         return form
     lexeme = text.but(
         text.term, text.spelling if bans.escapable else Spelling.CANONICAL, bans.avoided

@@ -62,7 +62,7 @@ MEMBERS = {
     "cohere_xml": cohere,
     "minimax_m3_xml": minimax_m3,
 }
-STYLES = [*MEMBERS, "gemma"]
+STYLES = [*MEMBERS, "gemma", "python"]
 SCHEMA = {
     "type": "object",
     "properties": {
@@ -88,6 +88,8 @@ CHANGES = {
 def write(style, value):
     if style == "gemma":
         return gemma(value)
+    if style == "python":
+        return ", ".join(f"{key}={each!r}" for key, each in value.items())
     return "".join(MEMBERS[style](*item) for item in value.items())
 
 
@@ -128,11 +130,11 @@ def test_only_a_parser_that_trims_gets_padding():
     assert taken(in_markup("qwen_xml", begin="("), texts, "(" + around) == texts[:1]
 
 
-def test_a_string_cannot_hold_a_closer_or_pass_for_another_type():
+def test_a_string_holds_all_but_its_closer():
     schema = {"properties": {"v": {"type": ["string", "integer", "null"], "maxLength": 30}}}
-    texts = ["x", "7", "null", "a</b>", "007", "NULL", "</parameter>", "</ parameter >"]
+    texts = ["x", "7", "null", "a</b>", "007", "NULL", "</ parameter >", "</parameter>"]
     around = '(\n<parameter name="v">{}</parameter>)'
-    assert taken(in_markup("minimax_xml", schema), texts, around) == texts[:4]
+    assert taken(in_markup("minimax_xml", schema), texts, around) == texts[:-1]
 
 
 def test_free_keys_come_once():
@@ -142,9 +144,42 @@ def test_free_keys_come_once():
     assert taken(grammar, texts, "(\n{})") == texts[:2]
 
 
+def in_array(style, items, **more):
+    schema = {"properties": {"v": {"type": "array", "items": items, **more}}, "required": ["v"]}
+    return schema, lambda values: f"(\n{write(style, {'v': values})})".encode()
+
+
+@pytest.mark.parametrize("style", ["cohere_xml", "minimax_m3_xml", "gemma", "python"])
+@pytest.mark.parametrize(
+    ("items", "a", "b"),
+    [
+        ({"enum": ["a", "ab"]}, "a", "ab"),
+        ({"type": "string", "maxLength": 1}, "a", "b"),
+        ({"type": "string"}, "a b", "ab"),
+        ({"type": "boolean"}, True, False),
+        ({"type": "integer", "minimum": 1, "maximum": 11}, 1, 11),
+        ({"properties": {"a": {"enum": [1, 2]}}, "required": ["a"]}, {"a": 1}, {"a": 2}),
+    ],
+)
+def test_unique_items_in_markup(style, items, a, b):
+    schema, text = in_array(style, items, uniqueItems=True, minItems=2, maxItems=3)
+    grammar = in_markup(style, schema, close_on_limit=True)
+    arrays = [[a, b], [b, a], [a, a], [a, b, a], [a, b, b]]
+    assert [each for each in arrays if grammar.accepts(text(each))] == arrays[:2]
+    if items != {"type": "string"}:
+        assert all(grammar.accepts(output.encode()) for output in closed_outputs(grammar, 1))
+
+
+@pytest.mark.parametrize("style", ["gemma", "python"])
+def test_a_value_in_brackets_is_judged_when_it_closes(style):
+    schema, text = in_array(style, {"enum": [1, 2]}, maxItems=3, **{"not": {"uniqueItems": True}})
+    grammar = in_markup(style, schema, close_on_limit=True)
+    assert grammar.accepts(text([1, 2, 1])) and not grammar.accepts(text([1, 2]))
+
+
 def test_what_markup_cannot_enforce_is_refused():
-    unique = {"properties": {"v": {"type": "array", "uniqueItems": True}}}
-    with pytest.raises(ConstraintError, match=r"/properties/v.*only JSON"):
-        in_markup("cohere_xml", unique)
+    schema, _ = in_array("cohere_xml", {}, **{"not": {"uniqueItems": True}})
+    with pytest.raises(ConstraintError, match=r"/properties/v.*no closer of its own"):
+        in_markup("cohere_xml", schema)
     with pytest.raises(ConstraintError, match="no way to write the key 'a>b'"):
         in_markup("qwen_xml", {"properties": {"a>b": {}}})

@@ -1,207 +1,184 @@
-"""Random calls under the masks of each of vLLM's tool formats, read back by its own parser.
+"""Each of vLLM's tool parsers, with the plugin in front of it and without.
 
-`python -m tests.vllm.families [WALKS [SEED]]` prints the table in docs/vllm.md.
+`python -m tests.vllm.families [WALKS [SEED]]` prints the table in docs/tool-calls.md.
 """
 
+import importlib.util
 import json
 import logging
 import random
 import re
 import sys
+from collections import Counter
 
-import numpy as np
-from jsonschema import Draft202012Validator
-
-from structgen import GuidedDecodingParams, Vocabulary, compile_grammar
+from structgen.tool_formats import FAMILIES, family_of
 from tests.tokenizers import smollm2
-
-# Those that run without a model's own tokenizer or another package.
-PARSERS = [
-    *("hermes", "longcat", "llama3_json", "plamo3", "deepseek_v3", "deepseek_v31", "kimi_k2"),
-    *("qwen3_coder", "qwen3_xml", "mimo", "glm47", "minimax_m2"),
-    *("deepseek_v32", "deepseek_v4", "deepseek_v41"),
-]
-BYTES = Vocabulary([*(bytes([byte]) for byte in range(256)), None], [256])
-MARKER = re.compile(
-    r"<\|[\w:]+\|>|<｜[\w▁]+｜>|｜DSML｜|</?(?:\w*:?tool_calls?|arg_key|arg_value)>"
+from tests.tool_formats.support import (
+    SCHEMAS,
+    are_valid,
+    grammar_for,
+    random_reply,
+    record,
+    whole,
+    written,
 )
-TEMPTING = [
-    "\n",
-    " ",
-    "\n\n",
-    "null",
-    "007",
-    "true",
-    "é",
-    '"',
-    "\\n",
-    ",",
-    "}",
-    "]",
-    "</parameter>",
-]
 
-
-def record(optional=(), **members):
-    required = [name for name in members if name not in optional]
-    return {"type": "object", "properties": members, "required": required}
-
-
-TOOLS = {
-    "note": record(["body"], title={"type": "string", "maxLength": 6}, body={"type": "string"}),
-    "stock": record(
-        code={"type": "string", "pattern": "^[A-C]{2}-[0-9]$"},
-        size={"enum": ["s", "m", "x l"]},
-        boxes={"type": "integer", "minimum": 4, "maximum": 40, "multipleOf": 4},
+MARKER = re.compile(
+    r"<\|[\w:\"]+\|?>|<[\w]+\|>|<｜[\w▁]+｜>|｜DSML｜|\[[A-Z_]+\]|<ctrl\d>"
+    r"|</?(?:\w*[:_]?tool_calls?|arg_key|arg_value)>"
+)
+PLAIN = {"city": {"type": "string"}, "days": {"type": "integer"}, "hot": {"type": "boolean"}}
+ORDINARY = {"weather": record(**PLAIN), "now": record()}
+CALLS = [("weather", {"city": "San José", "days": 3, "hot": True}), ("now", {})]
+# The parsers that take one call at most.
+SINGLE = ("internlm", "gigachat3")
+NO_TEXT = ("llama3_json", "llama4_json", "pythonic", "llama4_pythonic", "olmo3")
+NO_TEXT += ("phi4_mini_json", "minicpm5", "xlam")
+# What stands before a call, and around text, where the family has messages.
+FRAMES = {
+    **dict.fromkeys(
+        ("muse", "musespark", "muse_glimmer"),
+        (" to=weather<|message|>", " to=user<|message|>%s<|eom|><|start|>assistant"),
     ),
-    "tag": record(
-        names={"type": "array", "items": {"enum": ["a", "b"]}, "uniqueItems": True, "minItems": 1},
-        owner={"type": ["string", "null"], "minLength": 2},
-    ),
-    "move": record(to={"$ref": "#/$defs/Spot"}, floor={"$ref": "#/$defs/Floor"})
-    | {"$defs": {"Spot": record(name={"type": "string"}), "Floor": {"type": "integer"}}},
+    "inkling": ("", "<|content_text|>%s<|end_message|><|message_model|>"),
+    "cohere_command4": ("", "<|START_TEXT|>%s<|END_TEXT|>"),
 }
 
 
-def requests():
+def decoded(arguments):
+    try:
+        return json.loads(arguments or "{}")
+    except ValueError:
+        return arguments
+
+
+def request_with(schemas, **more):
     from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
-    tools = [
-        {"type": "function", "function": {"name": name, "parameters": schema, "strict": True}}
-        for name, schema in TOOLS.items()
-    ]
-    named = [{"type": "function", "function": {"name": name}} for name in TOOLS]
-    for choice in (*named, "required", "auto"):
-        yield ChatCompletionRequest(model="m", messages=[], tools=tools, tool_choice=choice)
+    functions = [{"name": name, "parameters": schema} for name, schema in schemas.items()]
+    tools = [{"type": "function", "function": function} for function in functions]
+    return ChatCompletionRequest(model="m", messages=[], tools=tools or None, **more)
 
 
-def tag_of(parser, request):
-    request = parser.adjust_request(request)
-    made = getattr(request, "_parser_structured_outputs", None) or request.structured_outputs
-    return made.structural_tag
+class Parsers:
+    """Turns the plugin on. The tokenizer has a token for each marker."""
 
+    def __init__(self):
+        from vllm.tokenizers.hf import get_cached_tokenizer
+        from vllm.tool_parsers import ToolParserManager
 
-def texts_in(node, keys):
-    if isinstance(node, dict):
-        for key in keys & node.keys():
-            yield from [node[key]] if isinstance(node[key], str) else node[key]
-    for child in node.values() if isinstance(node, dict) else node:
-        if isinstance(child, dict | list):
-            yield from texts_in(child, keys)
+        from structgen.vllm import register
+        from structgen.vllm.front_end import options
 
+        logging.disable()
+        register()
+        self._options = options
+        self.names = ToolParserManager.list_registered()
+        self.raw = smollm2()
+        texts = "".join(written(name, CALLS) for name in FAMILIES)
+        texts += "<|message|><|eom|><|eot|><|start|><|content_text|><|message_model|><ctrl2>"
+        self.raw.add_tokens([*sorted(set(MARKER.findall(texts))), "<think>", "</think>"])
+        self.tokenizer = get_cached_tokenizer(self.raw)
 
-def random_reply(grammar, tag, rng):
-    """It opens a call at once, and then tries closers and padding wherever the masks let it."""
-    openers, closers = (list(texts_in(tag, {key})) for key in ("triggers", "end"))
-    budget = (grammar.min_tokens() + rng.choice([10, 60, 200])) if not openers else 600
-    matcher, bitmask = grammar.matcher(budget), np.zeros((1, 9), dtype=np.int32)
-    written, phrase = bytearray(), rng.choice(openers or [""]).encode()
-    for _ in range(budget):
-        matcher.fill_bitmask(bitmask, 0)
-        allowed = np.flatnonzero(np.unpackbits(bitmask.view(np.uint8), bitorder="little")).tolist()
-        assert allowed, f"a dead end after {written}"
-        if not phrase or phrase[0] not in allowed:
-            if 256 in allowed and (len(allowed) == 1 or rng.random() < 0.5):
-                return written.decode()
-            ends = ["</arg_value>", "</parameter>", "</｜DSML｜parameter>", "</｜DSML｜ parameter>"]
-            phrases = rng.choice([TEMPTING, TEMPTING, closers, ends, openers, "abAB-1"])
-            phrase = rng.choice([*phrases, "a"]).encode()
-            if phrase[:1] == b"" or phrase[0] not in allowed:
-                visible = [byte for byte in allowed if 32 < byte < 127]
-                phrase = bytes([rng.choice(visible or allowed[:1])]) if allowed != [256] else b""
-        assert matcher.accept_token(phrase[0])
-        written.append(phrase[0])
-        phrase = phrase[1:]
-    raise AssertionError(f"not closed within {budget} tokens: {written}")
+    def kind(self, name, plugin=True):
+        from vllm.parser.parser_manager import ParserManager
 
+        served = self._options.ServerOptions({}, describe=False, constrains_reasoning=False)
+        self._options.serving = served if plugin else None
+        return ParserManager.get_parser(name, enable_auto_tools=True)
 
-def whole_calls(parser, request, text):
-    return [(call.name, call.arguments) for call in parser.parse(text, request, True)[2] or ()]
+    def adjusted(self, kind, request):
+        return kind(self.tokenizer, request.tools).adjust_request(request)
 
-
-def deltas(parser, request, text, tokenizer):
-    from tokenizers.decoders import DecodeStream
-
-    token_ids = tokenizer.encode(text, add_special_tokens=False)
-    stream, waiting = DecodeStream(skip_special_tokens=False), []
-    for index, token_id in enumerate(token_ids, 1):
-        waiting.append(token_id)
-        if (piece := stream.step(tokenizer.backend_tokenizer, token_id)) is None:
-            continue
-        delta = parser.parse_delta(piece, waiting, request, [], finished=index == len(token_ids))
-        waiting = []
-        if delta:
-            yield delta
-
-
-def streamed_calls(parser, request, text, tokenizer):
-    calls = {}
-    for delta in deltas(parser, request, text, tokenizer):
-        for part in delta.tool_calls:
-            call = calls.setdefault(part.index, ["", ""])
-            if part.function:
-                call[0] += part.function.name or ""
-                call[1] += part.function.arguments or ""
-    return calls.values()
-
-
-def are_valid(calls):
-    try:
-        return bool(calls) and all(
-            Draft202012Validator(TOOLS[name]).is_valid(json.loads(arguments))
-            for name, arguments in calls
+    def whole(self, kind, request, text):
+        """The content, and the id, name and arguments of each call."""
+        token_ids = self.raw.encode(text, add_special_tokens=False)
+        _, content, calls = kind(self.tokenizer, request.tools).parse(
+            text, request, True, token_ids
         )
-    except (KeyError, ValueError):
-        return False
+        return content or "", [(c.id, c.name, decoded(c.arguments)) for c in calls or ()]
+
+    def pieces(self, text):
+        from tokenizers.decoders import DecodeStream
+
+        stream, waiting, pieces = DecodeStream(skip_special_tokens=False), [], []
+        for token_id in self.raw.encode(text, add_special_tokens=False):
+            waiting.append(token_id)
+            if (piece := stream.step(self.raw.backend_tokenizer, token_id)) is not None:
+                pieces.append((piece, waiting))
+                waiting = []
+        return pieces
+
+    def streamed(self, kind, request, pieces):
+        parser, content, calls = kind(self.tokenizer, request.tools), [], {}
+        for number, piece in enumerate(pieces, 1):
+            delta = parser.parse_delta(*piece, request, [], finished=number == len(pieces))
+            content += [delta.content] if delta and delta.content else []
+            for part in delta.tool_calls if delta else ():
+                call = calls.setdefault(part.index, [part.id, part.function.name])
+                call.append(part.function.arguments or "")
+        found = [(id_, name, json.loads("".join(parts))) for id_, name, *parts in calls.values()]
+        return "".join(content), found
 
 
-def set_up():
-    """Turns the plugin on. The parsers' classes by name, and a tokenizer with their markers."""
-    from vllm.parser.parser_manager import ParserManager
-    from vllm.tokenizers.hf import get_cached_tokenizer
-    from vllm.tool_parsers.structural_tag_registry import get_model_structural_tag
+def without_ids(reply):
+    return reply[0], [call[1:] for call in reply[1]]
 
-    from structgen.vllm import register
-    from structgen.vllm.front_end import options
 
-    logging.disable()
-    register()
-    options.serving = options.ServerOptions({}, describe=False)
-    tokenizer = smollm2()
-    classes = {name: ParserManager.get_parser(name, enable_auto_tools=True) for name in PARSERS}
-    sample = next(requests()).tools
-    for kind in classes.values():
-        family = kind.tool_parser_cls.structural_tag_model
-        tag = get_model_structural_tag(family, sample, "required", False).model_dump_json()
-        tokenizer.add_tokens(sorted(set(MARKER.findall(tag + "<arg_key><arg_value>"))))
-    tokenizer.add_tokens(["</arg_key>", "</arg_value>"])
-    return classes, tokenizer, get_cached_tokenizer(tokenizer)
+def walk(parsers, name, walks, seed):
+    """Counts of replies, of the calls in them, and of those that came back right."""
+    kind, rng, counts = parsers.kind(name), random.Random(f"{name}{seed}"), Counter()
+    for choice in ("auto", "required", {"type": "function", "function": {"name": "find"}}):
+        request = parsers.adjusted(kind, request_with(SCHEMAS, tool_choice=choice))
+        use = request._structgen.tool_use
+        grammar = grammar_for(use, close_on_limit=True)
+        for _ in range(walks):
+            text = random_reply(grammar, use.family, rng)
+            calls = whole(use, text)[2]
+            right = are_valid(calls) and (calls or choice == "auto")
+            counts.update(replies=1, calls=len(calls))
+            counts["whole"] += right and without_ids(parsers.whole(kind, request, text))[1] == calls
+            streamed = parsers.streamed(kind, request, parsers.pieces(text))
+            counts["streamed"] += right and without_ids(streamed)[1] == calls
+    return counts
+
+
+def differences(parsers, name):
+    """Ordinary replies that the two read differently: the text, and both readings."""
+    ours, found = parsers.kind(name), []
+    request = parsers.adjusted(ours, request_with(ORDINARY))
+    family = request._structgen.tool_use.family
+    theirs, (header, frame) = parsers.kind(name, plugin=False), FRAMES.get(name, ("", "%s"))
+    for said in ("", *(() if name in NO_TEXT else ("Let me look.", "Let me look.\n"))):
+        calls = written(family, CALLS[: 1 if name in SINGLE else 2])
+        calls = calls.replace("end｜><｜tool▁call▁begin", "end｜>\n<｜tool▁call▁begin")
+        text = (frame % said if said else "") + header + calls
+        both = (
+            parsers.whole(ours, request, text),
+            parsers.whole(theirs, request_with(ORDINARY), text),
+        )
+        if "NUMBER" not in family_of(family).id:
+            both = tuple(map(without_ids, both))
+        if both[0] != both[1] or not both[0][1]:
+            found.append((text, *both))
+    return found
 
 
 def results(walks, seed=0):
-    """By parser: the number of replies, and those that it did not return as valid calls."""
-    (classes, tokenizer, cached), found = set_up(), {}
-    for name, kind in classes.items():
-        rng, replies, faults = random.Random(f"{name}{seed}"), 0, {"whole": [], "streamed": []}
-        for request in requests():
-            tag = tag_of(kind(cached, request.tools), request)
-            params = GuidedDecodingParams(structural_tag=tag, close_on_limit=True)
-            grammar = compile_grammar(params, BYTES)
-            for _ in range(walks):
-                text, replies = random_reply(grammar, json.loads(tag), rng), replies + 1
-                if not are_valid(whole_calls(kind(cached, request.tools), request, text)):
-                    faults["whole"].append((str(request.tool_choice), text))
-                parser = kind(cached, request.tools)
-                if not are_valid(streamed_calls(parser, request, text, tokenizer)):
-                    faults["streamed"].append((str(request.tool_choice), text))
-        found[name] = replies, faults
+    """By parser: its counts and differences, or None where it has no row or cannot be loaded."""
+    parsers = Parsers()
+    found = dict.fromkeys(parsers.names)
+    for name in filter(FAMILIES.__contains__, parsers.names):
+        if "cohere" not in name or importlib.util.find_spec("cohere_melody"):
+            found[name] = walks and walk(parsers, name, walks, seed), differences(parsers, name)
     return found
 
 
 if __name__ == "__main__":
-    for name, (replies, faults) in results(*map(int, sys.argv[1:] or [20])).items():
-        cells = (f"{replies - len(texts)} of {replies}" for texts in faults.values())
-        print(f"| `{name}` | {' | '.join(cells)} |")
-        for way, texts in faults.items():
-            if texts:
-                print(way, {choice for choice, _ in texts}, texts[0], file=sys.stderr)
+    for name, result in results(*map(int, sys.argv[1:] or [10])).items():
+        counts, different = result or (Counter(), None)
+        cells = [counts[key] for key in ("replies", "calls", "whole", "streamed")]
+        agrees = "Not run" if different is None else "No" if different else "Yes"
+        print(f"| `{name}` | {' | '.join(map(str, cells))} | {agrees} |")
+        for each in different or ():
+            print(name, *map(repr, each), sep="\n    ", file=sys.stderr)

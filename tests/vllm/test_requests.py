@@ -51,31 +51,20 @@ class FrontEnd:
 
 
 def marks(constraint):
-    found = []
-
-    def note(node):
-        if "json_schema" in node:
-            found.append((*node.get("tool", {"name": None}).values(), node["any_order"]))
-        return node
-
-    json.loads(constraint.text, object_hook=note)
-    return list(dict.fromkeys(found))
+    root = json.loads(constraint.text)["format"]
+    return [(each["name"], each["strict"], root["any_order"]) for each in root["tools"]]
 
 
-def test_each_tools_schema_is_marked(fresh, tiny_model):
+def test_each_tool_keeps_its_strict_mark_and_an_order_that_is_asked_for(fresh, tiny_model):
     def case():
-        front_end = FrontEnd(tiny_model)
-        # These names are part of each other and of the markup, and the schemas are equal.
-        tools = [tool("name", strict=True), tool("get"), tool("get_user", strict=True)]
-        expected = [("name", True, True), ("get", False, True), ("get_user", True, True)]
-        for parser in ("hermes", "qwen3_coder", "glm47", "llama3_json", "pythonic"):
-            constraint = front_end.constraint(parser, tools=tools, tool_choice="required")
-            assert marks(constraint) == expected, parser
+        front_end, tools = FrontEnd(tiny_model), [tool("name", strict=True), tool("get")]
+        constraint = front_end.constraint("glm47", tools=tools, tool_choice="required")
+        assert marks(constraint) == [("name", True, True), ("get", False, True)]
         declared = {"structgen_key_order": "declared"}
-        constraint = front_end.constraint("hermes", tools=tools[1:2], vllm_xargs=declared)
+        constraint = front_end.constraint("hermes", tools=tools[1:], vllm_xargs=declared)
         assert marks(constraint) == [("get", False, False)]
         front_end = FrontEnd(tiny_model, key_order="declared")
-        assert marks(front_end.constraint("hermes", tools=tools[1:2])) == [("get", False, False)]
+        assert marks(front_end.constraint("hermes", tools=tools[1:])) == [("get", False, False)]
 
     fresh(case)
 
@@ -85,7 +74,6 @@ def test_tools_stay_callable_beside_a_format_that_xgrammar_dislikes(fresh, tiny_
         front_end = FrontEnd(tiny_model)
         body = {"tools": [tool("f")], "response_format": schema_format(PERMUTATION)}
         constraint = front_end.constraint("hermes", **body)
-        assert marks(constraint) == [("f", False, True), (None, False)]
         call = '<tool_call>{"name": "f", "arguments": {"n": 1}}</tool_call>'
         texts = (call, '["d", "b", "c", "a"]', '["a", "a", "b", "c"]', "Hello")
         assert [front_end.accepts(constraint, text) for text in texts] == [True, True, False, False]
@@ -93,7 +81,7 @@ def test_tools_stay_callable_beside_a_format_that_xgrammar_dislikes(fresh, tiny_
     fresh(case)
 
 
-def test_a_format_beside_tools_has_its_own_pointers_and_opens_no_call(fresh, tiny_model):
+def test_a_format_beside_tools_has_its_own_pointers_and_may_spell_a_marker(fresh, tiny_model):
     def case():
         def beside_tools(schema):
             body = {"tools": [tool("f")], "response_format": schema_format(schema)}
@@ -101,8 +89,7 @@ def test_a_format_beside_tools_has_its_own_pointers_and_opens_no_call(fresh, tin
 
         front_end = FrontEnd(tiny_model)
         strings = beside_tools({"type": "string"})
-        assert not front_end.accepts(strings, '"a <tool_call> b"')
-        assert front_end.accepts(strings, r'"a \u003ctool_call> b"')
+        assert front_end.accepts(strings, '"a <tool_call> b"')
         with pytest.raises(ValueError, match=r"^at /items/minLength: "):
             front_end.accepts(beside_tools({"items": {"minLength": -1}}), "[]")
 
@@ -124,66 +111,34 @@ def test_a_tools_name_stays_text(fresh, tiny_model):
         with pytest.raises(ValueError, match=r"name of tool 'a\\ud800' holds a lone surrogate"):
             front_end.constraint("hermes", tools=[tool("f"), tool("a\ud800")])
         odd = [tool("f", {"properties": {"a\ud800": {}}})]
-        with pytest.raises(ValueError, match=r"at /properties/a\\ud800: .* tool 'f'"):
-            front_end.constraint("hermes", tools=odd)
+        assert front_end.accepts(front_end.constraint("hermes", tools=odd), "No.")
 
     fresh(case)
 
 
-def test_a_parser_with_no_tag_keeps_each_tools_schema_apart(fresh, tiny_model):
+def test_a_sloppy_tool_is_refused_only_if_strict(fresh, tiny_model):
     def case():
-        def with_own_definition(name, kind):
-            schema = {"properties": {"n": {"$ref": "#/$defs/N"}}, "$defs": {"N": {"type": kind}}}
-            return tool(name, schema)
+        front_end, call = FrontEnd(tiny_model), "<tool_call>f</tool_call>"
+        assert front_end.accepts(front_end.constraint("glm47", tools=[tool("f", SLOPPY)]), call)
+        strict = front_end.constraint("glm47", tools=[tool("f", SLOPPY, strict=True)])
+        with pytest.raises(ValueError, match="tool 'f'"):
+            front_end.accepts(strict, call)
+
+    fresh(case)
+
+
+def test_a_clients_own_tag_for_the_calls_holds_alone(fresh, tiny_model):
+    def case():
+        def beside_tools(begin):
+            tag = {"structures": [{"begin": begin, "schema": {"const": 1}, "end": "!"}]}
+            tag |= {"type": "structural_tag", "triggers": [begin]}
+            return front_end.constraint("hermes", tools=[tool("f")], response_format=tag)
 
         front_end = FrontEnd(tiny_model)
-        tools = [with_own_definition("f", "integer"), with_own_definition("g", "null")]
-        required = front_end.constraint("pythonic", tools=tools, tool_choice="required")
-        calls = [{"name": "f", "parameters": {"n": 1}}, {"name": "g", "parameters": {"n": None}}]
-        assert front_end.accepts(required, json.dumps(calls))
-        assert not front_end.accepts(required, json.dumps([calls[0] | {"name": "g"}]))
-        choice = {"type": "function", "function": {"name": "g"}}
-        named = front_end.constraint("pythonic", tools=tools, tool_choice=choice)
-        assert front_end.accepts(named, '{"n": null}') and not front_end.accepts(named, '{"n": 1}')
-
-    fresh(case)
-
-
-def test_a_builder_that_trips_on_a_sloppy_tool_refuses_it_only_if_strict(fresh, tiny_model):
-    def case():
-        from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
-        from vllm.tool_parsers import structural_tag_registry as registry
-
-        def build(family, **more):
-            tools = ChatCompletionRequest(messages=[], tools=[tool("f", SLOPPY, **more)]).tools
-            return registry.get_model_structural_tag(family, tools, "required", False)
-
-        FrontEnd(tiny_model)
-        for family in ("glm_4_7", "hy_v4"):
-            assert re.search(r"arg_key\W*a\b|\"a\"", build(family).model_dump_json())
-        with pytest.raises(ValueError, match="tool 'f'"):
-            build("hy_v4", strict=True)
-
-    fresh(case)
-
-
-def test_a_parser_returns_a_referenced_argument_with_its_type(fresh, tiny_model):
-    def case():
-        from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
-
-        place, count = {"$ref": "#/$defs/Place"}, {"$ref": "#/$defs/Count"}
-        members = {"to": place, "via": {"anyOf": [place, {"type": "null"}]}, "n": count}
-        members |= {"one": {"const": 1}, "all": {"type": "array", "items": count}}
-        definitions = {"Place": {"properties": {"next": place}}, "Count": {"type": "integer"}}
-        tools = [tool("f", {"properties": members, "$defs": definitions})]
-        arguments = {"to": {"next": {}}, "via": {}, "n": 7, "one": 1, "all": [1, 2]}
-        text = "".join(
-            f"<parameter={k}>\n{json.dumps(v)}\n</parameter>\n" for k, v in arguments.items()
-        )
-        text = f"<tool_call>\n<function=f>\n{text}</function>\n</tool_call>"
-        request = ChatCompletionRequest(messages=[], tools=tools)
-        (call,) = FrontEnd(tiny_model).parser("qwen3_coder", request).parse(text, request, True)[2]
-        assert json.loads(call.arguments) == arguments
+        call = '<tool_call>{"name": "f", "arguments": {"n": 1}}</tool_call>'
+        own, other = beside_tools("<tool_call>"), beside_tools("<n>")
+        assert front_end.accepts(own, "<tool_call>1!") and not front_end.accepts(own, call)
+        assert front_end.accepts(other, "<n>1!") and front_end.accepts(other, call)
 
     fresh(case)
 

@@ -1,67 +1,85 @@
+"""vLLM's parser classes with the plugin in front of them, in one process and with no server."""
+
 import json
 
-import pytest
-
+from tests.tool_formats.support import record, written
 from tests.vllm import families
+from tests.vllm.families import CALLS, ORDINARY, Parsers, request_with, without_ids
 
-TOOLS = [{"type": "function", "function": {"name": "note"}}]
 AS_JSON = {"response_format": {"type": "json_object"}}
 
 
-@pytest.fixture(scope="module")
-def results(fresh):
-    return fresh(lambda: families.results(walks=2))
+def test_every_parser_has_a_row_and_agrees_with_it_on_ordinary_calls(fresh):
+    results = fresh(lambda: families.results(walks=0))
+    unknown = {name for name, result in results.items() if result is None and "cohere" not in name}
+    assert unknown == {"beam", "hf", "openai"}
+    assert [result[1] for result in results.values() if result and result[1]] == []
 
 
-@pytest.mark.parametrize("parser", families.PARSERS)
-def test_the_parser_returns_valid_calls_streamed_or_not(results, parser):
-    replies, faults = results[parser]
-    if parser == "llama3_json":  # Under "auto", it takes calls with text after them for text.
-        faults["whole"] = [fault for fault in faults["whole"] if fault[0] != "auto"]
-    assert replies == 12
-    assert faults == {"whole": [], "streamed": []}
+def test_random_replies_come_back_through_vllms_classes(fresh):
+    def case():
+        parsers = Parsers()
+        return [families.walk(parsers, name, 1, 0) for name in ("kimi_k3", "mistral", "inkling")]
+
+    assert all(counts["whole"] == counts["streamed"] == 3 for counts in fresh(case))
 
 
-def contents_of(text, body, kind, tokenizer, cached):
-    """What a client gets of the text: whole, and streamed."""
-    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+def test_a_document_that_spells_a_call_is_returned_whole(fresh):
+    def case():
+        parsers = Parsers()
+        for name in ("hermes", "qwen3_coder", "glm47", "llama3_json", "gemma4"):
+            kind, text = parsers.kind(name), json.dumps({"a": written(name, CALLS)})
+            for tools, more in ((ORDINARY, {}), (ORDINARY, {"tool_choice": "none"}), ({}, {})):
+                request = parsers.adjusted(kind, request_with(tools, **AS_JSON, **more))
+                streamed = parsers.streamed(kind, request, parsers.pieces(text))
+                assert parsers.whole(kind, request, text) == streamed == (text, []), name
+        request = request_with(ORDINARY, include_stop_str_in_output=True, **AS_JSON)
+        request, text = parsers.adjusted(kind, request), "{}" + parsers.raw.eos_token
+        streamed = parsers.streamed(kind, request, parsers.pieces(text))
+        assert parsers.whole(kind, request, text) == streamed == ("{}", [])
 
-    request = ChatCompletionRequest(model="m", messages=[], **body)
-    request = kind(cached, request.tools).adjust_request(request)
-    whole = kind(cached, request.tools).parse(text, request, True)[1]
-    deltas = families.deltas(kind(cached, request.tools), request, text, tokenizer)
-    return whole, "".join(delta.content or "" for delta in deltas)
-
-
-def changed_documents():
-    """Those that a parser does not return as they were written, and the number tried."""
-    classes, tokenizer, cached = families.set_up()
-    bodies = [AS_JSON, {"structured_outputs": {"regex": ".*"}}]
-    bodies += [AS_JSON | {"tools": TOOLS, "tool_choice": choice} for choice in ("none", "auto")]
-    changed, tried = [], 0
-    for name, kind in classes.items():
-        required = next(families.requests())
-        tag = json.loads(families.tag_of(kind(cached, required.tools), required))
-        markers = families.texts_in(tag, {"value", "begin", "end"})
-        text = json.dumps({"a": " ".join(markers)}, ensure_ascii=False)
-        # Under "auto", Llama's document may be a call, and GLM's masks escape its markers.
-        for body in bodies[:3] if name in ("llama3_json", "glm47") else bodies:
-            whole, streamed = contents_of(text, body, kind, tokenizer, cached)
-            tried += 1
-            if not whole == streamed == text:
-                changed.append((name, body, text, whole, streamed))
-    return changed, tried
+    fresh(case)
 
 
-def test_a_document_that_spells_a_calls_markers_is_returned_whole(fresh):
-    assert fresh(changed_documents) == ([], 4 * len(families.PARSERS) - 2)
+def test_a_parser_with_no_row_keeps_vllms_tag_and_its_client_is_told(fresh):
+    def case():
+        from vllm.tool_parsers import ToolParserManager
+
+        from structgen.vllm.front_end import replies
+
+        parsers = Parsers()
+        for base in ("hermes", "pythonic"):
+            own = type("Own", (ToolParserManager.get_tool_parser(base),), {"__module__": "plugin"})
+            ToolParserManager.register_module(f"own_{base}", module=own)
+        kind = parsers.kind("own_hermes")
+        tag = parsers.adjusted(kind, request_with(ORDINARY)).structured_outputs.structural_tag
+        assert "triggered_tags" in tag and '"tool": {"name": "now", "strict": false}' in tag
+        kind = parsers.kind("own_pythonic")
+        request, text = parsers.adjusted(kind, request_with(ORDINARY)), "[weather(), now(), g()]"
+        for read, reply in ((parsers.whole, text), (parsers.streamed, parsers.pieces(text))):
+            replies.current.set(report := replies.Report())
+            assert len(read(kind, request, reply)[1]) == 3
+            invalid, unknown = report.as_json()["warnings"]
+            assert "'weather'" in invalid and "'g'" in unknown
+        request = parsers.adjusted(kind, request_with(ORDINARY, tool_choice="required"))
+        assert without_ids(parsers.whole(kind, request, written("json", CALLS))) == ("", CALLS)
+
+    fresh(case)
 
 
-def test_an_end_token_stays_out_of_a_document(fresh):
-    def contents():
-        classes, tokenizer, cached = families.set_up()
-        body = AS_JSON | {"tools": TOOLS, "include_stop_str_in_output": True}
-        text = "{}" + tokenizer.eos_token
-        return contents_of(text, body, classes["qwen3_coder"], tokenizer, cached)
+def test_a_name_that_a_family_cannot_write_gets_no_request_refused(fresh):
+    def case():
+        from structgen.vllm.front_end import replies
 
-    assert fresh(contents) == ("{}", "{}")
+        parsers, tools = Parsers(), {"a b": record(), "now": record()}
+        replies.current.set(report := replies.Report())
+        kind = parsers.kind("pythonic")
+        use = parsers.adjusted(kind, request_with(tools))._structgen.tool_use
+        assert [tool.name for tool in use.tools] == ["now"]
+        assert "'a b' cannot be called" in report.as_json()["warnings"][0]
+        use = parsers.adjusted(
+            kind, request_with(tools, tool_choice="required")
+        )._structgen.tool_use
+        assert use.family == "json" and len(use.tools) == 2
+
+    fresh(case)

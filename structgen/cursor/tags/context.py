@@ -9,6 +9,7 @@ from structgen.cursor.tags.formats import EndMarker, Format, literal, sequence
 from structgen.cursor.tags.schemas import Body, Setting, body_of, options_of
 from structgen.cursor.tags.spans import Span
 from structgen.cursor.tags.tokens import Token
+from structgen.errors import ConstraintError
 from structgen.limits import Limits
 from structgen.regex.strings import Text
 from structgen.schema.notes import Notes
@@ -72,6 +73,14 @@ class Context:
 
     def body(self, schema: Any, setting: Setting) -> Body:
         return body_of(json.dumps(schema), self._options, setting, self.limits)
+
+    def parameters(self, schema: Any, setting: Setting, tool: str) -> Format:
+        """A tool's arguments. Refusals and warnings name the tool."""
+        try:
+            return self.add_body(self.body(schema, setting), f"tool {tool!r} ")
+        except ConstraintError as error:
+            reason = f"in the parameters of tool {tool!r}: {error.reason}"
+            raise ConstraintError(reason, pointer=error.pointer, hint=error.hint) from None
 
     def add_body(self, body: Body, place: str) -> Format:
         """`place` goes before the pointer in each of its notes."""

@@ -1,4 +1,4 @@
-"""The tree of a tag or grammar: literals, sequences, choices and loops, and the states in them.
+"""The tree of a tag: literals, sequences, choices and loops, and the states in them.
 
 Formats are immutable, and hold nothing of one output. Build them with `literal`, `sequence`,
 `choice` and `repeat`, which keep the tree small. The other leaves are in `spans`, `tokens`,
@@ -251,28 +251,6 @@ class _Repeat(Format):
 
     def as_term(self) -> Term | None:
         return terms.repeat(part, self.low, self.high) if (part := self.content.as_term()) else None
-
-
-class Rule(Format):
-    """Stands for a format that holds it. That one must take a byte before it comes here again.
-
-    Its `cost` and `nullable` are given ahead, since formats are built from their parts'.
-    """
-
-    body: Format
-
-    def __init__(self, cost: float, nullable: bool) -> None:
-        self.cost = cost
-        self.nullable = self.ends = nullable
-
-    def starts(self, following: State) -> State | None:
-        return self.body.starts(following)
-
-    def cheapest(self, following: State) -> State:
-        return self.body.enter(following)
-
-    def parts(self) -> Iterable[tuple[Hashable, float]]:
-        return ((self.body, 0),)
 
 
 def _terms(formats: Iterable[Format]) -> list[Term]:

@@ -1,18 +1,19 @@
 """Text that goes on until a trigger, and the calls that the triggers begin."""
 
 from collections.abc import Callable, Collection, Mapping
-from functools import lru_cache
 from math import inf
 
 from structgen.cursor.tags.formats import Format, choice, optional, repeat, sequence
 from structgen.cursor.tags.spans import Span, span
+from structgen.memo import memoized
 from structgen.regex import terms
-from structgen.regex.strings import Spelling, containing, text_of
+from structgen.regex.spellings import Spelling
+from structgen.regex.strings import containing, text_of
 from structgen.regex.terms import ANY, ANYTHING
 from structgen.schema.forms import ScalarForm
 
 
-@lru_cache(maxsize=256)
+@memoized(256)
 def free_text(stops: frozenset[str], max_chars: float = inf, max_tokens: float = inf) -> Span:
     lexeme = text_of(ANYTHING, Spelling.BARE, containing(terms.words(stops)))
     return Span(ScalarForm(lexeme, False, 0, max_chars), markers=True, max_tokens=max_tokens)

@@ -1,54 +1,81 @@
-"""Strings in markup, which have no quotes and no escapes. They mean what the parser reads."""
+"""Strings in markup: without escapes, or with JSON's between other quotes than JSON's."""
 
 import json
 from collections.abc import Callable, Collection
 from functools import cache
 
 from structgen.cursor.tags.formats import EMPTY, Format, choice, literal, optional, sequence
-from structgen.cursor.tags.styles import Type
+from structgen.cursor.tags.patterns import plain
 from structgen.regex import terms
-from structgen.regex.automaton import automaton_of
 from structgen.regex.patterns import pattern_of
-from structgen.regex.strings import Spelling, Text, may_contain
+from structgen.regex.spellings import Spelling, spell
+from structgen.regex.strings import Text, containing, may_contain, text_of
 from structgen.regex.terms import ANYTHING, NOTHING, Term
-from structgen.schema.forms import ScalarForm
+from structgen.schema.forms import Form, ScalarForm, WordsForm
+from structgen.tool_formats.styles import Quotes, Style
 
-_DIGITS = r"\d+(?:_\d+)*"
-_NUMBER = rf"[+-]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][+-]?{_DIGITS})?"
-# Given an array or an object to choose from, the parsers take any JSON at all for it.
-_JSON = rf'\s*(?:{_NUMBER}|true|false|null|\[.*\]|\{{.*\}}|".*")\s*'
-_READ_AS = {
-    Type.NULL: "[nN][uU][lL][lL]",
-    Type.NUMBER: rf"\s*{_NUMBER}\s*",
-    Type.BOOLEAN: r"\s*(?:[tT][rR][uU][eE]|[fF][aA][lL][sS][eE]|[01])\s*",
-    Type.ARRAY: _JSON,
-    Type.OBJECT: _JSON,
-}
+SpanOf = Callable[[ScalarForm], Format]
+
 _NEWLINE = terms.words(["\n"])
 _PAD = literal(b"\n")
-
-
-@cache
-def read_as(kinds: frozenset[Type], whole: bool) -> Term:
-    """The texts that a parser takes for one of these types, before it thinks of a string.
-
-    With `whole`, the only numbers are integers.
-    """
-    readings = _READ_AS | {Type.NUMBER: rf"\s*[+-]?{_DIGITS}\s*"} if whole else _READ_AS
-    sources = sorted({readings[kind] for kind in kinds if kind in readings})
-    return terms.alt([pattern_of(f"(?s:{source})", search=False).wide for source in sources])
+_HEX = "[0-9a-fA-F]"
+_PYTHON_ESCAPE = (
+    rf"""\\(?:['"\\/bfnrt]|x{_HEX}{{2}}|u(?:[0-9a-ce-fA-CE-F]{_HEX}|[dD][0-7]){_HEX}{{2}}"""
+    rf"|u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}})"
+)
 
 
 def padded(value: Format) -> Format:
-    """A value that neither starts nor ends with a newline, for a parser that trims one."""
+    """A value that neither starts nor ends with a newline, for a reader that trims one."""
     return sequence(optional(_PAD), value, optional(_PAD))
 
 
-def raw_words(quoted: Collection[bytes], misread: Term, trims: bool) -> Format:
-    options = []
-    for word in map(json.loads, quoted):
-        if misread is NOTHING or not automaton_of(misread).matches(word):
-            data = word.encode(errors="replace")
+def spelled(word: str, quotes: Quotes) -> bytes:
+    """Without the quotes."""
+    if not quotes.escapes:
+        return word.encode(errors="replace")
+    if quotes.closer == '"':
+        return spell(word)
+    return b'"'.join(map(spell, word.split('"'))).replace(b"'", b"\\'")
+
+
+def string(form: Form, style: Style, quotes: Quotes, span: SpanOf, python: bool) -> Format:
+    """With its quotes. With `python`, a free string takes Python's escapes beside JSON's."""
+    if isinstance(form, WordsForm):
+        # A word that holds banned text has come with an escape in it.
+        words = {text[1:-1]: json.loads(text) for text in form.texts}
+        inside = _words(
+            [word for text, word in words.items() if text == spell(word)], style, quotes
+        )
+    else:
+        assert isinstance(form, ScalarForm)
+        inside = (
+            _escaped(form, quotes, span, python)
+            if quotes.escapes
+            else _bare(form, style, quotes, span)
+        )
+    return sequence(plain(quotes.opener), inside, plain(quotes.closer))
+
+
+@cache
+def _misread(style: Style, quotes: Quotes) -> Term:
+    """The texts that these quotes cannot hold, beyond those that the whole style cannot."""
+    if quotes.escapes or quotes.closer == style.banned:
+        return NOTHING
+    if quotes.closer:
+        return containing(terms.words([quotes.closer]))
+    openers = [other.opener for other in style.quotes if other.opener]
+    return terms.cat(terms.words(openers), ANYTHING) if openers else NOTHING
+
+
+def _words(words: Collection[str], style: Style, quotes: Quotes) -> Format:
+    trims, options = style.trims_newlines, []
+    openers = tuple(other.opener for other in style.quotes if other.opener)
+    for word in words:
+        if quotes.escapes or not (
+            quotes.closer in word if quotes.closer else word.startswith(openers)
+        ):
+            data = spelled(word, quotes)
             before = b"\n" if trims and data[:1] == b"\n" else b""
             after = b"\n" if trims and data[-1:] == b"\n" else b""
             # Where the value has a newline of its own, the one that is trimmed must be there.
@@ -64,22 +91,30 @@ def raw_words(quoted: Collection[bytes], misread: Term, trims: bool) -> Format:
     )
 
 
-def raw_string(
-    form: ScalarForm, misread: Term, trims: bool, span: Callable[[ScalarForm], Format]
-) -> Format:
+def _escaped(form: ScalarForm, quotes: Quotes, span: SpanOf, python: bool) -> Format:
+    """JSON has no escape for a single quote, so with JSON's there is none between those."""
     text = form.lexeme
+    assert isinstance(text, Text)
+    is_free = text.term is ANYTHING and text.avoided is NOTHING and not form.counted
+    if python and is_free and type(text) is Text:
+        inside = rf"(?:[^{quotes.closer}\\\x00-\x1f]|{_PYTHON_ESCAPE})*"
+        text = text_of(pattern_of(inside, search=False).narrow, Spelling.BARE)
+    elif quotes.closer == "'":
+        avoided = terms.alt((text.avoided, containing(terms.words(["'"]))))
+        text = text.but(text.term, Spelling.CANONICAL, avoided)
+    return span(ScalarForm(text, False, form.low, form.high))
+
+
+def _bare(form: ScalarForm, style: Style, quotes: Quotes, span: SpanOf) -> Format:
+    text, misread = form.lexeme, _misread(style, quotes)
     assert isinstance(text, Text)
 
     def without(*avoided: Term) -> Format:
         lexeme = text.but(text.term, Spelling.BARE, terms.alt((text.avoided, misread, *avoided)))
         return span(ScalarForm(lexeme, False, form.low, form.high))
 
-    if not trims or (text.free and not form.counted and misread is NOTHING):
+    if not style.trims_newlines or (text.free and not form.counted):
         return without()
-    if type(text) is Text and text.term is ANYTHING and not form.counted:
-        # Any text will do but a few, so the padding can be read as part of it.
-        pad = terms.repeat(_NEWLINE, 0, 1)
-        return without(terms.cat(pad, misread, pad))
     if not may_contain(text.term, _NEWLINE):
         return padded(without())
     lead, trail = terms.cat(_NEWLINE, ANYTHING), terms.cat(ANYTHING, _NEWLINE)

@@ -3,22 +3,23 @@
 import json
 import re
 from collections.abc import Callable
-from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple
 
 from structgen.cursor.grammars import grammar_format
 from structgen.cursor.tags import free_text
+from structgen.cursor.tags.calls import read_calls
 from structgen.cursor.tags.context import Context
 from structgen.cursor.tags.fields import Fields
 from structgen.cursor.tags.formats import EMPTY, Format, choice, optional, repeat, sequence
 from structgen.cursor.tags.schemas import Setting
 from structgen.cursor.tags.spans import span
-from structgen.cursor.tags.styles import QWEN_ON_LINES, STYLES
 from structgen.cursor.tags.tokens import Token
 from structgen.errors import ConstraintError
 from structgen.limits import tick
-from structgen.regex.patterns import PatternError, pattern_of
+from structgen.memo import memoized
+from structgen.regex.patterns import Dialect, PatternError, pattern_of
+from structgen.tool_formats.styles import QWEN, STYLES
 
 # What a parser looks for, such as `</tool_call>` and `<|tool_call_end|>`, and not a bare bracket.
 _MARKER = re.compile(r"<[^<>\n]{2,}>|\[/?[A-Z_]{3,}\]")
@@ -34,6 +35,7 @@ class _Around(NamedTuple):
     end_token: tuple[int, ...] = ()
     closers: tuple[str, ...] = ()  # the markers in the ends of all, which no value may hold
     depth: int = 0
+    placed: bool = True  # pointers lead through the tag, and do not start at the schema
 
 
 def read_tag(context: Context) -> Format:
@@ -65,7 +67,7 @@ class _Reader:
         if around.depth >= (limit := self._context.limits.nesting):
             reason = f"formats are nested deeper than the limit of {limit}"
             raise ConstraintError(reason, pointer=fields.pointer)
-        return _READERS[kind](self, fields, _Around(*around[:-1], around.depth + 1))
+        return _READERS[kind](self, fields, around._replace(depth=around.depth + 1))
 
     def const_string(self, fields: Fields, around: _Around) -> Format:
         return self._context.literal(fields.text("value"))
@@ -75,7 +77,9 @@ class _Reader:
         self._regexes += 1
         self._context.literals.append(source.replace("\\", ""))
         try:
-            return self._context.keep(span(pattern_of(source, search=False).narrow))
+            return self._context.keep(
+                span(pattern_of(source, search=False, dialect=Dialect.PYTHON).narrow)
+            )
         except PatternError as error:
             self._context.notes.refuse(
                 f"{fields.pointer}/pattern", f"the regex is refused: {error}"
@@ -88,7 +92,7 @@ class _Reader:
             raise fields.error("syntax", f"{syntax!r} is not one of: ebnf, lark")
         text = fields.text("grammar")
         try:
-            return grammar_format(self._context, text, "lark" if syntax == "lark" else "gbnf")
+            return grammar_format(self._context, text, "lark" if syntax == "lark" else None)
         except ConstraintError as error:
             raise fields.error("grammar", error.reason, error.hint) from None
 
@@ -280,39 +284,38 @@ class _Reader:
         if style:
             context.literals.append(style.markers)
         if name == "qwen_xml" and (around.begin.endswith("\n") or not around.begin):
-            style = QWEN_ON_LINES
+            style = QWEN
         tool = fields.child("tool") if fields.get("tool", dict, None) else None
-        closers, place = around.closers, f"{fields.pointer}/{key}"
-        if fields.get("beside_calls", list, None) is not None:
-            # The request's own format: a parser would take a call's first marker for a call.
-            firsts = map(_MARKER.search, fields.texts("beside_calls"))
-            closers, place = (*closers, *dict.fromkeys(each[0] for each in firsts if each)), ""
         setting = Setting(
             style,
-            closers,
+            around.closers,
             tuple(fields.markers("excludes", [])),
             fields.flag("any_order"),
             fields.count("max_whitespace_cnt", inf),
             tool is not None,
             tool is not None and not tool.flag("strict", True),
         )
-        owner = f"tool {tool.get('name', str)!r}" if tool else ""
+        if tool:
+            return context.parameters(schema, setting, tool.get("name", str))
+        place = f"{fields.pointer}/{key}" if around.placed else ""
         try:
-            body = context.body(schema, setting)
+            return context.add_body(context.body(schema, setting), place)
         except ConstraintError as error:
-            if tool:
-                reason = f"in the parameters of {owner}: {error.reason}"
-                raise ConstraintError(reason, pointer=error.pointer, hint=error.hint) from None
             pointer = place + error.pointer
             raise ConstraintError(error.reason, pointer=pointer, hint=error.hint) from None
-        return context.add_body(body, f"{owner} " if tool else place)
+
+    def tool_calls(self, fields: Fields, around: _Around) -> Format:
+        def answer(answer: Fields) -> Format:
+            return self.format(answer, around._replace(placed="json_schema" not in answer.keys))
+
+        return read_calls(self._context, fields, answer)
 
 
 def _inside(around: _Around, begin: str, ends: list[str]) -> _Around:
     return _Around(begin, *_enclosed(around.closers, *ends), around.depth)
 
 
-@lru_cache(maxsize=64)
+@memoized(64)
 def _enclosed(closers: Strings, *ends: str) -> tuple[Strings, tuple[()], Strings]:
     found = dict.fromkeys((*closers, *_MARKER.findall("\n".join(ends))))
     return tuple(filter(None, ends)), (), tuple(found)
@@ -346,5 +349,6 @@ _READERS: dict[str, Callable[[_Reader, Fields, _Around], Format]] = {
     "token": _Reader.token,
     "token_dispatch": _Reader.token_dispatch,
     "token_triggered_tags": _Reader.token_triggered_tags,
+    "tool_calls": _Reader.tool_calls,
     "triggered_tags": _Reader.triggered_tags,
 }

@@ -5,7 +5,6 @@ import threading
 from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple
 
@@ -13,19 +12,21 @@ from structgen.constraint import Constraint, may_quote
 from structgen.cursor.spacing import whitespace_of
 from structgen.cursor.tags.formats import Format
 from structgen.cursor.tags.markup import Markup
-from structgen.cursor.tags.styles import Style
 from structgen.cursor.tags.values import json_value
 from structgen.errors import ConstraintError
 from structgen.lazy import interned
 from structgen.limits import Limits, tick
+from structgen.memo import memoized
 from structgen.regex import terms
-from structgen.regex.patterns import pattern_of
-from structgen.regex.strings import ESCAPED, Text
+from structgen.regex.spellings import ESCAPED
+from structgen.regex.strings import Text
 from structgen.schema.bans import Bans
 from structgen.schema.forms import Form
 from structgen.schema.notes import Notes
 from structgen.schema.object_form import ObjectForm
 from structgen.schema.tree import build_tree
+from structgen.tool_formats.request import Tool
+from structgen.tool_formats.styles import Style
 
 _MAX_OMISSIONS = 64  # from one tool's schema; past that, its arguments are any object
 _ONE_LINE_END = Constraint("json", "", whitespace_pattern=r"\n?")
@@ -41,6 +42,7 @@ class Setting(NamedTuple):
     max_whitespace: float
     is_tool: bool
     lenient: bool
+    tail: str = ""  # the pattern that follows markup, and is taken with it
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,9 +108,11 @@ def _body_of(schema: str, options: Constraint, setting: Setting, limits: Limits)
 def _build(constraint: Constraint, setting: Setting, limits: Limits) -> Body:
     space = whitespace_of(constraint)
     tree = build_tree(constraint, limits, _bans(setting))
+    objects: list[Form] = [form for form in tree.root.forms if isinstance(form, ObjectForm)]
+    if setting.is_tool and not objects:
+        raise ConstraintError("a tool's arguments are an object, and this schema allows none")
     if setting.style is None:
-        objects: list[Form] = [form for form in tree.root.forms if isinstance(form, ObjectForm)]
-        forms = objects if setting.is_tool and objects else tree.root.forms
+        forms = objects if setting.is_tool else tree.root.forms
         return Body(
             json_value(forms, space), dict.fromkeys(tree.texts), tree.notes, tree.size_bytes
         )
@@ -117,7 +121,8 @@ def _build(constraint: Constraint, setting: Setting, limits: Limits) -> Body:
         space.start.accepting and space.start.step(10)
     )
     gap = whitespace_of(_ONE_LINE_END) if fixed else space
-    markup = Markup(setting.style, tree.root, gap, space, tree.notes)
+    tool = Tool("", json.loads(constraint.text) or True)
+    markup = Markup(setting.style, tree.root, gap, space, tree.notes, tool, setting.tail)
     return Body(
         markup.root, dict.fromkeys(tree.texts) | markup.texts, tree.notes, 2 * tree.size_bytes
     )
@@ -165,15 +170,15 @@ def _omit(schema: Any, pointer: str) -> bool:
     return False
 
 
-@lru_cache(maxsize=64)
+@memoized(64)
 def _bans(setting: Setting) -> Bans:
     cuts = [terms.words((*setting.closers, *setting.excludes))]
-    if setting.style:
-        cuts.append(pattern_of(setting.style.cuts, search=False).wide)
+    if closer := setting.style and setting.style.banned:
+        cuts.append(terms.words([closer]))
     for text in setting.excludes:
         cuts.append(terms.words(_spelled_into(text)))
     # JSON has another spelling for a closer, but `excludes` are to be kept from the reader too.
-    return Bans(terms.alt(cuts), escapable=not (setting.style or setting.excludes))
+    return Bans(terms.alt(cuts), escapable=not setting.excludes)
 
 
 def _spelled_into(text: str) -> list[str]:

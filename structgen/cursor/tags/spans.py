@@ -11,7 +11,7 @@ from structgen.cursor.state import Signature, State, StateTable, union, with_cou
 from structgen.cursor.tags.formats import EMPTY, NOTHING, Format
 from structgen.regex import terms
 from structgen.regex.lexeme import Lex
-from structgen.regex.strings import Spelling
+from structgen.regex.spellings import Spelling
 from structgen.regex.terms import Term
 from structgen.schema.forms import ScalarForm, text_form
 from structgen.schema.taken import NONE

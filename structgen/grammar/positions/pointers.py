@@ -8,7 +8,7 @@ from structgen.cursor.containers import COLON, COMMA, Value
 from structgen.cursor.scalars import QUOTE
 from structgen.cursor.spacing import BLANKS
 from structgen.cursor.state import State
-from structgen.cursor.tags import markup
+from structgen.cursor.tags import members
 from structgen.cursor.tags.spans import next_parses
 from structgen.grammar.positions.narrowing import Loss
 from structgen.limits import tick
@@ -78,12 +78,12 @@ class _Reader:
         if state is self._outside:
             return
         parses = list(next_parses(state))
-        if any(map(markup.is_in_markup, parses)):
+        if any(map(members.is_in_markup, parses)):
             call = self._markup[:1] if self._markup else self._begin()
-            names = (markup.argument_named(parse, byte) for parse in parses)
+            names = (members.argument_named(parse, byte) for parse in parses)
             if (name := next(filter(None, names), None)) is not None:
                 self._markup = (*call, name)
-            elif self._markup is None or any(map(markup.is_before_argument, parses)):
+            elif self._markup is None or any(map(members.is_before_argument, parses)):
                 self._markup = call
             return
         self._markup = None

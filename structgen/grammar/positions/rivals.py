@@ -92,7 +92,7 @@ def repeating(state: Guarded, node: Trie, store: MaskStore, *, blanks: bool = Tr
     if found is None:
         tick()
         token_ids: list[int] = []
-        for byte in node.children.keys() & state.rivals.first:
+        for byte in node.children.keys() & {*state.rivals.first, *state.guard.span_blanks}:
             after, child = state.step_unchecked(byte), node.children[byte]
             if not (state.is_inside(after) and after.rivals.size):
                 continue

@@ -96,7 +96,7 @@ class Walk:
             if byte in children and (state := parse.step(byte)) is not None:
                 before = len(self.parts)
                 self._arrive(state, children[byte])
-                if type(parse) is Guarded and byte in b"]}" and _closes(parse, state):
+                if type(parse) is Guarded and byte in parse.guard.closers and _closes(parse, state):
                     self._suspect_since(before)
 
     def _arrive(self, state: State, node: Trie) -> None:
@@ -176,12 +176,18 @@ class Walk:
             split = store.split(node, span.lex, before=after.first_bytes)
             if split.groups:
                 self._found_inside(split, parse, span, low, high)
+        rivalled = [guarded.rivals for guarded in guards(parse) if guarded.rivals.size]
+        for taken in rivalled:
+            self.suspects.update(rivals.along(taken, node))
         if span.may_end:
             self._leave(rewrap(parse, after), node)
         if split.exits and (rests := split.rests(low, high)):
             self._spans_left -= 1
             if self._spans_left:
+                before = len(self.parts)
                 self._leave(rewrap(parse, after, UNSPELLED), rests)
+                if rivalled:
+                    self._suspect_since(before)
             else:
                 self._suspect_all(rests)
             self._spans_left += 1

@@ -14,7 +14,7 @@ from vllm.exceptions import VLLMValidationError
 from vllm.parser.abstract_parser import DelegatingParser
 from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 
-from structgen.vllm.front_end import options, replies
+from structgen.vllm.front_end import calls, options, replies
 from structgen.vllm.front_end.answers import WithAnswer
 
 # Families whose call may be bare JSON, and so be what a client's own schema describes.
@@ -22,15 +22,16 @@ _UNMARKED = (None, "llama")
 
 
 def wrap_get_parser(original: Any) -> Any:
-    def get_parser(*args: Any, **kwargs: Any) -> Any:
-        stock = original(*args, **kwargs)
+    def get_parser(tool_parser_name: str | None = None, *args: Any, **kwargs: Any) -> Any:
+        stock = original(tool_parser_name, *args, **kwargs)
         if stock is None or options.serving is None:
             return stock
         members: dict[str, Any] = {}
         if stock.tool_strict_level is None:
             members["tool_strict_level"] = ToolStrictLevel.PARAMETER
-        members["_for_answers"] = type(stock.__name__, (stock,), {"reasoning_parser_cls": None})
         members["_frames_answers"] = stock.adjust_request is not DelegatingParser.adjust_request
+        stock = calls.reading_calls(stock, tool_parser_name)
+        members["_for_answers"] = type(stock.__name__, (stock,), {"reasoning_parser_cls": None})
         return type(stock.__name__, (_Splitting, _Adjusting, stock), members)
 
     return get_parser
@@ -106,7 +107,8 @@ class _Splitting(_Parser):  # type: ignore[misc]
         if self._is_document(request):
             return reasoning, text.answer, []
         parser, token_ids = self._answer_parser(), token_ids[text.num_tokens :]
-        return reasoning, *parser.parse(text.answer, request, enable_auto_tools, token_ids)[1:]
+        thought, *rest = parser.parse(text.answer, request, enable_auto_tools, token_ids)
+        return (reasoning or "") + (thought or "") or None, *rest
 
     def parse_delta(
         self,
@@ -151,7 +153,7 @@ class _Splitting(_Parser):  # type: ignore[misc]
         delta = self._read_delta(text.answer, token_ids[first:], request, prompt, finished=finished)
         if thought:
             delta = delta or DeltaMessage()
-            delta.reasoning = thought
+            delta.reasoning = thought + (delta.reasoning or "")
         return delta
 
     def _thought(
@@ -180,8 +182,9 @@ class _Splitting(_Parser):  # type: ignore[misc]
         )
 
     def _is_split_at(self, text: WithAnswer, request: Any) -> bool:
-        """A parser's tag that holds from the first token may cover the reasoning too."""
-        has_frame = request._structgen.rewritten and not text.num_tokens
+        """A tag of vLLM's that holds from the first token may cover the reasoning too."""
+        asked = request._structgen
+        has_frame = asked.rewritten and asked.tool_use is None and not text.num_tokens
         return self._awaits_answer(request) and not has_frame
 
     def _is_document(self, request: Any) -> bool:

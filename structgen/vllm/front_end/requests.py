@@ -15,6 +15,7 @@ from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 
 from structgen.errors import ConstraintError
+from structgen.tool_formats import ToolUse
 from structgen.vllm.front_end import dialects, options
 from structgen.vllm.front_end.dialects import PREFIX, Found
 from structgen.vllm.front_end.validators import Body, Validate, before_validation, with_subclasses
@@ -25,11 +26,13 @@ class Asked:
     """A chat or Responses request holds this as `_structgen`.
 
     `allowed_tools` has the entries of a `tool_choice` of that type, each with a `type` and
-    perhaps a `name`. It is `rewritten` once a parser has replaced the client's constraint.
+    perhaps a `name`. It is `rewritten` once a parser has replaced the client's constraint, and
+    has a `tool_use` if that is a row's.
     """
 
     allowed_tools: tuple[Mapping[str, Any], ...] | None = None
     rewritten: bool = False
+    tool_use: ToolUse | None = None
 
 
 def read_chat(model: Any) -> None:

@@ -1,47 +1,28 @@
-"""The seams of tool calls."""
+"""The seams of tool calls. `front_end/calls.py` overrides these methods in a subclass."""
 
 from structgen.vllm.seams.seam import Seam
 
+_PARSER = "parser.abstract_parser:DelegatingParser"
+
 SEAMS = (
-    *(
-        Seam(
-            f"parser.{parser}.adjust_request",
-            "self request",
-            wrapper="front_end.tools:wrap_adjust_request",
-            reason="a tag does not say which of its schemas is which tool's, nor if that is strict",
-        )
-        for parser in (
-            "abstract_parser:DelegatingParser",
-            "response_template:ResponseTemplateParser",
-        )
-    ),
-    Seam(
-        "tool_parsers.abstract_tool_parser:ToolParser.adjust_request",
-        "self request",
-        wrapper="front_end.tools:wrap_plain_json",
-        reason="a parser with no tag merges the tools' schemas into one",
-    ),
-    Seam(
-        "tool_parsers.structural_tag_registry:get_model_structural_tag",
-        "model tools tool_choice reasoning token_suffix strict_level",
-        wrapper="front_end.tools:wrap_model_tag",
-        reason="some builders raise on a sloppy schema, and Llama's allows what its parser drops",
-    ),
+    Seam(f"{_PARSER}.adjust_request", "self request"),
+    Seam(f"{_PARSER}.set_prompt_token_ids", "self prompt_token_ids"),
+    Seam(f"{_PARSER}._apply_structural_tag", "self request"),
+    Seam(f"{_PARSER}._extract_tool_calls", "self content request enable_auto_tools"),
+    Seam(f"{_PARSER}._extract_tool_calls_streaming"),
     *(
         Seam(
             f"parser.{module}:_xgrammar_supports",
             "structured_outputs",
             wrapper="front_end.tools:wrap_xgrammar_supports",
-            reason="tools are dropped beside a format that XGrammar cannot take",
+            reason="a parser with no row drops the tools beside a format that XGrammar cannot take",
         )
         for module in ("abstract_parser", "beam")
     ),
-    Seam(
-        "parser.engine.parser_engine:find_tool_properties",
-        "tools tool_name",
-        wrapper="front_end.argument_types:wrap_find_properties",
-        reason="parsers follow no $ref, and return such an argument as a string",
-    ),
+    Seam("parser.abstract_parser:structured_outputs_to_format", "params"),
+    Seam("parser.metrics:record_tool_parser_invocation", "is_tool_called is_streaming request"),
+    Seam("renderers.chat_utils:make_tool_call_id"),
     Seam("tool_parsers.utils:get_function_tools", "tools"),
-    Seam("tool_parsers.utils:require_function_tools", "tools"),
+    Seam("tool_parsers.utils:flat_namespace_tool_name", "namespace name"),
+    Seam("utils.mistral:is_mistral_tokenizer"),
 )

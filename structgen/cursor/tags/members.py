@@ -1,0 +1,300 @@
+"""The members of an object and the items of an array, in markup."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from math import inf
+from typing import Protocol
+
+from structgen.cursor.scalars import Recorder, Scalar
+from structgen.cursor.state import END, Signature, State, StateTable, union
+from structgen.cursor.tags import raw
+from structgen.cursor.tags.formats import (
+    EMPTY,
+    NOTHING,
+    Before,
+    Format,
+    InLiteral,
+    Literals,
+)
+from structgen.cursor.tags.guarded import Item
+from structgen.cursor.tags.patterns import plain
+from structgen.cursor.tags.spans import Span
+from structgen.schema.array_form import ArrayForm, Hits
+from structgen.schema.forms import Node, Option, ScalarForm
+from structgen.schema.object_form import Extra, ObjectForm
+from structgen.schema.taken import NONE, Taken
+from structgen.tool_formats.styles import Member, Quotes, Style
+
+Progress = tuple[int, int, int]
+
+
+class Parts(Protocol):
+    """The formats of one schema in one style, as `markup.Markup` builds them."""
+
+    style: Style
+    gap: Span
+    comma: Format
+    separator: Format  # with the gap after it
+
+    def value(self, node: Node, member: Member | None, key: str = "") -> Format: ...
+
+    def distinct_items(self, node: Node) -> list[Item]: ...
+
+    def free_key(self, extra: Extra, member: Member) -> ScalarForm | None: ...
+
+    def is_spaced(self, form: ObjectForm, member: Member) -> bool: ...
+
+
+def spelled_key(name: str, member: Member) -> bytes | None:
+    """With the first byte of its end. None if it would not be read back."""
+    end = member.key_end[0]
+    if member.quoted:
+        return raw.spelled(name, Quotes(end, end, escapes=True)) + end.encode()
+    unfit = not name or name[0].isspace() or name[0] in member.marks or end in name
+    return None if unfit else (name + end).encode(errors="replace")
+
+
+def members_of(markup: Parts, form: ObjectForm, member: Member) -> "_Members":
+    return _Members(markup, form, member, (0, 0, form.all_owed), form.taken, True)
+
+
+@dataclass(unsafe_hash=True)
+class _Members(Format):
+    """The rest of an object. `taken` holds its names, and the other keys so far."""
+
+    markup: Parts
+    form: ObjectForm
+    member: Member
+    progress: Progress
+    taken: Taken
+    first: bool
+
+    def __post_init__(self) -> None:
+        self.nullable = self.ends = self.form.can_close(*self.progress)
+        self.cost = 0 if self.nullable else self.form.cost
+
+    def _opened(self, keys: Format, following: State) -> State | None:
+        markup, opener = self.markup, _opener(self.member)
+        if not self.first and markup.style.separator:
+            separator = (
+                markup.separator if markup.is_spaced(self.form, self.member) else markup.comma
+            )
+            return separator.starts(opener.enter(keys.enter(following)))
+        return keys.starts(following) if opener is EMPTY else opener.starts(keys.enter(following))
+
+    def starts(self, following: State) -> State | None:
+        entries, extras = self.form.next_keys(*self.progress)
+        if entries or any(self.markup.free_key(extra, self.member) for extra in extras):
+            return self._opened(_Keys(self, None), following)
+        return None
+
+    def parts(self) -> Iterable[tuple[Hashable, float]]:
+        markup, form = self.markup, self.form
+        frame = _opener(self.member).cost + markup.separator.cost + 1
+        members: list[tuple[Hashable, float]] = []
+        for name, options in zip(form.names, form.members, strict=True):
+            values = (
+                markup.value(node, self.member, name) for node, _ in options if node.cost < inf
+            )
+            members += (
+                (value, frame + len(name.encode(errors="replace")) + value.cost) for value in values
+            )
+        for extra in form.usable_extras:
+            if key := markup.free_key(extra, self.member):
+                value = markup.value(extra.option.node, self.member)
+                members += ((part, frame + key.measure() + value.cost) for part in (key, value))
+        return _beyond_cost(self, members, form.low + form.all_owed.bit_count())
+
+    def cheapest_member(self) -> int | Extra | None:
+        member = self.form.next_choice(*self.progress)
+        if member is None:
+            return None
+        if member[0] is not None:
+            return member[0]
+        return member[1] if self.markup.free_key(member[1], self.member) else None
+
+    def cheapest(self, following: State) -> State | None:
+        member = self.cheapest_member()
+        return None if member is None else self._opened(_Keys(self, member), following)
+
+    def after(self, option: Option, gone: int, key: str | bytes, following: State) -> State:
+        """`key` is bytes if the object does not name it."""
+        _, count, owed = self.progress
+        progress = (gone, self.form.next_count(count), owed & ~option.meets)
+        if isinstance(key, str):
+            taken, name = self.taken, key
+        else:
+            taken, name = self.taken.add(key + b'"'), key.decode(errors="replace")
+        rest = _Members(self.markup, self.form, self.member, progress, taken, False)
+        return self.markup.value(option.node, self.member, name).enter(rest.enter(following))
+
+
+@cache
+def _opener(member: Member) -> Format:
+    return plain(member.opener)
+
+
+@dataclass(unsafe_hash=True)
+class _Keys(Literals):
+    """The keys that may come next, or `only` one of them."""
+
+    members: _Members
+    only: int | Extra | None
+
+    def _parts(self, following: State) -> Iterable[State | None]:
+        members, only = self.members, self.only
+        markup, form = members.markup, members.form
+        entries, extras = form.next_keys(*members.progress)
+        indices = [index for _, index in entries if only is None or index == only]
+        if indices:
+            spelled = ((spelled_key(form.names[i], members.member), i) for i in indices)
+            names = [(text, i) for text, i in spelled if text]
+            yield InLiteral(self, sorted(names), following)
+        for extra in extras:
+            if only in (None, extra) and (key := markup.free_key(extra, members.member)):
+                after = _AfterFreeKey(members, extra, following)
+                state = Scalar(key, key.lexeme.start, 0, after, b"", members.taken)
+                yield state if state.has_ending() else None
+
+    def starts(self, following: State) -> State:
+        return union(self._parts(following)) or NOTHING.enter(following)
+
+    def after(self, index: int, following: State) -> State | None:
+        members = self.members
+        form, name = members.form, members.form.names[index]
+        gone = form.passing(members.progress[0], index)
+        options = form.next_values(index, *members.progress)
+        return union([members.after(option, gone, name, following) for option in options])
+
+    def cost_after(self, index: int) -> float:
+        """A key that is required anyway adds nothing."""
+        form = self.members.form
+        return -inf if form.required >> index & 1 else form.members[index][0].node.cost
+
+
+class _AfterFreeKey(Recorder):
+    """What follows a key that the object does not name. The output is never in this state."""
+
+    first = ()
+
+    def __init__(self, members: _Members, extra: Extra, following: State) -> None:
+        self.members = members
+        self.extra = extra
+        self.next = following
+
+    def record(self, text: bytes, form: ScalarForm | None) -> State:
+        members = self.members
+        return members.after(self.extra.option, members.progress[0], text, self.next)
+
+    def signature(self, table: StateTable) -> Signature:
+        key: Hashable = table.key(self.next)
+        return (self.members, self.extra, key), self.next.detail
+
+    def step(self, byte: int) -> None:
+        return None
+
+    def stretch(self) -> None:
+        return None
+
+
+@dataclass(unsafe_hash=True)
+class Items(Format):
+    """The rest of an array."""
+
+    markup: Parts
+    form: ArrayForm
+    count: int
+    hits: Hits
+    first: bool
+    taken: Taken
+
+    def __post_init__(self) -> None:
+        self.nullable = self.ends = self.form.can_close(self.count, self.hits)
+        self.cost = 0 if self.nullable else self.form.cost
+
+    def starts(self, following: State) -> State | None:
+        return self._item(None, following)
+
+    def parts(self) -> Iterable[tuple[Hashable, float]] | None:
+        markup, form = self.markup, self.form
+        if form.unique:
+            return None
+        values = (markup.value(node, None) for node in form.children() if node.cost < inf)
+        items = [(value, markup.separator.cost + value.cost) for value in values]
+        return _beyond_cost(self, items, bool(form.contains) * (form.low + form.owing))
+
+    def cheapest(self, following: State) -> State | None:
+        return self._item(self.form.way_out(self.count, self.hits)[1], following)
+
+    def _item(self, only: Option | None, following: State) -> State | None:
+        markup, form, states = self.markup, self.form, []
+        count = form.next_count(self.count)
+        separated = markup.style.separator and not self.first
+        for option, hits in form.moves(self.count, self.hits):
+            if only not in (None, option) or form.way_out(count, hits)[0] == inf:
+                continue
+            rest = partial(Items, markup, form, count, hits, False)
+            if form.unique:
+                after = partial(_after_item, rest, following)
+                items = markup.distinct_items(option.node)
+                state = union([item.distinct(self.taken, after) for item in items])
+            else:
+                item, then = markup.value(option.node, None), rest(NONE).enter(following)
+                state = item.enter(then) if separated else item.starts(then)
+            states.append(state and markup.separator.starts(state) if separated else state)
+        return union(states)
+
+
+def _beyond_cost(
+    container: Format, parts: Sequence[tuple[Hashable, float]], owed: int
+) -> Iterable[tuple[Hashable, float]]:
+    """Adds what a container's `cost` leaves out: that counts JSON's bytes, and not the markup's.
+
+    `owed` parts may have to be any of these, where the cheapest have been used up.
+    """
+    shortest = container.enter(END).completion()
+    markup_bytes = max(shortest.length - container.cost, 0) if shortest else inf
+    others = owed * max((weight for _, weight in parts), default=0)
+    return ((part, markup_bytes + others + weight) for part, weight in parts)
+
+
+def _containers(parse: State) -> Iterator[Hashable]:
+    """The arrays and objects in markup that are open, the innermost first."""
+    state: State | None = parse
+    while state is not None:
+        state = state.alternatives()[0]
+        if isinstance(state, Before) and isinstance(state.format, _Members | Items):
+            yield state.format
+        elif isinstance(state, InLiteral) and isinstance(state.source, _Keys):
+            yield state.source
+        elif isinstance(state, _AfterFreeKey):
+            yield state
+        state = getattr(state, "next", None) or getattr(state, "place", None)
+
+
+def is_in_markup(parse: State) -> bool:
+    return any(_containers(parse))
+
+
+def is_before_argument(parse: State) -> bool:
+    """Whether the parse is at a key of the outermost object, or at the markup that opens one."""
+    containers = list(_containers(parse))
+    return len(containers) == 1 and isinstance(containers[0], _Keys | _AfterFreeKey)
+
+
+def argument_named(parse: State, byte: int) -> str | None:
+    """The key of the outermost object that the byte ends, if it ends one."""
+    if not is_before_argument(parse):
+        return None
+    if isinstance(parse, InLiteral) and isinstance(parse.source, _Keys):
+        ended = (index for rest, index in parse.rests() if rest == bytes((byte,)))
+        return next((parse.source.members.form.names[index] for index in ended), None)
+    if isinstance(parse, Scalar) and parse.text and parse.form.quote == bytes((byte,)):
+        return parse.text.decode(errors="replace")
+    return None
+
+
+def _after_item(rest: Callable[[Taken], Items], following: State, taken: Taken) -> State:
+    items = rest(taken)
+    return items.markup.gap.enter(items.enter(following))

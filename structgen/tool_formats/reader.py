@@ -1,0 +1,265 @@
+"""Reads a reply that was written under a `ToolUse`'s constraint, in time linear in its length."""
+
+import json
+import random
+import re
+import string
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+from structgen.tool_formats.arguments import MarkupReader, read_json
+from structgen.tool_formats.families import family_of
+from structgen.tool_formats.family import Family, Opens, split
+from structgen.tool_formats.request import ToolUse
+from structgen.tool_formats.stream import (
+    CutOffError,
+    Expected,
+    MismatchError,
+    Reading,
+    Stream,
+    one_of,
+)
+
+_FRAMING, _THOUGHT = 0, 1  # among the alternatives of `_Patterns.in_text`
+
+
+@dataclass(slots=True)
+class Call:
+    """In a piece of a reply, `name` and `id` come with a call's first part alone.
+
+    `id` is None where the family has no form of its own.
+    """
+
+    index: int
+    name: str | None = None
+    id: str | None = None
+    arguments: str = ""
+    finished: bool = False
+
+
+@dataclass(slots=True)
+class Reply:
+    reasoning: str = ""
+    content: str = ""
+    calls: list[Call] = field(default_factory=list)
+
+
+class _Patterns:
+    """A family's, compiled."""
+
+    def __init__(self, family: Family) -> None:
+        heads, name, thought = family.heads, family.name, family.thought
+        late = family.openings(Opens.HEAD)
+        calls = [[family.triggers], [late, heads]]
+        others = [[family.framing], [thought.begin if thought else ()]]
+        self.in_text = Expected([*others, *calls], name)
+        first = family.openings(Opens.FIRST)
+        self.first = Expected([[("~",), first, heads]], name)
+        self.opening = Expected([[("~",), (g.begin,), heads] for g in family.groups], name)
+        self.heads = one_of(*heads, name=name)
+        self.another = {
+            group: Expected([[group.separator, heads]], name) for group in family.groups
+        }
+        ends = thought.end if thought else ()
+        self.thought_end = one_of(*filter(None, ends))
+        self.in_thought = Expected([[(end,)] for end in ends if end] + calls * ("" in ends), name)
+
+
+_patterns_of = lru_cache(maxsize=128)(_Patterns)
+
+
+class ReplyReader:
+    """Unless it `unwraps`, the row's framing and thoughts stay in the content."""
+
+    def __init__(self, use: ToolUse, *, unwraps: bool = True) -> None:
+        self._use = use
+        self._family = family_of(use.family)
+        self._patterns = _patterns_of(self._family)
+        self._unwraps = unwraps
+        self._tools = {tool.name: tool for tool in reversed(use.tools)}
+        self._stream = Stream()
+        self._reading = self._read()
+        self._reasoning: list[str] = []
+        self._content: list[str] = []
+        self._calls: list[tuple[Call, list[str]]] = []
+        self._blanks: list[str] = []  # held back, since a call may follow
+        self._in_text = False  # more than blanks came since the last call
+        self._num_calls = 0
+        self.in_call = False  # after the last piece, the reply was cut off inside a call
+
+    def feed(self, text: str, *, final: bool = False) -> Reply:
+        """What this piece adds. The parts of a call's arguments join to JSON text."""
+        self._stream.add(text, final)
+        next(self._reading, None)
+        for call, parts in self._calls:
+            call.arguments = "".join(parts)
+        calls = [call for call, _ in self._calls if call.name or call.arguments]
+        reply = Reply("".join(self._reasoning), "".join(self._content), calls)
+        for parts in (self._reasoning, self._content):
+            parts.clear()
+        self._calls = [(Call(self._num_calls - 1), [])] if self.in_call else []
+        return reply
+
+    def read(self, text: str) -> Reply:
+        """A whole reply. A call that is cut off is left out."""
+        reply = self.feed(text, final=True)
+        reply.calls = [call for call in reply.calls if call.finished]
+        return reply
+
+    def _write_arguments(self, text: str) -> None:
+        self._calls[-1][1].append(text)
+
+    def _write_content(self, text: str) -> None:
+        if words := text.rstrip():
+            self._content += (*self._blanks, words)
+            self._blanks, self._in_text = [], True
+        if len(words) < len(text):
+            self._blanks.append(text[len(words) :])
+
+    def _end_text(self, beside_calls: bool) -> None:
+        if not beside_calls or (self._in_text and not self._family.trims):
+            self._content += self._blanks
+        self._blanks, self._in_text = [], False
+
+    def _read(self) -> Reading[None]:
+        with suppress(CutOffError):
+            if self._use.thinking:
+                yield from self._thought()
+            if self._use.answer is None:
+                yield from self._text_and_calls()
+            else:
+                yield from self._answer_or_calls()
+        self._end_text(self._num_calls > 0)
+
+    def _text_and_calls(self) -> Reading[None]:
+        stream, patterns = self._stream, self._patterns
+        if self._family.greeting:
+            yield from stream.skip(one_of(f"~{self._family.greeting}"))
+        at_call = bool((yield from stream.peek(patterns.first)))
+        while True:
+            if not at_call:
+                yield from stream.until(patterns.in_text, self._write_content)
+            if at_call or not (yield from self._wrapping()):
+                try:
+                    yield from self._group()
+                except (MismatchError, ValueError, RecursionError):
+                    self.in_call = False
+                    self._write_content(stream.text[stream.at : stream.at + 1])
+                    stream.at += 1
+            at_call = False
+
+    def _wrapping(self) -> Reading[bool]:
+        """Step past framing or a thought, if one is here."""
+        stream = self._stream
+        found = yield from stream.peek(self._patterns.in_text)
+        if found is None or found[0] > _THOUGHT:
+            return False
+        thought = self._patterns.in_text.each[_THOUGHT].match(stream.text, stream.at)
+        self._drop(thought or found[1])
+        if thought:
+            yield from self._thought()
+        return True
+
+    def _drop(self, match: re.Match[str]) -> None:
+        self._stream.at = match.end()
+        if not self._unwraps:
+            self._write_content(match[0])
+
+    def _thought(self) -> Reading[None]:
+        write = self._reasoning.append if self._unwraps else self._write_content
+        yield from self._stream.until(self._patterns.in_thought, write)
+        if end := (yield from self._stream.peek(self._patterns.thought_end)):
+            self._drop(end[1])
+
+    def _group(self) -> Reading[None]:
+        stream, patterns = self._stream, self._patterns
+        found = yield from stream.peek(patterns.opening)
+        if found is None:
+            cut = patterns.opening.open.match(stream.text, stream.at)
+            raise CutOffError if cut else MismatchError
+        group = self._family.groups[found[0]]
+        start = stream.at
+        yield from stream.take(one_of(f"~{group.begin}"))
+        yield from self._call(start)
+        while (yield from stream.peek(patterns.another[group])):
+            start = stream.at
+            yield from stream.take(one_of(*group.separator))
+            yield from self._call(start)
+        if stream.final and patterns.another[group].open.match(stream.text, stream.at):
+            raise CutOffError
+        yield from stream.take(one_of(*group.end))
+
+    def _call(self, start: int) -> Reading[None]:
+        """Its head is there in full. If it names no tool, all from `start` on is text."""
+        stream, family = self._stream, self._family
+        index, head = yield from stream.take(self._patterns.heads)
+        captured = (part for part in split(family.heads[index]) if part in ("NAME", "NUMBER"))
+        fields = dict(zip(captured, head.groups(), strict=True))
+        name = json.loads(f'"{fields["NAME"]}"') if family.quotes_names else fields["NAME"].strip()
+        if name not in self._tools:
+            stream.at = start
+            raise MismatchError
+        self._end_text(beside_calls=True)
+        self._calls.append((Call(self._num_calls, name, _call_id(family, fields)), []))
+        self._num_calls += 1
+        self.in_call = True
+        style = family.style
+        if style is None:
+            yield from read_json(stream, self._write_arguments)
+        else:
+            markup = MarkupReader(stream, style, self._tools[name], self._write_arguments)
+            yield from markup.read(family.tail)
+        self._calls[-1][0].finished, self.in_call = True, False
+        if style is None or style.enclosed:
+            yield from stream.take(one_of(family.tail))
+
+    def _answer_or_calls(self) -> Reading[None]:
+        """The reply is one or the other. An answer is content, whatever markers it spells."""
+        stream, family, answer = self._stream, self._family, self._use.answer
+        is_json = answer is not None and "json_schema" in answer
+        while True:
+            if is_json:
+                yield from stream.skip(one_of("~"))
+            if not (yield from self._wrapping()):
+                break
+        found = yield from stream.peek(self._patterns.opening)
+        if found and is_json and family.groups[found[0]].opens is Opens.MARKER:
+            yield from self._text_and_calls()
+        elif not (found and (yield from self._valid_calls())):
+            yield from self._answer()
+
+    def _valid_calls(self) -> Reading[bool]:
+        """An answer may begin as a call does. Only the whole text tells them apart."""
+        stream, parts = self._stream, list[str]()
+        with suppress(CutOffError):
+            yield from stream.until(one_of(), parts.append)
+        text = "".join(parts)
+        reader = ReplyReader(replace(self._use, answer=None, thinking=False))
+        reply = reader.read(text)
+        calls = [(self._tools[call.name or ""], call.arguments) for call in reply.calls]
+        with suppress(ValueError):
+            invalid = any(tool.types.fails(json.loads(arguments)) for tool, arguments in calls)
+            if calls and not (invalid or reply.content):
+                self._calls = [(call, [call.arguments]) for call in reply.calls]
+                return True
+        stream.add(text, final=True)
+        return False
+
+    def _answer(self) -> Reading[None]:
+        """Framing counts as such only after the answer's last character."""
+        framing, held = one_of(*self._family.framing * self._unwraps), list[str]()
+
+        def write(text: str) -> None:
+            self._content += (*held, text)
+            held.clear()
+
+        while True:
+            yield from self._stream.until(framing, write)
+            held.append((yield from self._stream.take(framing))[1][0])
+
+
+def _call_id(family: Family, fields: dict[str, str]) -> str | None:
+    if family.id == "RANDOM":
+        return "".join(random.choices(string.ascii_letters + string.digits, k=9))
+    return "".join(fields.get(part, part) for part in split(family.id)) or None

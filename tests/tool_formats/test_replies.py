@@ -1,0 +1,213 @@
+"""What the rows do beyond ordinary calls: types, grammars, answers, thoughts and templates."""
+
+import json
+import random
+
+import pytest
+
+from structgen import ConstraintError, Vocabulary
+from structgen.tool_formats import Grammar, ReplyReader, Tool, ToolUse, family_for
+from tests.backends.support import small_vocabulary
+from tests.cursor.support import checked_walk
+from tests.tool_formats.support import TOOLS, grammar_for, record, streamed, whole, written
+
+ANY = [Tool("f", {"type": "object", "additionalProperties": True})]
+TYPED = [
+    Tool("f", record(s={"type": "string"}, n={"type": ["array", "null"]}, b={"type": "boolean"}))
+]
+VALUES = {"s": "x y", "n": [1, {"k": "v"}], "b": True}
+JSON = json.dumps(VALUES)
+M3 = "]<]minimax[>["
+# As the families' chat templates write this call, with their whitespace.
+TEMPLATES = {
+    "hermes": f'<tool_call>\n{{"name": "f", "arguments": {JSON}}}\n</tool_call>\n',
+    "llama3_json": f'{{"name": "f", "parameters": {JSON}}}',
+    "llama4_json": f'<|python_start|><|python_end|>{{"name": "f", "parameters": {JSON}}}',
+    "internlm": f'<|action_start|><|plugin|>\n{{"name": "f", "arguments": {JSON}}}<|action_end|>',
+    "hunyuan_a13b": f'<tool_calls>[{{"name": "f", "arguments": {JSON}}}]</tool_calls>',
+    "phi4_mini_json": f'functools[{{"name": "f", "arguments": {JSON}}}]',
+    "granite": "<|tool_call|>" + json.dumps([{"name": "f", "arguments": VALUES}], indent=4),
+    "granite-20b-fc": f'<function_call> {{"name": "f", "arguments": {JSON}}}',
+    "mistral_v3": f'[TOOL_CALLS] [{{"name": "f", "arguments": {JSON}}}]',
+    "deepseek_v31": "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>"
+    f"{JSON}<｜tool▁call▁end｜>\n    <｜tool▁calls▁end｜>",
+    "cohere_command3": '<|START_ACTION|>[\n    {"tool_call_id": "0", "tool_name": "f", '
+    f'"parameters": {JSON}}}\n]<|END_ACTION|>',
+    "pythonic": "[f(s='x y', n=[1, {'k': 'v'}], b=True)]",
+    "llama4_pythonic": '[f(s="x y", n=[1, {"k": "v"}], b=true)]',
+    "olmo3": '<function_calls>f(s="x y", n=[1, {"k": "v"}], b=true)</function_calls>',
+    "qwen3_coder": "\n\n<tool_call>\n<function=f>\n<parameter=s>\nx y\n</parameter>\n"
+    '<parameter=n>\n[1, {"k": "v"}]\n</parameter>\n<parameter=b>\nTrue\n</parameter>\n'
+    "</function>\n</tool_call>",
+    "glm45": "\n<tool_call>f\n<arg_key>s</arg_key>\n<arg_value>x y</arg_value>\n"
+    '<arg_key>n</arg_key>\n<arg_value>[1, {"k": "v"}]</arg_value>\n'
+    "<arg_key>b</arg_key>\n<arg_value>true</arg_value>\n</tool_call>",
+    "gemma4": '<|tool_call>call:f{b:true,n:[1,{k:<|"|>v<|"|>}],s:<|"|>x y<|"|>}<tool_call|>',
+    "functiongemma": '<start_function_call>call:f{s:<escape>x y<escape>,n:[1, {"k": "v"}],b:true}'
+    "<end_function_call>\n",
+    "minicpm5": '<function name="f"><param name="s"><![CDATA[x y]]></param><param name="n">'
+    '[1, {"k": "v"}]</param><param name="b">true</param></function>',
+    "minimax_m3": '^<tool_call>\n^<invoke name="f">^<s>x y^</s>^<n>^<item>1^</item>^<item>'
+    "^<k>v^</k>^</item>^</n>^<b>true^</b>^</invoke>\n^</tool_call>".replace("^", M3),
+    "muse_glimmer": ' to=f<|message|><atem:function_calls>\n<atem:invoke name="f">\n'
+    '<atem:parameter name="s">x y</atem:parameter>\n'
+    '<atem:parameter name="n">[1, {"k": "v"}]</atem:parameter>\n'
+    '<atem:parameter name="b">true</atem:parameter>\n</atem:invoke>\n</atem:function_calls>',
+}
+
+
+def read(use, text):
+    assert grammar_for(use).accepts(text.encode()), text
+    assert whole(use, text) == streamed(use, text)
+    return whole(use, text)
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_templates_own_form_is_generable(name):
+    assert read(ToolUse(name, TYPED), TEMPLATES[name]) == ("", "", [("f", VALUES)])
+    forced = ToolUse(name, TYPED, required=True)
+    assert read(forced, TEMPLATES[name].rstrip()) == ("", "", [("f", VALUES)])
+
+
+@pytest.mark.parametrize(
+    ("schema", "text", "value"),
+    [
+        ({}, "3", 3),
+        ({}, "007", "007"),
+        ({}, '"a"', '"a"'),
+        ({}, '{"a": [1, 2]}', {"a": [1, 2]}),
+        ({}, '{"a": [1, 2]', '{"a": [1, 2]'),
+        ({}, "NaN", "NaN"),
+        ({"type": ["string", "null"]}, "None", None),
+        ({"type": ["string", "null"]}, "true", "true"),
+        ({"type": ["string", "integer"]}, "1.5", "1.5"),
+        ({"type": ["string", "integer"]}, "12345678", 12345678),
+        ({"type": ["string", "integer"], "minimum": 10}, "7", "7"),
+        ({"anyOf": [{"type": "string"}, record(a={})]}, '{"b": 1000}', '{"b": 1000}'),
+        ({"items": {"type": "string"}, "type": "array"}, '["01234"]', ["01234"]),
+        ({"type": "array"}, r'["\u00f6\u003c/parameter>"]', ["ö</parameter>"]),
+    ],
+)
+def test_a_value_in_markup_gets_a_type_that_the_schema_allows(schema, text, value):
+    call = f"<function=f>\n<parameter=v>\n{text}\n</parameter>\n</function>"
+    assert read(ToolUse("qwen3_coder", [Tool("f", record(v=schema))]), call)[2] == [
+        ("f", {"v": value})
+    ]
+
+
+def test_python_strings_in_either_quotes():
+    value = {"a": 'say "hi"\n', "b": "it's \\ \x01 é", "c": {"it's": None, "New York": -1.5}}
+    value["d"] = "' and \""
+    call = f"[f({', '.join(f'{key}={each!r}' for key, each in value.items() if key != 'c')}, "
+    call += """c={"it's": None, "New York": -1.5})]"""
+    assert read(ToolUse("pythonic", ANY), call)[2] == [("f", value)]
+
+
+def test_a_call_may_spell_another_after_it():
+    use = ToolUse("llama3_json", TOOLS)
+    first = '{"name": "now", "parameters": {}}'
+    assert read(use, f"{first} Done.") == ("", " Done.", [("now", {})])
+    assert not grammar_for(use).accepts(f'{first}; {{"name": "now", "parameters": 1}}'.encode())
+
+
+def test_one_call_at_most():
+    for required in (False, True):
+        grammar = grammar_for(ToolUse("qwen3_coder", TOOLS, required, parallel=False))
+        texts = ["No.", *(written("qwen3_coder", [("now", {})] * count) for count in (1, 2))]
+        assert [grammar.accepts(text.encode()) for text in texts] == [not required, True, False]
+
+
+PATCH = Grammar("lark", 'start: "BEGIN\\n" line+ "END"\nline: /[+-][^\\n]*\\n/ | "(" line ")"')
+
+
+@pytest.mark.parametrize("grammar", [PATCH, Grammar("regex", r"BEGIN\n(\(?[+-].*\n\)?)+END")])
+@pytest.mark.parametrize(
+    "name", ["hermes", "qwen3_coder", "deepseek_v4", "gemma4", "pythonic", "minimax_m3"]
+)
+def test_a_tool_that_takes_text_follows_its_grammar(name, grammar):
+    use = ToolUse(name, [Tool("patch", record(input={"type": "string"}), grammar=grammar)])
+    calls = [("patch", {"input": 'BEGIN\n+say "hi"\n(-C:\\old\n)END'})]
+    assert read(use, written(name, calls))[2] == calls
+    for text in ("???", "BEGIN\nEND", "BEGIN\n+a\nEND\n"):
+        assert not grammar_for(use).accepts(written(name, [("patch", {"input": text})]).encode())
+    closer = written(name, [("patch", {"input": "BEGIN\n+</parameter>\nEND"})])
+    assert grammar_for(use).accepts(closer.encode()) == (name != "qwen3_coder")
+
+
+def test_a_fault_names_its_tool():
+    for tool, words in (
+        (Tool("f", grammar=Grammar("lark", "start: (")), "grammar of tool 'f'"),
+        (Tool("f", grammar=Grammar("regex", "(")), "grammar of tool 'f'"),
+        (Tool("f", {"type": "string"}, strict=True), "tool 'f': .* an object"),
+        (Tool("a>b"), "no way to write the name 'a>b'"),
+    ):
+        with pytest.raises(ConstraintError, match=words):
+            grammar_for(ToolUse("qwen3_coder", [tool]))
+
+
+@pytest.mark.parametrize("name", ["hermes", "llama3_json", "qwen3_coder", "kimi_k3", "pythonic"])
+def test_beside_a_format_the_reply_is_calls_or_the_answer(name):
+    use = ToolUse(name, TOOLS, answer={"type": "json_schema", "json_schema": True})
+    call = written(name, [("now", {})])
+    assert read(use, f"\n{call}") == ("", "", [("now", {})])
+    for answer in ({"a": f"{call} <|close|>response<|sep|>"}, {"name": "stock", "parameters": {}}):
+        assert read(use, text := json.dumps(answer)) == ("", text, [])
+    assert not grammar_for(use).accepts(b"Hello.")
+
+
+def test_thoughts_and_framing_are_no_content():
+    call = TEMPLATES["muse_glimmer"]
+    thought = " to=self<|message|>Say <atem:invoke name=1.<|eom|><|start|>assistant"
+    said = " to=user<|message|>One moment.<|eom|><|start|>assistant"
+    calls = [("f", VALUES)] * 2
+    text = f"{thought}{said}{call}<|eom|><|start|>assistant{call}"
+    assert read(ToolUse("muse", TYPED), text) == ("Say <atem:invoke name=1.", "One moment.", calls)
+    assert read(ToolUse("muse", TYPED, required=True), text.replace(said, ""))[2] == calls
+    begun = ToolUse("cohere_command4", TYPED, required=True, thinking=True)
+    text = f"Hm.<|END_THINKING|>{TEMPLATES['cohere_command3']}"
+    assert read(begun, text) == ("Hm.", "", calls[:1])
+    assert read(ToolUse("mistral", TYPED), f"[THINK]Hm.[TOOL_CALLS]f[ARGS]{JSON}")[0] == "Hm."
+
+
+def test_ids_have_the_form_that_a_template_needs():
+    def ids(name):
+        reply = ReplyReader(ToolUse(name, TOOLS)).read(written(name, [("now", {})] * 2))
+        return [call.id for call in reply.calls]
+
+    assert ids("kimi_k2") == ["functions.now:0", "functions.now:1"]
+    assert ids("hermes") == [None, None]
+    assert all(len(each) == 9 and each.isalnum() for each in ids("mistral"))
+
+
+def test_the_row_follows_the_models_tokens_and_options():
+    assert family_for("mistral", {"[TOOL_CALLS]"}, {}) == "mistral_v3"
+    assert family_for("k2_horizon", (), {"tool_call_format": "json"}) == "k2_horizon_json"
+    name = family_for("hy_v4", {"<tool_calls:ab1>"}, {})
+    text = written(name, [("f", VALUES)])
+    assert "<arg_key:ab1>" in text and read(ToolUse(name, TYPED), text)[2] == [("f", VALUES)]
+
+
+def test_text_that_no_mask_held_loses_nothing_before_a_call():
+    text = 'a <tool_call>{"name": "other", "arguments": {}}</tool_call> b <tool_call> c'
+    assert whole(ToolUse("hermes", TOOLS), text) == ("", text, [])
+
+
+def test_special_tokens_stand_for_markers():
+    names = ["<|tool_call>", "<tool_call|>", '<|"|>']
+    tokens = [*(bytes([byte]) for byte in range(256)), None, None, None, None]
+    vocabulary = Vocabulary(tokens, [256], dict(zip(names, (257, 258, 259), strict=True)))
+    matcher = grammar_for(ToolUse("gemma4", TOOLS), vocabulary).matcher()
+    start = [257, *b"call:tag{owner:null,names:[", 259, *b"a", 259, *b",", 259]
+    assert all(map(matcher.accept_token, start)) and not matcher.accept_token(ord("a"))
+    assert all(map(matcher.accept_token, [*b"b", 259, *b"]}", 258, 256]))
+
+
+@pytest.mark.parametrize("name", ["llama3_json", "qwen3_coder", "pythonic", "gemma4", "muse"])
+def test_masks_hold_just_what_the_matcher_takes(name):
+    grammar = grammar_for(ToolUse(name, TOOLS[1:4]), small_vocabulary())
+    rng = random.Random(0)
+    text = written(name, [("tag", {"names": ["a", "b"], "owner": None})]).encode()
+    for end in range(0, len(text), 5):
+        matcher = grammar.matcher()
+        assert matcher.accept_bytes(text[:end])
+        checked_walk(grammar, matcher, rng, 3)
