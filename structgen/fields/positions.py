@@ -12,7 +12,7 @@ from structgen.cursor.scalars import Scalar
 from structgen.cursor.source import ParsedConstraint
 from structgen.cursor.spacing import BLANKS
 from structgen.cursor.state import State
-from structgen.cursor.tags.markup import is_in_markup
+from structgen.cursor.tags.members import is_in_markup
 from structgen.cursor.tags.spans import next_parses
 from structgen.cursor.words import Word
 from structgen.errors import ConstraintError
