@@ -112,6 +112,7 @@ class Scheduler:
         self._forward_passes += any(row.token_ids for _, row in scheduled)
 
         sampling = [sequence for sequence, row in scheduled if row.sample]
+        self._manager.wait(0)
         ready = [sequence for sequence in sampling if not sequence.is_late]
         for sequence in self._manager.run(ready, Sequence.prepare, len(scheduled)):
             sequence.is_late = True

@@ -29,10 +29,11 @@ from structgen.vocabulary import Vocabulary
 WORKERS_VARIABLE = "STRUCTGEN_WORKERS"
 _MOST_WORKERS = 6
 
-# The step's budget. Work in the host ends at the first. Waiting for workers ends at the second,
-# plus the third times the share of the batch that waits, since the others wait for nothing.
-_WORK_SECONDS, _WAIT_SECONDS, _BATCH_WAIT_SECONDS = 0.003, 0.001, 0.01
-# Beside that, so much is free for each token. A request that keeps taking more goes to a worker.
+# The step's budget. Waiting for workers may go on for the second, times the share of the batch
+# that waits, since only the others lose by it.
+_STEP_SECONDS, _BATCH_WAIT_SECONDS = 0.003, 0.01
+# Beside that, so much is free for each token. A request that keeps taking more goes to a worker,
+# and there it is no longer waited for.
 _TOKEN_SECONDS = 0.00005
 # The host compiles a constraint for itself at this many requests, if a worker took no longer.
 _RECURRING, _QUICK_COMPILE_SECONDS = 3, 1.0
@@ -148,7 +149,7 @@ class Manager:
             self.pool.note_busy(_BUSY_SECONDS)
         self.pool.poll()
         began = now = time.monotonic()
-        while self._background and now < began + _WORK_SECONDS / 2:
+        while self._background and now < began + _STEP_SECONDS / 2:
             is_slow = self._background.next().used > QUICK_SECONDS
             if busy and now < self._rested_at and (is_slow or not self._compiling):
                 break
@@ -181,12 +182,14 @@ class Manager:
         return bool(self._in_workers)
 
     def flush(self) -> None:
-        """Send what the guides have asked, so that the workers start on it, and take answers."""
-        if self.has_remote_requests():
-            self.pool.poll()
+        """Send what the guides have asked, so that the workers start on it."""
+        self.pool.flush()
 
     def wait(self, seconds: float) -> None:
-        """For a loop with nothing else to do: until a worker answers, or for so long."""
+        """Wait until a worker answers, or for so long.
+
+        With 0 it takes the answers that are there, which makes their masks lookups.
+        """
         self.pool.poll(seconds)
 
     @staticmethod
@@ -228,7 +231,7 @@ class Manager:
         late, clock = [], time.monotonic
         with StepBudget() as budget:
             began = now = clock()
-            budget.ends = began + _WORK_SECONDS - self._spent
+            budget.ends = began + _STEP_SECONDS - self._spent
             for item in items:
                 guide, before = item.guide, now
                 budget.ends += _TOKEN_SECONDS
@@ -237,8 +240,7 @@ class Manager:
                 now = clock()
                 if type(track := guide.track) is LocalTrack:
                     guide.work_seconds += now - before
-                    allowed = _WORK_SECONDS + _TOKEN_SECONDS * len(guide.token_ids)
-                    if not done or (guide.work_seconds > 2 * allowed and not _is_over(guide)):
+                    if not done or _is_costly(guide):
                         self._move(guide, track, finish=not done)
                         done = done or _attempt(item, work)
                 if not done:
@@ -249,8 +251,9 @@ class Manager:
     def _await(self, late: Sequence[G], batch: int, grace: float) -> bool:
         """Wait for answers, if the budget allows. False if none has come."""
         patient = self._patient
-        awaited = sum(self.is_prompt(item.guide) for item in late)
-        allowed = _WAIT_SECONDS + _BATCH_WAIT_SECONDS * awaited / max(batch, 1) if awaited else 0
+        guides = [item.guide for item in late if self.is_prompt(item.guide)]
+        awaited = len(guides)
+        allowed = _STEP_SECONDS + _BATCH_WAIT_SECONDS * awaited / max(batch, 1) if awaited else 0
         began = time.monotonic()
         ends, changes = began + grace + allowed - self._spent, -1
         try:
@@ -265,7 +268,11 @@ class Manager:
                 if not left:
                     return False
         finally:
-            self._spent += time.monotonic() - began
+            self._spent += (waited := time.monotonic() - began)
+            for guide in guides if awaited < batch else ():
+                guide.work_seconds += waited / awaited * (1 - awaited / batch)
+                if _is_costly(guide) and isinstance(guide.track, RemoteTrack):
+                    guide.track.note_late()
 
     def _to_worker(self, guide: Guide, terms: Terms) -> None:
         on_compiled = partial(self._note_compiled, terms.constraint)
@@ -353,8 +360,9 @@ def _attempt(item: G, work: Callable[[G], object]) -> bool:
     return True
 
 
-def _is_over(guide: Guide) -> bool:
-    return guide.ending is not None or guide.error is not None
+def _is_costly(guide: Guide) -> bool:
+    allowed = 2 * _STEP_SECONDS + _TOKEN_SECONDS * len(guide.token_ids)
+    return guide.work_seconds > allowed and guide.ending is None and guide.error is None
 
 
 def _num_workers(spare_cores: float) -> int:

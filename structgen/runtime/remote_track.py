@@ -22,9 +22,11 @@ from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.mask import Mask
 
 # After a late answer, a track is not waited for during so many steps: at first, and at most.
+# The number doubles each time, unless the answers have come in time for as many as the most.
 _FIRST_DISTRUST, _MOST_DISTRUST = 2, 32
 
 # How many of the worker's steps to keep, the steps after those, and a method with its arguments.
+# The usual question is a token alone, which asks for the position after it.
 _Question = tuple[int, Steps, str, tuple[Any, ...]]
 
 
@@ -40,9 +42,9 @@ class _Node:
 
     __slots__ = ("after", "asked_of", "known", "position")
 
-    def __init__(self) -> None:
+    def __init__(self, asked_of: int = 0) -> None:
         self.after: dict[Step, _Node] = {}
-        self.asked_of = 0  # the seat's number then
+        self.asked_of = asked_of  # the seat's number then
         self.known = False
         self.position: Position | None = None
 
@@ -72,8 +74,10 @@ class RemoteTrack(Seat):
         return len(self.steps) >= self._trusted_from
 
     def note_late(self) -> None:
-        if self.is_prompt:
-            self._distrust = min(4 * self._distrust or _FIRST_DISTRUST, _MOST_DISTRUST)
+        if len(self.steps) >= self._trusted_from + _MOST_DISTRUST or not self._distrust:
+            self._distrust = _FIRST_DISTRUST
+        elif self.is_prompt:
+            self._distrust = min(2 * self._distrust, _MOST_DISTRUST)
         self._trusted_from = len(self.steps) + self._distrust
 
     def opened(self) -> Opened:
@@ -110,10 +114,14 @@ class RemoteTrack(Seat):
         mask = self.mask
         if mask is None or token_id in self.terms.end_ids or token_id not in mask:
             return False
-        self._move(token_id)
-        if not (here := self._here).asked_of:
-            self._ask("positions", ((), 0), [here])
-            here.asked_of = self.number
+        if self._here.after or self._answers or not self.worker or self._sent < len(self.steps):
+            self._move(token_id)
+            self.look()
+            return True
+        self.steps.append(token_id)
+        self._sent += 1
+        self._here, self.mask = _Node(self.number), None
+        self._pool.ask(self, token_id, self._here)
         return True
 
     def advance(self, step: Step) -> bool:
@@ -151,6 +159,11 @@ class RemoteTrack(Seat):
         return Open(make, self._limits.compile_seconds, (len(self.steps), (), *question[2:]))
 
     def receive(self, note: Any, answer: Any, masks: Mapping[int, Mask]) -> None:
+        if type(note) is _Node:
+            mask_id, complete, steered, forced = answer
+            note.known, note.position = True, Position(masks[mask_id], complete, steered, forced)
+            self._show_mask()
+            return
         compiled, answer = answer
         if compiled:
             self._on_compiled(compiled)
@@ -260,7 +273,10 @@ class _Served:
         self._track.assume(steps)
         self._opened = self._track.opened()  # It replays the steps, under the compile's limit.
 
-    def __call__(self, question: _Question) -> tuple[Compiled | None, Any]:
+    def __call__(self, question: _Question | int) -> tuple[Any, ...]:
+        if isinstance(question, int):
+            self._track.assume((question,))
+            return self._positions((), 0)[0]
         keep, steps, method, arguments = question
         track = self._track
         if keep < len(track.steps):

@@ -33,4 +33,4 @@ def manager_with(_templates, outside_backends, monkeypatch):  # noqa: F811
 @pytest.fixture
 def no_budget(monkeypatch):
     """However busy the machine is, no request has to leave the host."""
-    monkeypatch.setattr(manager, "_WORK_SECONDS", 1e6)
+    monkeypatch.setattr(manager, "_STEP_SECONDS", 1e6)

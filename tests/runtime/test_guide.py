@@ -48,7 +48,7 @@ def test_moves_kills_drafts_and_rewinds_change_nothing(manager_with, monkeypatch
             raise Late
 
     monkeypatch.setattr(StepBudget, "check", check)
-    monkeypatch.setattr("structgen.runtime.manager._WORK_SECONDS", 1e6)
+    monkeypatch.setattr("structgen.runtime.manager._STEP_SECONDS", 1e6)
     schemas = [{"type": "object"}, {"type": "array"}, SCHEMAS["person"]]
     for seed, schema in enumerate(schemas * 2):
         wanted, late_share = constraint(schema, close_on_limit=closing), 0.0

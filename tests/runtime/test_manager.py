@@ -99,7 +99,7 @@ def test_the_host_finishes_a_mask_that_was_late_for_the_next_request(
     first, second = (at_home(manager, wanted).open() for _ in range(2))
     assert first.guide.accept(ord("x")) and first.guide.lookups.mask is None
     with monkeypatch.context() as patch:
-        patch.setattr(manager_module, "_WORK_SECONDS", -1.0)
+        patch.setattr(manager_module, "_STEP_SECONDS", -1.0)
         mask = first.masks()[0]
     assert first.is_remote
     eventually(lambda: manager.begin_step(busy=False) or not manager._background)
@@ -113,7 +113,7 @@ def test_a_step_waits_for_a_worker_only_until_it_has_been_late(manager_with, mon
     poll = manager.pool.poll
     monkeypatch.setattr(manager.pool, "poll", lambda wait=0: (polls.append(wait), poll(wait)))
     assert not request.attempt(lambda: request.guide.masks([]), batch=4)
-    assert 0 < max(polls) <= 0.0036 and not manager.is_prompt(request.guide)
+    assert 0 < max(polls) <= 0.0056 and not manager.is_prompt(request.guide)
     polls.clear()
     assert not request.attempt(lambda: request.guide.masks([]), batch=4) and not any(polls)
 

@@ -78,7 +78,7 @@ def test_a_request_whose_worker_is_killed_in_its_turn_gets_another_try(manager_w
     request = Request(manager := manager_with(), moody("NAP")).open()
     assert request.write(b"abc")
     worker = request.guide.track.worker
-    eventually(lambda: worker.page[messages.NUMBER], lambda _: manager.flush())
+    eventually(lambda: worker.page[messages.NUMBER], manager.wait)
     os.kill(worker.pid, signal.SIGKILL)
     assert request.write([toy.END])
 

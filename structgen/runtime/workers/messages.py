@@ -58,6 +58,7 @@ class Line:
         self.socket = connected
         self.unsent = bytearray()
         self._received = bytearray()
+        self._buffer = memoryview(bytearray(1 << 19))
 
     def send(self, message: object) -> None:
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
@@ -77,14 +78,14 @@ class Line:
         """The whole messages that have come. Raises `EOFError` once the other end has gone."""
         received, messages = self._received, []
         try:
-            data = self.socket.recv(1 << 20)
+            count = self.socket.recv_into(self._buffer)
         except BlockingIOError:
             return []
         except OSError:
-            data = b""
-        if not data:
+            count = 0
+        if not count:
             raise EOFError
-        received += data
+        received += self._buffer[:count]
         while len(received) >= _LENGTH.size:
             end = _LENGTH.size + _LENGTH.unpack_from(received)[0]
             if len(received) < end:

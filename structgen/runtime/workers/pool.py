@@ -138,7 +138,7 @@ class Pool:
         return worker
 
     def ask(self, seat: Seat, question: Any, note: Any) -> None:
-        """It is sent at the next `poll`. If the seat loses its worker, it must ask again."""
+        """It is sent at the next `flush`. If the seat loses its worker, it must ask again."""
         if (worker := seat.worker) is None:
             try:
                 worker = seat.worker = self._choose(seat)
@@ -162,21 +162,29 @@ class Pool:
         elif working:
             self._send(worker)
 
+    def flush(self) -> None:
+        """Send the questions."""
+        for worker in self.workers:
+            self._send(worker)
+
     def poll(self, timeout: float = 0) -> None:
         """Send the questions, and take the answers that are there or the first that come."""
-        poller, ready = select.poll(), {}
-        for worker in list(self.workers):
+        self.flush()
+        poller, active = select.poll(), {}
+        for worker in [each for each in self.workers if each.seats or each.page[messages.NUMBER]]:
             if (descriptor := worker.line.socket.fileno()) < 0:
                 self._drop(worker)  # This is a fork of the host, which starts its own.
                 continue
-            self._send(worker)
             poller.register(descriptor, select.POLLIN | select.POLLOUT * bool(worker.line.unsent))
-            ready[descriptor] = worker
+            active[descriptor] = worker
+        if not (active or timeout):
+            return
         for descriptor, _ in poller.poll(1000 * min(timeout, _WATCH_SECONDS)):
-            self._receive(ready[descriptor])
+            self._receive(active[descriptor])
         now = time.monotonic()
-        for worker in [each for each in self.workers if now > each.looked_at + _WATCH_SECONDS]:
-            self._watch(worker, now)
+        for worker in active.values():
+            if now > worker.looked_at + _WATCH_SECONDS and worker in self.workers:
+                self._watch(worker, now)
 
     def note_busy(self, seconds: float) -> None:
         """Have slow work leave most of the processor to the host for so long."""

@@ -56,10 +56,12 @@ class RequestGrammar:
         self.guide.masks(self.rows, self.drafts)
 
     def accept(self) -> None:
-        guide, self.has_news = self.guide, True
+        guide, had_news, self.has_news = self.guide, self.has_news, True
+        was_plain = guide.lookups is guide.track
         for token_id in self.sampled[self.num_accepted :]:
             if not (guide.follow(token_id) or guide.accept(token_id)):
                 break
+        self.has_news = had_news or not (was_plain and guide.lookups is guide.track)
 
     def forced_drafts(self) -> list[int]:
         """For jump-forward. None are given if they are late."""

@@ -39,7 +39,7 @@ class StepMasks:
     ) -> MaskUpdate | Words:
         """A block of masks for each request: one a draft, and one for the token after them."""
         stride = self._stride
-        self._manager.flush()
+        self._manager.wait(0)
         records = [requests[request_id]._structgen for request_id in request_ids]
         if not any(records):
             return fill(request_ids)
