@@ -2,7 +2,9 @@
 
 import argparse
 import itertools
+import json
 import os
+import re
 import sys
 import tempfile
 from collections.abc import AsyncIterator
@@ -15,6 +17,7 @@ from structgen import ConstraintError
 
 TESTS = Path(__file__).parents[1] / "tests"
 MAX_MODEL_LEN = 256
+END = "</think>"
 
 
 @dataclass
@@ -26,10 +29,12 @@ class Request:
     options: dict = field(default_factory=dict)
     prompt: str = "Record:"
     seed: int | None = None  # greedy without one
+    thinks: int | None = None  # for at most so many tokens; needs a host with `reasoning`
 
     def sampling(self) -> dict:
         temperature = float(self.seed is not None)
-        return {"max_tokens": self.max_tokens, "seed": self.seed, "temperature": temperature}
+        settings = {"max_tokens": self.max_tokens, "seed": self.seed, "temperature": temperature}
+        return settings | ({} if self.thinks is None else {"thinking_token_budget": self.thinks})
 
 
 class Result(NamedTuple):
@@ -40,11 +45,11 @@ class Result(NamedTuple):
 
 
 class Engine:
-    def __init__(self, model: str, device: str, max_num_seqs: int) -> None:
+    def __init__(self, model: str, device: str, max_num_seqs: int, reasoning: bool, **more) -> None:
         from structgen import LLM
 
         self._llm = LLM(
-            model, device=device, max_model_len=MAX_MODEL_LEN, max_num_seqs=max_num_seqs
+            model, device=device, max_model_len=MAX_MODEL_LEN, max_num_seqs=max_num_seqs, **more
         )
         self.close = self._llm.close
 
@@ -56,7 +61,11 @@ class Engine:
             guided = None
             if request.constraint:
                 guided = GuidedDecodingParams(**request.constraint, **request.options)
-            params = SamplingParams(guided_decoding=guided, **request.sampling())
+            params = SamplingParams(
+                guided_decoding=guided,
+                reasoning_end=None if request.thinks is None else END,
+                **request.sampling(),
+            )
             (result,) = await self._llm.agenerate(request.prompt, params)
         except ConstraintError as error:
             return Result("refused", message=str(error))
@@ -65,7 +74,7 @@ class Engine:
 
 
 class Vllm:
-    def __init__(self, model: str, device: str, max_num_seqs: int) -> None:
+    def __init__(self, model: str, device: str, max_num_seqs: int, reasoning: bool, **more) -> None:
         if device == "cpu":
             from tests.vllm.processes import environment
 
@@ -81,8 +90,11 @@ class Vllm:
             max_model_len=MAX_MODEL_LEN,
             max_num_seqs=max_num_seqs,
             disable_log_stats=True,
+            reasoning_parser="deepseek_r1" * reasoning,
+            **more,
         )
         self._llm = AsyncLLM.from_engine_args(arguments)
+        self._reasoning = reasoning
         self._ids = itertools.count()
         self.close = self._llm.shutdown
 
@@ -98,11 +110,15 @@ class Vllm:
                 output_kind=RequestOutputKind.FINAL_ONLY,
                 **request.sampling(),
             )
-            results = self._llm.generate(request.prompt, params, str(next(self._ids)))
+            opening = (END if request.thinks is None else "<think>") * self._reasoning
+            results = self._llm.generate(request.prompt + opening, params, str(next(self._ids)))
             output = [result async for result in results][-1].outputs[0]
         except (ValueError, VLLMValidationError) as error:
             return Result("refused", message=str(error))
-        return Result(output.finish_reason, output.text, len(output.token_ids), output.stop_reason)
+        text = output.text
+        if request.thinks is not None:
+            text = re.sub(rf"(?s).*?{END}\n{{0,2}}", "", text, count=1)
+        return Result(output.finish_reason, text, len(output.token_ids), output.stop_reason)
 
 
 HOSTS = {"engine": Engine, "vllm": Vllm}
@@ -113,18 +129,27 @@ def new_parser(description: str) -> argparse.ArgumentParser:
     parser.add_argument("--host", choices=HOSTS, default="engine")
     parser.add_argument("--model", help="by default a tiny one with random weights")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--settings", type=json.loads, default={}, help="for the host, as JSON")
     return parser
 
 
 @asynccontextmanager
-async def started(arguments: argparse.Namespace, max_num_seqs: int) -> AsyncIterator[Engine | Vllm]:
+async def started(
+    arguments: argparse.Namespace, max_num_seqs: int, reasoning: bool = False
+) -> AsyncIterator[Engine | Vllm]:
     from tests.vllm.engines import write_tiny_model
 
     sys.path.append(str(TESTS / "fault_backends"))
     with tempfile.TemporaryDirectory() as folder:
         if arguments.model is None:
             write_tiny_model(folder)
-        host = HOSTS[arguments.host](arguments.model or folder, arguments.device, max_num_seqs)
+        host = HOSTS[arguments.host](
+            arguments.model or folder,
+            arguments.device,
+            max_num_seqs,
+            reasoning,
+            **arguments.settings,
+        )
         try:
             yield host
         finally:

@@ -1,4 +1,4 @@
-"""Many mixed requests on random weights, with aborts and injected faults.
+"""Many mixed requests on random weights, with reasoning, aborts, faults and killed workers.
 
 It fails unless every sound request is served, every "stop" is valid by an independent judge,
 memory levels off, and no child process is left. The caches are made small, so that they fill
@@ -111,6 +111,16 @@ def nested(rng: random.Random, **options) -> Case:
     return Case(Request({"grammar": f'root ::= "{leaf}" | "(" root ")"'}, 16, options), judge)
 
 
+def thinking(make: Callable[[random.Random], Case]) -> Callable[[random.Random], Case]:
+    def make_one(rng: random.Random) -> Case:
+        case = make(rng)
+        case.request.thinks = rng.randint(1, 6)
+        case.request.max_tokens += 10
+        return case
+
+    return make_one
+
+
 def bad(constraint: dict, **options) -> Case:
     return Case(Request(constraint, 12, options), None)
 
@@ -129,14 +139,17 @@ KINDS: dict[str, tuple[float, Callable[[random.Random], Case]]] = {
     "known schema": (20, known(document)),
     "new schema": (15, document),
     "closing": (4, lambda rng: document(rng, close_on_limit=True)),
+    "known schema, after reasoning": (5, thinking(known(document))),
+    "new schema, after reasoning": (4, thinking(document)),
+    "closing, after reasoning": (1, thinking(lambda rng: document(rng, close_on_limit=True))),
     "known tools": (10, known(tool_call)),
     "new tools": (5, tool_call),
     "regex": (12, regex),
     "choice": (15, choice),
     "recursive grammar": (5, known(nested)),
-    "new recursive grammar": (1, nested),
+    "new recursive grammar": (3, nested),
     "regex on outlines": (1, lambda rng: regex(rng, backend="outlines")),
-    "beside faults in a helper": (1, known(lambda rng: nested(rng, backend="moody"))),
+    "beside faults in a worker": (1, known(lambda rng: nested(rng, backend="moody"))),
     "malformed": (0.5, lambda rng: bad({"json": {"properties": {"\ud800": {"type": word(rng)}}}})),
     "slow masks": (0.1, lambda _: moody("DOZE")),
     "spoils its grammar": (0.1, lambda _: moody("SPOIL")),
@@ -147,6 +160,7 @@ KINDS: dict[str, tuple[float, Callable[[random.Random], Case]]] = {
     "a compile never ends": (0.005, lambda rng: bad({"json": endless_schema(rng.randrange(9))})),
 }
 ABORTED = 0.03
+KILL_EVERY = 500  # requests
 
 
 def fault_in(case: Case, result: Result) -> str | None:
@@ -168,12 +182,16 @@ class Soak:
         self.faults: list[str] = []
         self.readings: list[tuple[int, float, float]] = []
         self.seen: set[psutil.Process] = set()
-        self.num_done = 0
+        self.num_done = self.num_killed = 0
         self._numbers = iter(range(arguments.requests))
 
     async def run(self) -> None:
-        async with hosts.started(self.arguments, self.arguments.concurrency) as host:
-            self._residents = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        async with hosts.started(self.arguments, self.arguments.concurrency, True) as host:
+            children = psutil.Process().children(recursive=True)
+            self._residents = [
+                psutil.Process(),
+                *(each for each in children if not is_worker(each)),
+            ]
             self.began = time.monotonic()
             await asyncio.gather(*(self._client(host) for _ in range(self.arguments.concurrency)))
             self.seconds = time.monotonic() - self.began
@@ -198,21 +216,37 @@ class Soak:
                 if fault := fault_in(case, result):
                     self.faults.append(f"{fault}: {case.request!a} gave {result!a}")
             self.num_done += 1
+            if self.num_done % KILL_EVERY == 0:
+                self._kill_a_worker(rng)
             if self.num_done % max(self.arguments.requests // NUM_READINGS, 1) == 0:
                 self._read_memory()
 
+    def _kill_a_worker(self, rng: random.Random) -> None:
+        """Or the template that they are forks of, one time in fifty."""
+        with suppress(psutil.NoSuchProcess, IndexError):
+            ours = filter(is_worker, psutil.Process().children(recursive=True))
+            wants_fork = rng.random() > 0.02
+            rng.choice([each for each in ours if is_worker(each.parent()) == wants_fork]).kill()
+            self.num_killed += 1
+
     def _read_memory(self) -> None:
-        """Helpers come and go, so they are counted apart."""
+        """Workers come and go, so they are counted apart."""
         processes = {psutil.Process(), *psutil.Process().children(recursive=True)}
         self.seen |= processes - {psutil.Process()}
-        host = helpers = 0.0
+        host = workers = 0.0
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 mebibytes = process.memory_info().rss / 2**20
                 host += mebibytes * (process in self._residents)
-                helpers += mebibytes * (process not in self._residents)
-        self.readings.append((self.num_done, host, helpers))
-        print(f"{self.num_done} requests: {host:.0f} MiB, and {helpers:.0f} in helpers", flush=True)
+                workers += mebibytes * (process not in self._residents)
+        self.readings.append((self.num_done, host, workers))
+        print(f"{self.num_done} requests: {host:.0f} MiB, and {workers:.0f} in workers", flush=True)
+
+
+def is_worker(process: psutil.Process | None) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process is not None and "workers.template" in " ".join(process.cmdline())
+    return False
 
 
 def is_left(process: psutil.Process) -> bool:
@@ -242,7 +276,8 @@ def main() -> None:
             soak.faults.append(f"memory grew from {middle:.0f} to {last:.0f} MiB")
     reasons = ["stop", "length", "aborted", "refused", "error"]
     print_table(
-        f"{soak.num_done} requests on {soak.arguments.host} in {soak.seconds:.0f} s",
+        f"{soak.num_done} requests on {soak.arguments.host} in {soak.seconds:.0f} s, "
+        f"with {soak.num_killed} workers killed",
         ["Kind", *reasons],
         [[kind, *(ended[reason] for reason in reasons)] for kind, ended in soak.endings.items()],
     )

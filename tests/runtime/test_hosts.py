@@ -135,3 +135,18 @@ def test_a_case(request, host, name):
         assert (reasoning or "").startswith(case.reasoning or "")
     else:
         assert ask(case) == (case.reasoning, case.text, False)
+
+
+def test_a_model_that_may_skip_its_reasoning_is_held_from_its_first_token(launcher):  # noqa: F811
+    def write(folder):
+        write_model(folder, ["<mm:think>", "</mm:think>"])
+
+    with launcher.serve("--reasoning-parser=minimax_m3", write=write) as server:
+        for writes, reasoning, text in [
+            ("no", "", "no"),
+            ("Well, no", "", "yes|no"),
+            ("</mm:think>no", "", "no"),
+            ("<mm:think>Hm.</mm:think>\n\nno", "Hm.", "no"),
+        ]:
+            reply = server.ask_both_ways(writes, structured_outputs={"choice": ["yes", "no"]})
+            assert reply.reasoning == reasoning and re.fullmatch(text, reply.text), writes

@@ -11,6 +11,7 @@ import re
 import sys
 from collections import Counter
 
+from structgen.limits import Limits
 from structgen.tool_formats import FAMILIES, family_of
 from tests.tokenizers import smollm2
 from tests.tool_formats.support import (
@@ -83,7 +84,9 @@ class Parsers:
     def kind(self, name, plugin=True):
         from vllm.parser.parser_manager import ParserManager
 
-        served = self._options.ServerOptions({}, describe=False, constrains_reasoning=False)
+        served = self._options.ServerOptions(
+            {}, Limits(), describe=False, constrains_reasoning=False
+        )
         self._options.serving = served if plugin else None
         return ParserManager.get_parser(name, enable_auto_tools=True)
 

@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from vllm.entrypoints.serve.exception_handling.error_response import create_error_response
 
+from structgen.runtime.options import TOO_LONG
 from structgen.vllm.front_end import metrics, options
 from structgen.vllm.front_end.refusals import RefusalError, for_a_client
 
@@ -68,5 +69,5 @@ class _RefuseBySize:
                 if (size := len(getattr(fields, name))) > self._limit:
                     metrics.count(kind, "refused")
                     reason = f"{name} is {size} bytes long, and the limit is {self._limit}"
-                    return RefusalError(reason, hint=for_a_client(options.TOO_LONG))
+                    return RefusalError(reason, hint=for_a_client(TOO_LONG))
         return None

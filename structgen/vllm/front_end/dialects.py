@@ -10,9 +10,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from structgen.params import OPTIONS
+from structgen.runtime.options import PREFIX
 from structgen.vllm.seams import NAME
 
-PREFIX = f"{NAME}_"
 KINDS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
 
 # Top-level fields, each with its kind: vLLM's old ones, then llama.cpp's and SGLang's.

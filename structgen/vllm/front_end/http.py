@@ -10,6 +10,7 @@ from vllm.exceptions import GenerationError, VLLMValidationError
 
 from structgen.describe import with_description
 from structgen.errors import ConstraintError
+from structgen.runtime.options import request_options
 from structgen.vllm.front_end import options
 from structgen.vllm.front_end.outputs import Failure
 
@@ -39,7 +40,7 @@ def wrap_render_chat(original: Any) -> Any:
 
 def _describe(request: Any, server: options.ServerOptions) -> None:
     """The request's own constraint. Its tools are the chat template's to show."""
-    wanted = options.request_options(request.vllm_xargs).get("describe", server.describe)
+    wanted = request_options(request.vllm_xargs).get("describe", server.describe)
     request.vllm_xargs = options.without_describe(request.vllm_xargs)
     is_replaced = request.tools and request.tool_choice not in (None, "none", "auto")
     if not wanted or is_replaced or (structured := request.extract_structured_outputs()) is None:

@@ -7,6 +7,7 @@ from typing import Any
 from structgen.backend import registry
 from structgen.errors import ConstraintError
 from structgen.fields.pieces import Pieces
+from structgen.runtime.options import request_options
 from structgen.vllm import attachment, patching, settings
 from structgen.vllm.front_end import confidence, metrics, options, unserved, warm_start
 from structgen.vllm.front_end.options import ServerOptions
@@ -75,7 +76,7 @@ def wrap_process_inputs(original: Any) -> Any:
             metrics.count_refusal(params.structured_outputs)
             hint = for_a_client(error.hint)
             raise RefusalError(error.reason, pointer=error.pointer, hint=hint) from None
-        is_weighed = options.request_options(params.extra_args).get("confidence")
+        is_weighed = request_options(params.extra_args).get("confidence")
         # The caller's object stays as it is, and vLLM neither parses nor deep-copies the schema.
         params = copy.copy(params)
         params.structured_outputs = None

@@ -15,9 +15,10 @@ from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 
 from structgen.errors import ConstraintError
+from structgen.runtime.options import PREFIX, takes
 from structgen.tool_formats import ToolUse
 from structgen.vllm.front_end import dialects, options
-from structgen.vllm.front_end.dialects import PREFIX, Found
+from structgen.vllm.front_end.dialects import Found
 from structgen.vllm.front_end.validators import Body, Validate, before_validation, with_subclasses
 
 
@@ -207,7 +208,7 @@ def _move_options(body: Body) -> None:
     """To `vllm_xargs`, the one field that every route passes on to the engine."""
     moved = {name: value for name, value in dialects.options(body) if dialects.is_ours(name)}
     if options.serving is not None:
-        bare = {name: value for name, value in dialects.options(body) if options.takes(name, value)}
+        bare = {name: value for name, value in dialects.options(body) if takes(name, value)}
         moved = {
             PREFIX + name: value for name, value in (_old_options(body) | bare).items()
         } | moved
