@@ -227,6 +227,7 @@ def _objects(first: ObjectShape, second: ObjectShape) -> ObjectShape | None:
     if any(NEVER in properties[name] for name in required):
         return None
     stated = (first.required - first.by_negation) | (second.required - second.by_negation)
+    always = (first.required - first.conditional) | (second.required - second.conditional)
     return ObjectShape(
         properties,
         required,
@@ -239,6 +240,7 @@ def _objects(first: ObjectShape, second: ObjectShape) -> ObjectShape | None:
         tuple(dict.fromkeys(first.listings + second.listings)),
         first.speaks_of_others or second.speaks_of_others,
         required - stated,
+        required - always,
     )
 
 

@@ -94,7 +94,10 @@ class ObjectForm(Form):
                 names.update(dict.fromkeys(sorted((found.words or frozenset()) | found.excluded)))
         self._order(list(names), () if constraint.key_order == "any" else shape.listings)
         self._skipped_are_lost = constraint.key_order == "declared"
-        self.required = sum(1 << i for i, name in enumerate(self.names) if name in shape.required)
+        self.required = self._bits(shape.required)
+        self._blocking = self.required  # no key may come before one of these that is listed ahead
+        if shape.conditional and not self._skipped_are_lost:
+            self._blocking &= ~self._bits(shape.conditional)
         if shape.names or self._needs or not bans.escapable:
             self.members = [self._options(shape, name, node_of) for name in self.names]
         else:
@@ -106,6 +109,9 @@ class ObjectForm(Form):
             self.extras = [] if closed else [Extra(bans.any_key, Option(node_of(())))]
         self._usable = 0
         self._recent_keys: dict[tuple[int, int, int], tuple[Entries, list[Extra]]] = {}
+
+    def _bits(self, names: frozenset[str]) -> int:
+        return sum(1 << index for index, name in enumerate(self.names) if name in names)
 
     def _tracked_needs(self, shape: ObjectShape) -> list[Need]:
         """The needs that `owed` tracks; the guard checks the rest.
@@ -289,9 +295,10 @@ class ObjectForm(Form):
     def next_names(self, gone: int, count: int, owed: int) -> int:
         available = self._usable & ~gone
         pending = self.required & ~gone
+        blocking = self._blocking & ~gone
         allowed = available & self._loose
         for chain in self._chains:
-            first = pending & chain & -(pending & chain)
+            first = blocking & chain & -(blocking & chain)
             allowed |= available & chain & (2 * first - 1)
         if not (owed or count + 1 < self.low or count + 1 + pending.bit_count() > self.high):
             return allowed
@@ -313,7 +320,7 @@ class ObjectForm(Form):
         ]
 
     def next_extras(self, gone: int, count: int, owed: int) -> list[Extra]:
-        if self.required & ~gone and not self.extras_anywhere:
+        if self._blocking & ~gone and not self.extras_anywhere:
             return []
         if not owed and self.high == inf:
             return self.usable_extras

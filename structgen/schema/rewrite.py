@@ -105,10 +105,11 @@ class Rewriter:
             if isinstance(formula, AllOf) and formula not in parts:
                 pending += self._enforced_parts(formula)[::-1]
             parts[formula] = None
+        before = shapes
         for part in sorted(parts, key=_rank):
             if shapes and not isinstance(part, AllOf):
                 shapes = self._within_budget(shapes, part)
-        return shapes
+        return _unmark_common_keys(shapes, before)
 
     def _enforced_parts(self, formula: AllOf) -> Sequence[Formula]:
         if not isinstance(formula, BesideRef):
@@ -141,7 +142,7 @@ class Rewriter:
             try:
                 if self._is_spent(formula):
                     raise _OverBudgetError
-                ways = _simplify(self._narrow([shape], formula))
+                ways = _simplify([_mark_keys(way, shape) for way in self._narrow([shape], formula)])
                 multiplies = len(ways) > 1 and shape is not firsts[shape.kind]
                 if multiplies and len(found) + len(ways) > MAX_PRODUCT:
                     raise _OverBudgetError
@@ -299,6 +300,33 @@ class Rewriter:
         }
 
 
+def _mark_keys(branch: Shape, before: Shape) -> Shape:
+    """Mark as `conditional` the keys that one branch of a union adds to `required`.
+
+    Those that only the branch lists stay unmarked: it is then a model with an order of its own.
+    """
+    if not (isinstance(branch, ObjectShape) and isinstance(before, ObjectShape)):
+        return branch
+    added = branch.required - branch.conditional - (before.required - before.conditional)
+    marked = added.difference(*branch.listings).union(*map(added.intersection, before.listings))
+    return replace(branch, conditional=branch.conditional | marked) if marked else branch
+
+
+def _unmark_common_keys(shapes: Shapes, before: Shapes) -> Shapes:
+    """A key that every branch requires is not conditional, unless it was so before the split."""
+    objects = [shape for shape in shapes if isinstance(shape, ObjectShape)]
+    if not any(shape.conditional for shape in objects):
+        return shapes
+    common = frozenset.intersection(*(shape.required for shape in objects))
+    common = common.difference(*(s.conditional for s in before if isinstance(s, ObjectShape)))
+    return [
+        replace(shape, conditional=shape.conditional - common)
+        if isinstance(shape, ObjectShape) and shape.conditional & common
+        else shape
+        for shape in shapes
+    ]
+
+
 def _rank(formula: Formula) -> int:
     return 0 if isinstance(formula, Atom) else 2 if isinstance(formula, Not | OneOf) else 1
 
@@ -351,4 +379,8 @@ def _merged(group: list[Shape]) -> Shape:
     if isinstance(first, StringShape) and first.words is not None:
         words = (shape.words or () for shape in group if isinstance(shape, StringShape))
         return StringShape(frozenset[str]().union(*words))
+    if isinstance(first, ObjectShape):
+        marks = (shape.conditional for shape in group if isinstance(shape, ObjectShape))
+        if (conditional := first.conditional.union(*marks)) != first.conditional:
+            return replace(first, conditional=conditional)
     return first

@@ -116,6 +116,7 @@ class ObjectShape:
     listings: tuple[tuple[str, ...], ...] = ()  # the keys of each `properties` keyword
     speaks_of_others: bool = False
     by_negation: frozenset[str] = frozenset()  # required only so that another schema fails
+    conditional: frozenset[str] = frozenset()  # required here, but optional in the whole schema
 
     def lists_all(self) -> bool:
         """Whether it lists its properties and is silent on others. An empty list says nothing."""

@@ -1,5 +1,6 @@
 import json
 import random
+from itertools import permutations
 
 import pytest
 
@@ -67,6 +68,57 @@ def test_key_order(extra_keys):
     assert not toy.generable(declared, {"a": 2, "b": 1})
     assert toy.generable(free, {"a": 2, "b": 1})
     assert not toy.generable(free, {"b": 1})
+
+
+def needing(names, listed=""):
+    listing = {"properties": dict.fromkeys(listed, INTEGER)} if listed else {}
+    return {"required": list(names), **listing}
+
+
+@pytest.mark.parametrize("nullable", [False, True])
+@pytest.mark.parametrize(
+    ("keywords", "always"),
+    [
+        ({"dependentRequired": {"a": ["c"]}}, ""),
+        ({"dependentRequired": {"c": ["a"], "d": ["c"]}, "required": ["b"]}, "b"),
+        ({"dependentSchemas": {"b": needing("a", "ad")}}, ""),
+        ({"anyOf": [needing("a"), needing("c")]}, ""),
+        ({"anyOf": [needing("a"), needing("c")], "maxProperties": 2}, ""),
+        ({"anyOf": [needing("a"), needing("c")], "dependentRequired": {"a": ["b"]}}, ""),
+        ({"anyOf": [needing("ab"), needing("bc")]}, "b"),
+        ({"oneOf": [needing("a", "a"), needing("c", "c")]}, ""),
+        ({"if": needing("c"), "then": needing("a"), "else": needing("b")}, ""),
+        ({"not": {"properties": {"a": {"const": 0}, "b": {"const": 0}}}}, ""),
+        ({"allOf": [needing("b"), {"if": needing("d"), "then": needing("a")}]}, "b"),
+    ],
+)
+def test_only_a_key_that_is_always_required_holds_back_later_ones(keywords, always, nullable):
+    schema = {"type": "object", **needing("", "abcd"), **keywords}
+    schema = {"anyOf": [schema, {"type": "null"}]} if nullable else schema
+    flexible, declared = toy.compiled(schema), toy.compiled(schema, key_order="declared")
+    judge = judge_of(schema)
+    for keys in (keys for count in range(5) for keys in permutations("abcd", count)):
+        data = toy.data_of(dict.fromkeys(keys, 1))
+        valid = judge(data)[0] == "valid"
+        ahead = (first in keys[:i] for i, key in enumerate(keys) for first in always if first < key)
+        assert toy.under_masks(flexible, data) == (valid and all(ahead)), keys
+        assert declared.accepts(data) == (valid and list(keys) == sorted(keys)), keys
+
+
+@pytest.mark.parametrize("union", ["anyOf", "oneOf"])
+@pytest.mark.parametrize("common", [{}, needing("", "z"), {"dependentRequired": {"c": ["a"]}}])
+def test_each_model_of_a_union_keeps_its_order(union, common):
+    models = [needing("ab", "abc"), {"allOf": [needing("", "de"), needing("de")]}]
+    grammar = toy.compiled({"type": "object", union: models, **common})
+    for keys in ("ab", "abc", "de", "ba", "acb", "ed"):
+        assert toy.generable(grammar, dict.fromkeys(keys, 1)) == (list(keys) == sorted(keys)), keys
+
+
+def test_a_conditional_key_does_not_hold_back_unlisted_keys():
+    schema = {**needing("", "ab"), "anyOf": [needing("a"), needing("b")]}
+    grammar = toy.compiled(schema | {"additionalProperties": INTEGER})
+    assert toy.generable(grammar, {"x": 1, "b": 2})
+    assert not toy.generable(grammar, {"x": 1})
 
 
 @pytest.mark.parametrize("backend", toy.BACKENDS)
