@@ -11,7 +11,8 @@ from structgen.backend.syntax import parse_regex
 from structgen.cfg.reader import read_grammar
 from structgen.cfg.simplify import as_term
 from structgen.errors import ConstraintError
-from structgen.regex.strings import Spelling, text_of
+from structgen.regex.spellings import Spelling
+from structgen.regex.strings import text_of
 from structgen.regex.terms import Term
 from structgen.vocabulary.mask import Words
 

@@ -10,7 +10,8 @@ from structgen.lazy import interned, lazy
 from structgen.regex import charsets, terms
 from structgen.regex.charsets import Ranges
 from structgen.regex.lexeme import Language, Lex, Lexeme
-from structgen.regex.strings import ESCAPED, Spelling, spell, text_of
+from structgen.regex.spellings import ESCAPED, Spelling, spell
+from structgen.regex.strings import text_of
 from structgen.regex.terms import ANYTHING, EMPTY, NOTHING, Op, Term
 
 Opaque = Tokens | Json | EndName

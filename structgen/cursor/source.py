@@ -18,7 +18,8 @@ from structgen.errors import ConstraintError
 from structgen.limits import Limits
 from structgen.regex import terms
 from structgen.regex.patterns import Dialect, PatternError, pattern_of
-from structgen.regex.strings import Spelling, Text
+from structgen.regex.spellings import Spelling
+from structgen.regex.strings import Text
 from structgen.regex.terms import Term
 from structgen.schema.forms import text_form
 from structgen.schema.notes import Notes

@@ -11,7 +11,8 @@ from structgen.regex import charsets, terms
 from structgen.regex.automaton import automaton_of
 from structgen.regex.lexeme import Lex
 from structgen.regex.patterns import PatternError, pattern_of
-from structgen.regex.strings import Spelling, Text, text_of
+from structgen.regex.spellings import Spelling
+from structgen.regex.strings import Text, text_of
 from structgen.regex.terms import Op, Term
 
 BLANKS = frozenset(b" \t\n\r")

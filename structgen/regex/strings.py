@@ -8,10 +8,14 @@ from structgen.lazy import interned
 from structgen.regex import charsets, terms
 from structgen.regex.automaton import FILLERS, Automaton, Char
 from structgen.regex.lexeme import Language, Lex, Lexeme
-from structgen.regex.spellings import BACKSLASH, ESCAPABLE, SpelledLanguage
-from structgen.regex.spellings import ESCAPED as ESCAPED
-from structgen.regex.spellings import Spelling as Spelling
-from structgen.regex.spellings import spell as spell
+from structgen.regex.spellings import (
+    BACKSLASH,
+    ESCAPABLE,
+    ESCAPED,
+    SpelledLanguage,
+    Spelling,
+    spell,
+)
 from structgen.regex.terms import ANYTHING, NOTHING, Op, Term
 
 _NON_ASCII = charsets.complement(((0, 0x7F),))

@@ -10,7 +10,8 @@ from structgen.limits import tick
 from structgen.regex.lengths import without_length
 from structgen.regex.lexeme import Lex, Lexeme
 from structgen.regex.quotes import quote_of
-from structgen.regex.strings import Spelling, Text, json_spelling, text_of
+from structgen.regex.spellings import Spelling
+from structgen.regex.strings import Text, json_spelling, text_of
 from structgen.regex.terms import NOTHING, Term
 from structgen.schema import algebra
 from structgen.schema.escapes import has_escapable

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from structgen.constraint import Constraint
 from structgen.lazy import lazy
 from structgen.limits import tick
-from structgen.regex.strings import spell
+from structgen.regex.spellings import spell
 from structgen.schema import algebra, escapes
 from structgen.schema.bans import Bans
 from structgen.schema.evaluate import satisfies

@@ -15,7 +15,8 @@ from structgen.regex.automaton import Automaton
 from structgen.regex.lengths import without_length
 from structgen.regex.lexeme import Lex
 from structgen.regex.patterns import pattern_of
-from structgen.regex.strings import Spelling, text_of
+from structgen.regex.spellings import Spelling
+from structgen.regex.strings import text_of
 from structgen.regex.terms import ANYTHING
 from structgen.vocabulary.mask import token_ids_of
 from tests import tokenizers, toy

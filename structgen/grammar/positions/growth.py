@@ -23,7 +23,8 @@ from structgen.regex.automaton import FILLERS
 from structgen.regex.charsets import Ranges
 from structgen.regex.lexeme import Lex, Lexeme
 from structgen.regex.quotes import Quote
-from structgen.regex.strings import Text, spell
+from structgen.regex.spellings import spell
+from structgen.regex.strings import Text
 from structgen.regex.terms import ANYTHING, Op, Term
 from structgen.schema.array_form import ArrayForm
 from structgen.schema.forms import Form, Node, NumberForm, ScalarForm, WordsForm

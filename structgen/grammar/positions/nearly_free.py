@@ -12,8 +12,9 @@ from structgen.grammar.positions.store import MaskStore
 from structgen.limits import tick
 from structgen.regex import states
 from structgen.regex.lexeme import Lex
+from structgen.regex.spellings import Spelling
 from structgen.regex.states import Footing
-from structgen.regex.strings import Spelling, TextLanguage, text_of
+from structgen.regex.strings import TextLanguage, text_of
 from structgen.regex.terms import ANYTHING, NOTHING
 from structgen.vocabulary.trie import Trie
 

@@ -23,7 +23,8 @@ from structgen.limits import tick
 from structgen.regex import charsets, states
 from structgen.regex.charsets import Ranges
 from structgen.regex.lexeme import Language, Lex
-from structgen.regex.strings import ESCAPED, Between, Spelling, text_of
+from structgen.regex.spellings import ESCAPED, Spelling
+from structgen.regex.strings import Between, text_of
 from structgen.vocabulary.mask import Mask, Words, words_of
 from structgen.vocabulary.trie import Trie
 
