@@ -21,6 +21,7 @@ from benchmarks import contenders, languages, llama3
 from benchmarks.contenders import RefusedError, count_generable, token_ids_of
 from structgen import GuidedDecodingParams, compile_grammar
 
+PATIENCE_SECONDS = 3
 SPARE_TOKENS = 20  # of the budget under close_on_limit, so that the last masks are narrowed
 WORDS = "the quick brown fox jumps over a lazy dog while seven old owls watch from their tree"
 
@@ -146,6 +147,10 @@ CASES = {
 }
 
 
+class UnmeasuredError(Exception):
+    pass
+
+
 class Case(NamedTuple):
     grammar: str
     texts: list[str]
@@ -154,7 +159,9 @@ class Case(NamedTuple):
 def columns(count):
     """A GBNF grammar for queries of one table."""
     rng = random.Random(count)
-    names = ["_".join(rng.sample(WORDS.split(), 2)) + f"_{index}" for index in range(count)]
+    tokens = (token.strip() for token in llama3.vocabulary().tokens[1000:30_000])
+    words = [token.decode().lower() for token in tokens if token.isalpha()]
+    names = ["_".join(rng.sample(words, 2)) for _ in range(count)]
     grammar = f"""
 root      ::= "SELECT " column (", " column)* " FROM owls" (" WHERE " condition)? ";"
 condition ::= test ((" AND " | " OR ") test)*
@@ -195,13 +202,34 @@ def in_tag(case):
     return {"structural_tag": json.dumps({"type": "structural_tag", "format": tag})}, {}, texts
 
 
-SETTINGS = {"with close_on_limit": closing, "in a tag": in_tag}
+def in_tool(case):
+    """As a custom tool's input, which is a JSON string and takes only Lark."""
+    if "::=" in case.grammar:
+        raise RefusedError
+    tools = [{"name": "run", "grammar": {"syntax": "lark", "definition": case.grammar}}]
+    calls = {"type": "tool_calls", "family": "hermes", "tools": tools, "required": True}
+    bodies = (json.dumps({"name": "run", "arguments": {"input": text}}) for text in case.texts)
+    texts = [f"<tool_call>\n{body}\n</tool_call>" for body in bodies]
+    return {"structural_tag": json.dumps({"type": "structural_tag", "format": calls})}, {}, texts
+
+
+def known_terminals(case):
+    """A new grammar, after another that has the same terminals."""
+    return plain(case)
+
+
+SETTINGS = {
+    "with known terminals": known_terminals,
+    "with close_on_limit": closing,
+    "in a tag": in_tag,
+    "in a custom tool": in_tool,
+}
 _numbers = itertools.count()
 
 
 def measure(contender, setting, case):
     """Milliseconds to compile, for that and the first text, and for a token of the second."""
-    if isinstance(contender, contenders.Structgen):
+    if isinstance(contender, contenders.Structgen) and setting is not known_terminals:
         nothing = compile_grammar(GuidedDecodingParams(regex="a"), llama3.vocabulary())
         nothing.compiled.store.clear()
     contender.warm_up()
@@ -214,8 +242,12 @@ def measure(contender, setting, case):
     start = contender.compile(constraint, **options)
     marks.append(time.process_time())
     for token_ids in outputs:
-        if count_generable(start(len(token_ids) + SPARE_TOKENS), token_ids) < len(token_ids):
-            raise RefusedError("a valid text cannot be generated")
+        matcher = start(len(token_ids) + SPARE_TOKENS)
+        for done in range(0, len(token_ids), 8):
+            if (spent := time.process_time() - marks[-1]) > PATIENCE_SECONDS:
+                raise UnmeasuredError(f"Over {1e3 * spent:,.0f}, by token {done}")
+            if count_generable(matcher, some := token_ids[done : done + 8]) < len(some):
+                raise UnmeasuredError("Loses a text")
         marks.append(time.process_time())
     began, compiled, first, second = (1e3 * mark for mark in marks)
     return compiled - began, first - began, (second - first) / len(outputs[1])
@@ -224,8 +256,8 @@ def measure(contender, setting, case):
 def cells(contender, setting, case, runs):
     try:
         results = [measure(contender, setting, case) for _ in range(runs)]
-    except RefusedError as error:
-        return "Loses a text" if "valid text" in str(error) else "Refused"
+    except (RefusedError, UnmeasuredError) as error:
+        return "Refused" if isinstance(error, RefusedError) else str(error)
     compiling, cold, warm = map(median, zip(*results, strict=True))
     return f"{cold:,.0f} ({compiling:,.0f}); {warm:.2f}"
 

@@ -52,11 +52,6 @@ class Automaton:
         self._grammar = grammar
         self.lengths = rules.shortest(grammar, lambda atom: lexer.symbol(atom).length)
         self.length = self.lengths[ROOT][0]
-        self._tails = {name: rules.last_references(body) for name, body in grammar.items()}
-        self._tail_callers: dict[str, list[str]] = {name: [] for name in grammar}
-        for name, called in self._tails.items():
-            for each in called:
-                self._tail_callers[each].append(name)
         self._starts: dict[str, Items] = {}
         self._items: dict[frozenset[Dot], Items] = {}
         self._predictions: dict[frozenset[str], Items] = {}
@@ -113,15 +108,29 @@ class Automaton:
 
     def tail_cycle(self, name: str) -> set[str]:
         """The rules that this one calls last, directly or not, and that call it last in turn."""
-        if not (self._tails[name] and self._tail_callers[name]):
+        callees, callers = self._tail_calls
+        if not (callees.get(name) and callers[name]):
             return set()
-        return _reached(name, self._tails) & _reached(name, self._tail_callers)
+        return _reached(name, callees) & _reached(name, callers)
+
+    @lazy
+    def _tail_calls(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+        """Forwards and backwards, among the rules that lead to a cycle of them."""
+        every = {name: rules.last_references(body) for name, body in self._grammar.items()}
+        kept = every.keys() - rules.clear_of_cycles(every)
+        callees = {name: [each for each in every[name] if each in kept] for name in kept}
+        callers: dict[str, list[str]] = {name: [] for name in kept}
+        for name, called in callees.items():
+            for each in called:
+                callers[each].append(name)
+        return callees, callers
 
 
 def _reached(start: str, edges: dict[str, list[str]]) -> set[str]:
     found: set[str] = set()
     pending = [start]
     while pending:
+        tick()
         new = [name for name in edges[pending.pop()] if name not in found]
         found.update(new)
         pending += new
@@ -304,6 +313,8 @@ class Items:
                 predicted._shifts[ban, True] = predicted._own_shifts(ban, called=True)
             found = self._own_shifts(ban, called=False) + predicted._shifts[ban, True]
             for symbol in self._automaton.lexer.ignored:
+                if symbol.ban is ban and symbol.is_run:
+                    continue
                 matching, wanted = ban.matching(symbol), (*self.symbols, *predicted.symbols)
                 if matching and any(map(symbol.ban.reaches, wanted)):
                     found.append(Shift(symbol, matching, None, False))

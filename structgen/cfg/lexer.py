@@ -10,7 +10,7 @@ from structgen.lazy import interned, lazy
 from structgen.regex import charsets, terms
 from structgen.regex.charsets import Ranges
 from structgen.regex.lexeme import Language, Lex, Lexeme
-from structgen.regex.spellings import ESCAPED, Spelling, spell
+from structgen.regex.spellings import BACKSLASH, COMMONLY_ESCAPED, Spelling
 from structgen.regex.strings import text_of
 from structgen.regex.terms import ANYTHING, EMPTY, NOTHING, Op, Term
 
@@ -18,8 +18,8 @@ Opaque = Tokens | Json | EndName
 """A leaf that the lexer cannot run. The cursor does."""
 
 _NON_ASCII = (1 << 256) - (1 << 128)
-_ESCAPED = sum(1 << code for code in ESCAPED)
 _MAX_CLASS = 16
+_MANY_WORDS = 200
 
 # A word, as its bytes or as the bytes that each of its places may hold.
 _Word = bytes | tuple[bytes, ...]
@@ -57,6 +57,13 @@ class InWords(Lex):
 
     _move = step
 
+    def many_rests(self) -> list[bytes]:
+        """What is left of each word, if they are many and each has one spelling; else nothing."""
+        if len(self._words) < _MANY_WORDS:
+            return []
+        rests = [word[self._depth :] for word in self._words if isinstance(word, bytes)]
+        return list(filter(None, rests)) if len(rests) == len(self._words) else []
+
     def ending(self, at_least: int = 0) -> bytes:
         rests = (word[self._depth :] for word in self._words)
         rest = min((rest for rest in rests if len(rest) >= at_least), key=len)
@@ -86,41 +93,30 @@ class _WordsLanguage(Language):
 _words_lexeme = interned(_Words)
 
 
-def _words_of(term: Term, escaped: bool) -> list[_Word]:
+def _words_of(term: Term) -> list[_Word]:
     """Empty unless the term is a list of literals, in one case or in any."""
     if term.op is Op.WORDS:
-        return [_spelled(word, escaped) for word in term.words]
+        return [word.encode() for word in term.words]
     if term.op is Op.ALT:
-        options = [_words_of(part, escaped) for part in term.parts]
+        options = list(map(_words_of, term.parts))
         return [*itertools.chain(*options)] if all(options) else []
     places: list[bytes] = []
     parts = terms.sequence(term)
     for part in parts:
         if part.op is Op.WORDS and len(part.words) == 1:
-            places += (bytes((byte,)) for byte in _spelled(part.words[0], escaped))
+            places += (bytes((byte,)) for byte in part.words[0].encode())
         elif part.op is Op.CHARS and part.ranges[-1][1] < 0x80:
-            codes = bytes(code for low, high in part.ranges for code in range(low, high + 1))
-            if len(codes) == 1:
-                places += (bytes((byte,)) for byte in _spelled(codes.decode(), escaped))
-            elif len(codes) > (2 if parts[1:] else _MAX_CLASS) or (
-                escaped and ESCAPED.keys() & codes
-            ):
+            places.append(bytes(code for low, high in part.ranges for code in range(low, high + 1)))
+            if len(places[-1]) > (2 if parts[1:] else _MAX_CLASS):
                 return []
-            else:
-                places.append(codes)
         elif part is not EMPTY:
             return []
     return [tuple(places)]
 
 
-def _spelled(text: str, escaped: bool) -> bytes:
-    return spell(text) if escaped else text.encode()
-
-
 def _first_bytes(characters: Ranges, escaped: bool) -> int:
     bits = sum([(2 << min(high, 127)) - (1 << low) for low, high in characters[:64] if low < 128])
-    if escaped and bits & _ESCAPED:
-        bits |= 1 << ord("\\")
+    bits |= escaped << BACKSLASH
     return bits | _NON_ASCII if characters and characters[-1][1] >= 128 else bits
 
 
@@ -134,9 +130,11 @@ class Matching:
 
     @lazy
     def lexeme(self) -> Lexeme:
-        if words := _words_of(self._term, self._escaped):
+        term, escaped = self._term, self._escaped
+        has_escapes = escaped and charsets.intersection(terms.characters(term), COMMONLY_ESCAPED)
+        if not has_escapes and (words := _words_of(term)):
             return _words_lexeme(tuple(words))
-        return text_of(self._term, Spelling.CANONICAL if self._escaped else Spelling.BARE)
+        return text_of(term, Spelling.COMMON_ESCAPES if escaped else Spelling.BARE)
 
     @lazy
     def sample(self) -> bytes:
@@ -236,6 +234,12 @@ class Symbol:
     def first(self) -> Ranges:
         return regular.first_of(self.leaf) if isinstance(self.leaf, Term | Json) else ()
 
+    @property
+    def is_run(self) -> bool:
+        """Whether two of it in a row are one."""
+        term = self.leaf
+        return isinstance(term, Term) and term.op is Op.REPEAT and term.plain and term.high == inf
+
     @lazy
     def first_bytes(self) -> int:
         return _first_bytes(self.first, self.ban.escaped)
@@ -245,6 +249,13 @@ class Symbol:
         """Where nothing is banned."""
         assert isinstance(self.leaf, Term)
         return Matching(self.leaf, self.first, self.ban.escaped)
+
+
+def _as_run(ignored: Terminal) -> Term:
+    """`%ignore " "` as `/ +/`, so that a token of many spaces is one terminal."""
+    term = ignored.leaf
+    assert isinstance(term, Term)
+    return terms.repeat(term, 1, inf) if term.op in (Op.CHARS, Op.WORDS) else term
 
 
 class Lexer:
@@ -261,7 +272,7 @@ class Lexer:
         self._symbols: dict[tuple[Term | Opaque, Ban], Symbol] = {}
         self._by_atom: dict[Atom, Symbol] = {}
         self.ignored = [
-            Symbol(each.leaf, Ban(self, each.banned, after_ignored=True), 1)
+            Symbol(_as_run(each), Ban(self, each.banned, after_ignored=True), 1)
             for each in ignored
             if each.leaf is not NOTHING
         ]

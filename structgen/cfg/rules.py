@@ -240,7 +240,12 @@ def reachable(rules: Rules) -> Rules:
 
 def regular_rules(rules: Rules) -> list[str]:
     """The rules from which no recursion can be reached, each after those that it uses."""
-    order = TopologicalSorter({name: references(body) for name, body in rules.items()})
+    return clear_of_cycles({name: references(body) for name, body in rules.items()})
+
+
+def clear_of_cycles(edges: dict[str, list[str]]) -> list[str]:
+    """The names from which no cycle can be reached, each after those that it leads to."""
+    order = TopologicalSorter(edges)
     with suppress(CycleError):  # It still gives all that does not depend on a cycle.
         order.prepare()
     found: list[str] = []

@@ -1,4 +1,4 @@
-"""Rules as plain GBNF, which leaves a backend no room for interpretation."""
+"""Rules as plain GBNF and plain Lark, which leave a backend no room for interpretation."""
 
 from collections.abc import Callable
 from math import inf
@@ -15,13 +15,24 @@ TokenIds = Callable[[Tokens], str]
 def as_gbnf(grammar: Rules, token_ids: TokenIds | None = None) -> str:
     """Every character as a positive class: XGrammar ends a literal at NUL, and lets encoded
     surrogates through a negated class."""
-    names = {name: f"r{index}" for index, name in enumerate(grammar)} | {ROOT: ROOT}
+    return "".join(f"{n} ::= {body}\n" for n, body in _bodies(grammar, ROOT, "{}", token_ids))
+
+
+def as_lark(grammar: Rules, token_ids: TokenIds | None = None) -> str:
+    """Every terminal is one character, so the language is the same under a greedy lexer."""
+    return "".join(f"{n}: {body}\n" for n, body in _bodies(grammar, "start", "/{}/", token_ids))
+
+
+def _bodies(
+    grammar: Rules, start: str, class_format: str, token_ids: TokenIds | None
+) -> list[tuple[str, str]]:
+    names = {name: f"r{index}" for index, name in enumerate(grammar)} | {ROOT: start}
 
     def text(expr: Expr) -> str:
         tick()
         match expr:
             case Term():
-                return _simple(expr) or text(parts_of(expr))
+                return _simple(expr, class_format.format) or text(parts_of(expr))
             case Ref(name):
                 return names[name]
             case Tokens() if token_ids:
@@ -37,23 +48,23 @@ def as_gbnf(grammar: Rules, token_ids: TokenIds | None = None) -> str:
                 return f"({text(part)}){count}"
         raise AssertionError(f"{expr} cannot be written for a backend")
 
-    return "".join(f"{names[name]} ::= {text(body)}\n" for name, body in grammar.items())
+    return [(names[name], text(body)) for name, body in grammar.items()]
 
 
-def _simple(term: Term) -> str:
+def _simple(term: Term, as_class: Callable[[str], str]) -> str:
     """The term's text, or "" if it is to be written as its parts."""
     match term.op:
         case Op.EMPTY:
             return '""'
         case Op.CHARS:
             spans = (dict.fromkeys(map(_escape, span)) for span in term.ranges)
-            return f"[{''.join(map('-'.join, spans))}]"
+            return as_class(f"[{''.join(map('-'.join, spans))}]")
         case Op.WORDS:
-            words = (" ".join(f"[{_escape(ord(c))}]" for c in word) for word in term.words)
+            words = (" ".join(as_class(f"[{_escape(ord(c))}]") for c in w) for w in term.words)
             return f"({' | '.join(words)})"
         case Op.REPEAT if term.parts[0].op is Op.CHARS and term.low < 2 and term.high == inf:
             # With `+`, XGrammar can allow a token whose end does not fit what follows.
-            return " ".join([_simple(term.parts[0])] * (term.low + 1)) + "*"
+            return " ".join([_simple(term.parts[0], as_class)] * (term.low + 1)) + "*"
     return ""
 
 

@@ -7,7 +7,7 @@ import pytest
 from structgen import ConstraintError
 from structgen.cfg.reader import read_grammar
 from structgen.cfg.rules import regular_rules, trim
-from structgen.cfg.writers import as_gbnf
+from structgen.cfg.writers import as_gbnf, as_lark
 from tests.backends.support import (
     accepted,
     allowed,
@@ -29,7 +29,7 @@ def takes(grammar, text):
 
 
 def test_random_grammars_keep_their_language_and_agree_on_masks():
-    """With xgrammar's own matcher, in this process."""
+    """With the backends' own matchers, in this process."""
     rng, texts = random.Random(0), [text for text in texts_over("abc") if len(text) < 5]
     pool, recursive = pool_of(small_vocabulary()), 0
     for _ in range(60):
@@ -42,6 +42,8 @@ def test_random_grammars_keep_their_language_and_agree_on_masks():
         )
         assert set(accepted(ours, texts)) == language, text
         assert {each for each in texts if takes(theirs, each)} == language, text
+        as_written = compile_on(pool, "guidance", "lark", as_lark(rules))
+        assert {each for each in texts if takes(as_written, each)} == language, text
         matchers = ours.matcher(), theirs.matcher()
         for _ in range(6):
             ids = allowed(pool, matchers[1])

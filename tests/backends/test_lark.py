@@ -201,7 +201,7 @@ def test_a_special_token_stands_for_its_name_in_quotes(route):
         ("start: start", "no text matches"),
         ("start: A\nA: A", "holds itself"),
         ("start: A\nA: /(a)\\1/", "line 2, column 1: in A, back-references"),
-        ("start: A\n%declare A", "has no text"),
+        ("start: A\n%declare A", "has no text.* indentation"),
         ("start: a\n%import .secrets.a", "no file is read"),
         ('start: a{"x"}\na{p}: p | a{a{p}}', "templates are filled in|nests too deeply"),
         ('start: "(" start ")" | /a(?!bc)/', "look-around"),

@@ -11,6 +11,7 @@ from structgen.cfg import gbnf
 from structgen.cursor.grammars import grammar_format
 from structgen.cursor.state import END
 from structgen.cursor.tags.context import Context
+from structgen.grammar.compiler import Compiler
 from structgen.grammar.recursive import suffixes
 from structgen.limits import Limits
 from structgen.vocabulary import Vocabulary
@@ -140,6 +141,16 @@ def test_a_terminal_bans_nothing_past_the_grammar_s_end(crossing):
     assert crossing.tokens.index(b"ab#") in mask_ids(matcher)
 
 
+def test_a_long_list_of_words(crossing):
+    rng = random.Random(0)
+    words = " | ".join(f'"{word}"' for word in rng.sample(texts_over("abc")[1:], 210))
+    text = f'root ::= " "? word ("#" root)* | "#" root "#"\nword ::= {words}'
+    grammar = grammar_of(crossing, grammar=text, close_on_limit=True)
+    for _ in range(3):
+        walk(grammar, crossing, rng, 4)
+        assert walk(grammar, crossing, rng, 4, budget=4)
+
+
 def test_a_comment_may_begin_only_where_its_line_may_end():
     matcher = grammar_of(grammar=LINES).matcher()
     assert not matcher.accept_bytes(b"#")
@@ -186,6 +197,27 @@ def test_rules_that_double_at_each_level():
     assert accepted(grammar_of(grammar=text + 'r60 ::= "a" | "bc"'), ["abca", "b"]) == ["abca"]
 
 
+def test_the_limit_on_a_mask_ends_an_ambiguous_grammar(crossing):
+    text = 'r0: "ab" | r2? r0 | "b"\nr1: r2* r1 | r0* | " "\nr2: r1+ | "\\n" | ","'
+    compiler = Compiler(crossing, Limits(mask_seconds=0.005))
+    matcher = compiler.compile(GuidedDecodingParams(grammar=text).constraint()).matcher()
+    with pytest.raises(TimeoutError, match="STRUCTGEN_MASK_SECONDS"):
+        for _ in range(200):
+            matcher.mask()
+            assert matcher.accept_bytes(b"b")
+
+
+def test_outputs_go_on_when_the_caches_are_dropped(crossing):
+    text = 'start: "c" start "c" | /[ab]+/ ("#" start)?\n%ignore " "'
+    compiler = Compiler(crossing, Limits(mask_cache_bytes=100_000))
+    grammar = compiler.compile(GuidedDecodingParams(grammar=text).constraint())
+    parser = grammar.compiled.parsed.start().format
+    first = parser.start()
+    for seed in range(3):
+        walk(grammar, crossing, random.Random(seed), 8)
+    assert parser.start() is not first
+
+
 def value_format(text, **options):
     context = Context(GuidedDecodingParams(grammar=text).constraint(), Limits(), NoTokens(None))
     return grammar_format(context, text, **options)
@@ -201,7 +233,28 @@ def test_a_grammar_inside_a_json_string():
     format = value_format(text + "%import common.ESCAPED_STRING", escaped=True)
     for value, is_valid in [('(\t"é\\"" \n)\n', True), ("\\\n", True), ('"a"', False)]:
         assert takes(format, json.dumps(value, ensure_ascii=False)[1:-1].encode()) == is_valid
+        assert takes(format, json.dumps(value)[1:-1].encode()) == is_valid
         assert not takes(format, value.encode())
+
+
+@pytest.mark.parametrize("family", ["hermes", "qwen3_coder"])
+def test_masks_are_exact_in_a_custom_tool(family):
+    text = 'start: ("<" /[a-z\\/"é]+/ ">" | "(" start ")" | "\\n")+\n%ignore " "'
+    tools = [{"name": "f", "grammar": {"syntax": "lark", "definition": text}}]
+    calls = {"type": "tool_calls", "family": family, "tools": tools, "required": True}
+    grammar, rng = grammar_of(structural_tag={"format": calls}), random.Random(0)
+    opening = {
+        "hermes": b'<tool_call>\n{"name": "f", "arguments": {"input": "',
+        "qwen3_coder": b"<tool_call>\n<function=f>\n<parameter=input>\n",
+    }[family]
+    for written in (b"", b"<a", b"(<a>", b"</parameter", b"<a>"):
+        matcher = grammar.matcher()
+        assert matcher.accept_bytes(opening + written)
+        for _ in range(3):
+            ids = mask_ids(matcher)
+            every = range(len(small_vocabulary().tokens))
+            assert ids == {i for i in every if matcher.validate_tokens([i])}
+            assert matcher.accept_token(rng.choice(sorted(ids)))
 
 
 def test_a_value_never_holds_its_closer_even_across_terminals():

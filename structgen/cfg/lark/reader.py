@@ -12,6 +12,7 @@ from structgen.cfg.rules import ROOT, Either, Expr, Json, Leaf, Ref, Rules, Term
 from structgen.cfg.syntax import Cfg
 from structgen.errors import ConstraintError
 from structgen.limits import tick
+from structgen.regex import terms
 from structgen.regex.patterns import PatternError
 from structgen.regex.terms import Op, Term
 
@@ -118,13 +119,23 @@ def _choice(options: list[Expr]) -> Expr:
     others: list[Expr] = []
     for option in options:
         leaf = option.leaf if isinstance(option, Terminal) else None
-        if isinstance(leaf, Term) and leaf.op in (Op.CHARS, Op.WORDS):
+        if isinstance(leaf, Term) and _is_literal(leaf):
             literals.append(leaf)
         else:
             others.append(option)
     if literals:
         others.append(Terminal(rules.union(literals) if literals[1:] else literals[0]))
     return Either(tuple(others)) if others[1:] else others[0]
+
+
+def _is_literal(term: Term) -> bool:
+    """In one case or in any."""
+    if term.op is not Op.CAT:
+        return term.op in (Op.CHARS, Op.WORDS)
+    return all(
+        part.op is Op.CHARS and len(part.ranges) <= 2 and all(a == b for a, b in part.ranges)
+        for part in terms.sequence(term)
+    )
 
 
 def _joinable(leaf: Leaf) -> Leaf:

@@ -10,7 +10,7 @@ from structgen.cfg import lark, rules
 from structgen.cfg.reader import NO_TEXT, read_grammar, syntax_of, within_depth
 from structgen.cfg.rules import ROOT, Leaf, Ref, Tokens
 from structgen.cfg.syntax import Cfg, ExtensionError, GrammarSyntaxError
-from structgen.cfg.writers import as_gbnf
+from structgen.cfg.writers import as_gbnf, as_lark
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.grammar.recursive import tags
@@ -22,6 +22,8 @@ from structgen.regex.terms import NOTHING, Term
 
 T = TypeVar("T")
 
+_WRITERS = {"gbnf": as_gbnf, "lark": as_lark}
+
 
 class _Offer(NamedTuple):
     backend: str
@@ -30,13 +32,18 @@ class _Offer(NamedTuple):
 
 
 def runs_on_backend(constraint: Constraint) -> bool:
-    """Whether a grammar goes to the backend that the request names, as plain GBNF.
+    """Whether a grammar goes to the backend that the request names, as plain rules.
 
     One that structgen cannot read goes to a backend too, which is found out by reading it.
     """
     name = constraint.backend
     must_close = constraint.close_on_limit and not constraint.close_if_possible
-    if name == "auto" or must_close or "gbnf" not in registry.load(name).kinds:
+    # llguidance's lexer would have to take one character at a time, which is far slower than ours.
+    if (
+        name in ("auto", "guidance")
+        or must_close
+        or _WRITERS.keys().isdisjoint(registry.load(name).kinds)
+    ):
         return False
     try:
         cfg = read_grammar(constraint.text)
@@ -46,7 +53,7 @@ def runs_on_backend(constraint: Constraint) -> bool:
 
 
 def _is_portable(leaf: Leaf) -> bool:
-    """Whether GBNF can say it, and every backend enforces it exactly."""
+    """Whether plain rules can say it, and every backend enforces it exactly."""
     if isinstance(leaf, Tokens):
         return not leaf.negated
     return leaf.plain if isinstance(leaf, Term) else isinstance(leaf, Ref)
@@ -117,7 +124,9 @@ def _plain_offers(cfg: Cfg, constraint: Constraint, names: TokenNames) -> Iterat
     grammar = rules.trim(cfg.rules)
     if grammar[ROOT] is NOTHING:
         raise ConstraintError(NO_TEXT)
-    yield _Offer(constraint.backend, "gbnf", Source(as_gbnf(grammar, names.ids), cfg.literals))
+    for kind, write in _WRITERS.items():
+        if kind in registry.load(constraint.backend).kinds:
+            yield _Offer(constraint.backend, kind, Source(write(grammar, names.ids), cfg.literals))
 
 
 def _foreign_offers(

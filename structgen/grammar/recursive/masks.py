@@ -5,13 +5,15 @@ once for each item set, as far as the end of its rules, and the result is kept a
 joins the summaries of the frames that some token reaches.
 """
 
-from collections.abc import Callable, Collection, Iterator
+import heapq
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator
 from math import inf
 from typing import NamedTuple
 
 from structgen.cfg.items import Items, Shift
 from structgen.cfg.lexer import Ban
-from structgen.cfg.stacks import Frame, way_from
+from structgen.cfg.stacks import Frame, Frames, way_from
 from structgen.cursor.parser import InGrammar
 from structgen.cursor.state import END, State
 from structgen.grammar.positions.lexemes import LexemeMasks
@@ -23,6 +25,11 @@ from structgen.vocabulary.mask import Mask
 from structgen.vocabulary.trie import Trie
 
 _OBJECT_BYTES = 250  # for each that the parser counts
+
+_numbers = itertools.count()
+
+# The rules that have ended, the ban of their last terminal, and what is left of the tokens.
+_Exit = tuple[frozenset[str], Ban, Suffixes]
 
 
 class Summary:
@@ -41,6 +48,7 @@ class Summary:
         "inside",
         "items",
         "leaves",
+        "number",
         "parts",
         "suffixes",
         "tokens",
@@ -51,11 +59,18 @@ class Summary:
         self.suffixes = suffixes
         self.inside: list[tuple[Shift, Split]] = []
         self.parts: dict[tuple[Summary, bool], None] = {}
-        self.exits: dict[tuple[frozenset[str], Ban, Suffixes], None] = {}
+        self.exits: dict[_Exit, None] = {}
         self.leaves: list[Shift] = []
         self.has_leaves = False
         self.tokens: Collection[Packed] = ()  # its own and its parts'
         self.growth: float | None = None
+        self.number = 0  # above those of its parts
+
+
+def _exits(items: Items, ban: Ban, suffixes: Suffixes, summary: Summary | None) -> Iterable[_Exit]:
+    """Those of rules that end right here, and those of the summary for the other items."""
+    later = summary.exits if summary else ()
+    return ((items.done, ban, suffixes), *later) if items.done else later
 
 
 class Handover(NamedTuple):
@@ -103,11 +118,12 @@ class GrammarWalk:
 
     def tokens(self) -> Mask:
         found = {split.tokens for split, _, _ in self._going_on()}
-        for summary, frame in self._frames():
+        tops = list(self._frames())
+        for summary, _ in tops:
             found.update(self._tokens_of(summary))
-            if summary.has_leaves:
-                for _ in self._descend(summary, frame, lambda each, _: each.has_leaves):
-                    pass
+        if self._other:
+            leading_out = [top for top in tops if top[0].has_leaves]
+            self._descend(leading_out, lambda summary, _: summary.has_leaves)
         return self._store.mask_of(self._splitter.union(found))
 
     def successors(self, fits: Callable[[float], bool]) -> Iterator[tuple[Group, State | None]]:
@@ -138,10 +154,9 @@ class GrammarWalk:
         for split, ban, frames in self._going_on():
             for frame in frames:
                 yield from priced(split, ban, frame)
-        for top in self._frames():
-            for summary, frame in self._descend(*top, is_open):
-                for shift, split in summary.inside:
-                    yield from priced(split, shift.symbol.ban, self._stacks.shifted(frame, shift))
+        for summary, frame in self._descend(self._frames(), is_open):
+            for shift, split in summary.inside:
+                yield from priced(split, shift.symbol.ban, self._stacks.shifted(frame, shift))
         yield Mask(self._splitter.union({t for each in whole for t in self._tokens_of(each)})), None
 
     def _split(self, suffixes: Suffixes, lex: Lex) -> Split:
@@ -151,7 +166,7 @@ class GrammarWalk:
         """Zero if none of them can, wherever in the grammar this is."""
         return suffixes.first & (ban.first & self._parser.first | self._other)
 
-    def _going_on(self) -> Iterator[tuple[Split, Ban, frozenset[Frame]]]:
+    def _going_on(self) -> Iterator[tuple[Split, Ban, Frames]]:
         """For the terminals that have begun."""
         for lex, ban, frames in self._position.threads if self._suffixes else ():
             assert self._suffixes
@@ -169,12 +184,10 @@ class GrammarWalk:
         seen, resumed = set(pending), self._stacks.resumed
         for frame, ban, suffixes in pending:
             tick()
-            summary = self._summary(frame.items, ban, suffixes)
-            if summary is None:
-                continue
-            if summary.inside or summary.parts or summary.has_leaves:
+            summary = self._summary(frame.items.open, ban, suffixes)
+            if summary and (summary.tokens or summary.has_leaves):
                 yield summary, frame
-            for done, later_ban, rests in summary.exits:
+            for done, later_ban, rests in _exits(frame.items, ban, suffixes, summary):
                 for caller in frame.below:
                     for each in resumed(caller, done):
                         if (step := (each, later_ban, rests)) not in seen:
@@ -182,16 +195,14 @@ class GrammarWalk:
                             pending.append(step)
 
     def _summary(self, items: Items, ban: Ban, suffixes: Suffixes) -> Summary | None:
-        """None if no suffix can go on."""
+        """For items among which no rule ends. None if they take no suffix."""
         summary = self._summaries.get((items, ban, suffixes))
         if summary is not None:
             return summary
         first = suffixes.first
-        if not (first & items.first(ban) or items.done or items.leaves(ban)):
+        if not (first & items.first(ban) or items.leaves(ban)):
             return None
         summary = Summary(items, suffixes)
-        if items.done:
-            summary.exits[items.done, ban, suffixes] = None
         summary.leaves = items.leaves(ban)
         summary.has_leaves = bool(summary.leaves)
         pending: list[tuple[Items, Ban, Suffixes, bool]] = []
@@ -205,22 +216,24 @@ class GrammarWalk:
                 for rests in split.rests:
                     if self._may_follow(rests, after := shift.symbol.ban):
                         pending.append((items.target(shift), after, rests, shift.called))
+        seen = set(pending)
         for target, after, rests, called in pending:
-            part = self._summary(target, after, rests)
-            if part is None or (part, called) in summary.parts:
-                continue
-            summary.parts[part, called] = None
-            tokens.update(part.tokens)
-            summary.has_leaves |= part.has_leaves
-            if not called:
-                summary.exits |= part.exits
-                continue
-            for done, later_ban, later in part.exits:
-                inner, outer = items.calls.resumed(done)
-                pending += [(inner, later_ban, later, True)] if inner.dots else ()
-                pending += [(outer, later_ban, later, False)] if outer.dots else ()
+            part = self._summary(target.open, after, rests)
+            if part and (part.tokens or part.has_leaves):
+                summary.parts[part, called] = None
+                tokens.update(part.tokens)
+                summary.has_leaves |= part.has_leaves
+            for leaving in _exits(target, after, rests, part):
+                if not called:
+                    summary.exits[leaving] = None
+                    continue
+                done, later_ban, later = leaving
+                for each, is_inner in zip(items.calls.resumed(done), (True, False), strict=True):
+                    if each.dots and (step := (each, later_ban, later, is_inner)) not in seen:
+                        seen.add(step)
+                        pending.append(step)
         tick()
-        summary.tokens = tuple(tokens)
+        summary.tokens, summary.number = tuple(tokens), next(_numbers)
         self._summaries[items, ban, suffixes] = summary
         size = len(summary.inside) + len(summary.parts) + len(summary.exits)
         self._parser.automaton.size += 3 + size // 2 + len(tokens) // 32
@@ -232,23 +245,34 @@ class GrammarWalk:
         return summary.tokens
 
     def _descend(
-        self, top: Summary, frame: Frame, is_open: Callable[[Summary, Frame], bool]
-    ) -> Iterator[tuple[Summary, Frame]]:
-        """The summary and its parts on a real stack, as far as `is_open`. Notes the handovers."""
-        pending = [(top, frame)]
-        seen = set(pending)
-        for summary, frame in pending:
+        self, tops: Iterable[tuple[Summary, Frame]], is_open: Callable[[Summary, Frame], bool]
+    ) -> list[tuple[Summary, Frame]]:
+        """The summaries and their parts, as far as `is_open`, each on all the stacks that lead to
+        it. This also notes the handovers.
+        """
+        stacks, found = self._stacks, []
+        below: dict[Summary, set[Frame]] = {}
+        queue: list[tuple[int, Summary]] = []  # so that each comes after those it is a part of
+
+        def reach(summary: Summary, frames: Frames) -> None:
+            if summary not in below:
+                heapq.heappush(queue, (-summary.number, summary))
+            below.setdefault(summary, set()).update(frames)
+
+        for summary, frame in tops:
+            reach(summary, frame.below)
+        while queue:
             tick()
-            if not is_open(summary, frame):
-                continue
-            yield summary, frame
-            # Leaves that begin right here are parses of their own.
-            for shift in summary.leaves if summary.suffixes is not self._suffixes else ():
-                self._hand_over(shift, frame, summary.suffixes)
-            for part, called in summary.parts:
-                if (step := (part, self._stacks.moved(frame, part.items, called))) not in seen:
-                    seen.add(step)
-                    pending.append(step)
+            summary = heapq.heappop(queue)[1]
+            frame = stacks.frame(summary.items, frozenset(below[summary]))
+            if is_open(summary, frame):
+                found.append((summary, frame))
+                # Leaves that begin right here are parses of their own.
+                for shift in summary.leaves if summary.suffixes is not self._suffixes else ():
+                    self._hand_over(shift, frame, summary.suffixes)
+                for part, called in summary.parts:
+                    reach(part, stacks.moved(frame, part.items, called).below)
+        return found
 
     def _hand_over(self, shift: Shift, frame: Frame, suffixes: Suffixes) -> None:
         parser = self._parser

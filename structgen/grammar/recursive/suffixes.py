@@ -5,56 +5,35 @@ tokens that end inside the terminal, and the shorter suffixes that are left wher
 depends on no grammar, so grammars that have a terminal in common share the work.
 """
 
-import string
 from array import array
-from collections.abc import Callable, Collection, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from structgen.cfg import regular
 from structgen.cfg.lexer import ENDED, InWords
 from structgen.grammar.positions.lexemes import LexemeMasks
 from structgen.grammar.positions.splits import TokenGroup
 from structgen.grammar.positions.store import MaskStore
+from structgen.grammar.recursive.moves import ALL_KINDS, END, KINDS, MoveTable, twin_of
 from structgen.lazy import lazy
 from structgen.limits import tick
-from structgen.regex import charsets, states
-from structgen.regex.charsets import Ranges
-from structgen.regex.lexeme import Language, Lex
-from structgen.regex.spellings import ESCAPED, Spelling
-from structgen.regex.strings import Between, text_of
+from structgen.regex import states
+from structgen.regex.lexeme import Lex
 from structgen.vocabulary.mask import Mask, Words, words_of
 from structgen.vocabulary.trie import Trie
 
-Array = NDArray[np.intp]
+Array = NDArray[np.signedinteger]
 Offsets = Sequence[int] | Array
 Group = TokenGroup | Mask
 Packed = bytes | Mask
 """Token ids as 32-bit integers, which are quick to join, or if they are many as a row of bits."""
 
-_END = 0xFF  # follows each token. No UTF-8 text holds it
 _FEW = 100  # up to so many suffixes, a plain loop is quicker than arrays
 _FEW_TOKENS = 2000  # more are kept as a row of bits
-_DEAD, _UNKNOWN = 0, -1
 _OBJECT_BYTES = 300
-
-
-def _kind(byte: int) -> int:
-    """Letters, digits and the like are each one kind, since terminals seldom tell them apart."""
-    character = chr(byte)
-    if byte >= 0x80:
-        return 0
-    if character.isalnum():
-        return 1 if character.isdigit() else 2 + character.isupper()
-    return 5 + _MARKS.find(character)
-
-
-_MARKS = string.punctuation + " \t\n\r"
-_KINDS = [1 << _kind(byte) for byte in range(_END)] + [0]
-_MALFORMED = 1 << 63  # the token is not whole characters
-_ALL_KINDS = (1 << 64) - 1
 
 
 class Suffixes:
@@ -65,6 +44,7 @@ class Suffixes:
         self.offsets = offsets
         self.splits: dict[Lex, Split] = {}
         self._children: dict[int, tuple[list[int], Suffixes | None]] = {}
+        self._in_order: dict[int, tuple[list[bytes], list[int]]] = {}
 
     @lazy
     def by_byte(self) -> dict[int, Offsets]:
@@ -84,6 +64,15 @@ class Suffixes:
     def first(self) -> int:
         """A bit for each byte that one starts with."""
         return sum([1 << byte for byte in self.by_byte])
+
+    def in_order(self, byte: int) -> tuple[list[bytes], list[int]]:
+        """The sorted texts of those that start with the byte, and their offsets."""
+        if byte not in self._in_order:
+            data, offsets = self._splitter.data, _as_list(self.by_byte[byte])
+            pairs = sorted([(data[at : data.find(END, at)], at) for at in offsets])
+            self._in_order[byte] = [text for text, _ in pairs], [at for _, at in pairs]
+            self._splitter.size_bytes += 100 * len(pairs)
+        return self._in_order[byte]
 
     def child(self, byte: int) -> tuple[list[int], "Suffixes | None"]:
         """The tokens that end with this byte, and the others' suffixes after it."""
@@ -131,68 +120,13 @@ class Split:
         return [(lex, self._splitter.group(_joined(parts))) for lex, parts in found.values()]
 
 
-def _kinds_leaving(lex: Lex) -> int:
-    """A suffix with no byte of these kinds leaves the state as it is."""
-    looping: Ranges = ()
-    if isinstance(lex, Between) and not (text := states.text_at(lex)).term.counting:
-        looping = next((on for on, target in regular.moves(lex.char) if target is lex.char), ())
-    if not looping:
-        return _ALL_KINDS
-    others = charsets.complement(looping)
-    codes = [code for low, high in others[:64] for code in range(low, min(high + 1, 0x80))]
-    codes += [0x80] if others and others[-1][1] >= 0x80 else []
-    codes += ESCAPED if text.spelling is not Spelling.BARE else []
-    return sum({_MALFORMED, *(_KINDS[code] for code in codes)})
-
-
-def _twin(lex: Lex) -> Lex:
-    """The start of the terminal that is what remains of this one. All line comments share it."""
-    if not isinstance(lex, Between) or not lex.char.term.plain:
-        return lex
-    return text_of(lex.char.term, states.text_at(lex).spelling).start
-
-
-class _Table:
-    """A lexeme's moves as an array, filled as they are used. A state is its row's offset."""
-
-    def __init__(self) -> None:
-        self.states: list[Lex | None] = [None]
-        self._rows: dict[Lex | None, int] = {None: _DEAD}
-        self.targets = np.full(8 * 256, _UNKNOWN, dtype=np.int32)
-        self.accepting = np.zeros(8, dtype=np.bool_)
-        self.leaving = np.zeros(8, dtype=np.uint64)  # the kinds of byte that may leave a state
-
-    def row(self, lex: Lex | None) -> int:
-        if lex not in self._rows:
-            number = len(self.states)
-            if number == len(self.accepting):
-                self.targets = np.append(self.targets, np.full_like(self.targets, _UNKNOWN))
-                self.accepting = np.append(self.accepting, np.zeros_like(self.accepting))
-                self.leaving = np.append(self.leaving, np.zeros_like(self.leaving))
-            assert lex
-            self.accepting[number], self.leaving[number] = lex.accepting, _kinds_leaving(lex)
-            self.states.append(lex)
-            self._rows[lex] = 256 * number
-        return self._rows[lex]
-
-    def step(self, cells: NDArray[np.int32]) -> NDArray[np.int32]:
-        targets = self.targets.take(cells)
-        if targets.min(initial=0) != _UNKNOWN:
-            return targets
-        for cell in np.flatnonzero(np.bincount(cells[targets == _UNKNOWN])).tolist():
-            lex = self.states[cell >> 8]
-            row = self.row(lex and lex.step(cell & 255))
-            self.targets[cell] = row
-        return self.targets.take(cells)
-
-
 class Splitter:
     """One for a vocabulary. `size_bytes` is what it has kept since it last charged the store."""
 
     def __init__(self, store: MaskStore) -> None:
         self._store = store
         self._width = store.index.width
-        texts = [text if text and _END not in text else b"" for text in store.index.texts]
+        texts = [text if text and END not in text else b"" for text in store.index.texts]
         self.data = b"\xff".join([*texts, b""])
         self.octets = np.frombuffer(self.data, dtype=np.uint8)
         self._lengths = lengths = np.fromiter(map(len, texts), np.intp, len(texts))
@@ -205,13 +139,13 @@ class Splitter:
 
     def _kinds_from_each_offset(self) -> NDArray[np.uint64]:
         """A bit for each kind of byte in the suffix, so that one test can settle it."""
-        kinds = np.array(_KINDS, dtype=np.uint64).take(self.octets)
+        kinds = np.array(KINDS, dtype=np.uint64).take(self.octets)
         fragments = np.array(self._store.index.fragments, dtype=np.intp)
-        kinds[self._ends.take(fragments[self._lengths.take(fragments) > 0]) - 1] = _ALL_KINDS
+        kinds[self._ends.take(fragments[self._lengths.take(fragments) > 0]) - 1] = ALL_KINDS
         places = self._ends[self._lengths > 1] - 2
         while len(places):
             kinds[places] |= kinds.take(places + 1)
-            places = places[self.octets.take(places - 1) != _END] - 1
+            places = places[self.octets.take(places - 1) != END] - 1
         return kinds
 
     def forget(self) -> None:
@@ -219,7 +153,7 @@ class Splitter:
         self._known: dict[tuple[int, ...] | bytes, Suffixes] = {}
         self._below: dict[Trie, Suffixes | None] = {}
         self._tries: dict[tuple[Suffixes, bytes], Trie] = {}
-        self._tables: dict[Language, _Table] = {}
+        self._spare_table: list[MoveTable] = []  # empty while a thread uses it
         self._groups: dict[bytes, TokenGroup] = {}
 
     def below(self, node: Trie) -> Suffixes | None:
@@ -237,7 +171,7 @@ class Splitter:
         if (suffixes, first) not in self._tries:
             data, owners, by_byte = self.data, self.owner_at, suffixes.by_byte
             offsets = _as_list(_joined([by_byte[byte] for byte in first if byte in by_byte]))
-            entries = ((data[at : data.find(_END, at)], owners[at]) for at in offsets)
+            entries = ((data[at : data.find(END, at)], owners[at]) for at in offsets)
             self._tries[suffixes, first] = Trie.of(entries)
             self.size_bytes += _OBJECT_BYTES * (1 + len(offsets))
         return self._tries[suffixes, first]
@@ -272,12 +206,12 @@ class Splitter:
     def past_first(self, offsets: Offsets) -> tuple[list[int], Suffixes | None]:
         if len(offsets) > _FEW:
             later = np.asarray(offsets) + 1
-            ended = self.octets.take(later) == _END
+            ended = self.octets.take(later) == END
             return self._owners.take(later[ended]).tolist(), self._sorted(later[~ended])
         data, owners, plain = self.data, self.owner_at, _as_list(offsets)
         return (
-            [owners[offset] for offset in plain if data[offset + 1] == _END],
-            self._sorted([offset + 1 for offset in plain if data[offset + 1] != _END]),
+            [owners[offset] for offset in plain if data[offset + 1] == END],
+            self._sorted([offset + 1 for offset in plain if data[offset + 1] != END]),
         )
 
     def packed(self, token_ids: Offsets) -> Packed:
@@ -314,10 +248,11 @@ class Splitter:
     def split(self, suffixes: Suffixes, lex: Lex, lexemes: LexemeMasks) -> Split:
         """The terminal takes at least one byte of each suffix, from the state `lex`."""
         if type(lex) is InWords:
-            split = self._by_words(suffixes, lex)
+            words = lex.many_rests()
+            split = self._by_list(suffixes, lex, words) if words else self._by_words(suffixes, lex)
         elif suffixes is self.whole and states.text_at(lex).term.counting:
             split = self._by_scan(lex, lexemes)
-        elif suffixes is self.whole and (twin := _twin(lex)) is not lex:
+        elif suffixes is self.whole and (twin := twin_of(lex)) is not lex:
             split = suffixes.splits.get(twin) or self.split(suffixes, twin, lexemes)
         else:
             alive = [offsets for byte, offsets in suffixes.by_byte.items() if lex.step(byte)]
@@ -354,6 +289,35 @@ class Splitter:
                         pending.append((child, following, depth + 1))
         return self._split_of(inside, map(self._merged, exits.values()))
 
+    def _by_list(self, suffixes: Suffixes, start: Lex, words: list[bytes]) -> Split:
+        """A long list of names has too many nodes to visit, so its prefixes are looked up."""
+        inside: dict[int, bytes] = {}  # by offset
+        exits: list[int] = []
+        for word in words:
+            if word[0] not in suffixes.by_byte:
+                continue
+            tick()
+            texts, offsets = suffixes.in_order(word[0])
+            index = 0
+            for size in range(1, len(word) + 1):
+                index = bisect_left(texts, prefix := word[:size], index)
+                while index < len(texts) and texts[index] == prefix:
+                    inside[offsets[index]] = prefix
+                    index += 1
+                if index == len(texts) or not texts[index].startswith(prefix):
+                    break
+            else:
+                end = bisect_left(texts, word + b"\xff", index)
+                exits += [offset + len(word) for offset in offsets[index:end]]
+
+        def by_state() -> Iterator[tuple[Lex, Offsets]]:
+            ends = ((states.after(start, text), at) for at, text in inside.items())
+            return ((lex, [self.owner_at[at]]) for lex, at in ends if lex)
+
+        self.size_bytes += 120 * len(inside)
+        tokens = self.packed([self.owner_at[at] for at in inside])
+        return Split(tokens, [self._suffixes(exits)], by_state, self)
+
     def _merged(self, sets: list[Suffixes]) -> Suffixes | None:
         return self._suffixes(_joined([each.offsets for each in sets])) if sets[1:] else sets[0]
 
@@ -381,7 +345,10 @@ class Splitter:
         if len(offsets) <= _FEW:
             stayed, exits = self._run_each(_as_list(offsets), [lex] * len(offsets))
             return self._split_of(stayed, [self._suffixes(exits)])
-        table = self._tables.pop(lex.language, None) or _Table()  # out of others' reach meanwhile
+        try:
+            table = self._spare_table.pop()
+        except IndexError:
+            table = MoveTable()
         places, size = np.asarray(offsets), table.targets.nbytes
         rows = np.full(len(places), table.row(lex), dtype=np.int32)
         settled: list[tuple[Array, NDArray[np.int32]]] = []
@@ -401,7 +368,7 @@ class Splitter:
         stayed, exits = self._run_each(places.tolist(), lexes)
         for state, ids in stayed.items():
             settled.append((self._ends.take(ids), np.full(len(ids), table.row(state), np.int32)))
-        self._tables[lex.language] = table
+        self._spare_table[:] = [table]
         ends, last_rows = map(np.concatenate, zip(*settled, strict=True))
         token_ids = self._owners.take(ends)
         is_inside = np.zeros(self._width, dtype=np.bool_)
@@ -423,7 +390,7 @@ class Splitter:
         exits: list[int] = []
         for start, first in zip(offsets, lexes, strict=True):
             lex, offset, count = first, start, len(exits)
-            while lex and (byte := data[offset]) != _END:
+            while lex and (byte := data[offset]) != END:
                 lex = lex.moves.get(byte) or lex.step(byte)
                 offset += 1
                 if lex and lex.accepting:
