@@ -103,6 +103,10 @@ class Scientific:
         """Exponents that are sure to give a multiple of the step, also to a reader of floats."""
         step = self._step
         top = (300 if step.numerator == 1 else _SHORT) - len(whole)
+        if float(step) == step:
+            # A larger multiple passes too, as long as a float holds it exactly.
+            spare = math.log(2**53, 5) - len(whole + fraction) * math.log(10, 5)
+            top = max(top, len(fraction) + math.floor(spare)) if spare >= 0 else top
         firsts = [0] if Fraction(f"{whole}.{fraction}0") % step == 0 else []
         if self._power_on_step is not None:
             firsts.append(self._power_on_step + len(fraction))

@@ -26,6 +26,7 @@ from tests.cursor.support import of_schema, tag, whole
 from tests.laws import law
 
 NOON = datetime(2020, 1, 1, 12, tzinfo=timezone(timedelta(hours=5, minutes=30)))
+ID = "9f1c2d3e-0000-4000-8000-00000000000a"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 
 
@@ -216,8 +217,21 @@ MEANT = [
     (p.PostgresDsn, ["postgresql://u:p^w@one:5432,two:5433/app"]),
     (p.EmailStr, ["josé@example.com", "a@MÜNCHEN.INFO", "b" * 50 + "@example.com"]),
     (p.NameEmail, ["José O'Brien <a@example.com>"]),
-    (UUID, ["9f1c2d3e00004000800000000000000a"]),
-    (p.IPvAnyNetwork, ["fe80::/10", "::1/128", "10.0.0.1"]),
+    (p.EmailStr, ["Bob <bob@x.com>", "J. O'Neil<j@x.com>", "<bob@x.com>"]),
+    (UUID, ["9f1c2d3e00004000800000000000000a", f"urn:uuid:{ID}", f'"{{{ID}}}"']),
+    (bounded(float, multiple_of=5), ["1e+16", "3e+20"]),
+    (bounded(float, multiple_of=3), ["6e+18"]),
+    (Decimal, [".5", "+1.5", '"0012.5"', "-.5", '"12e3"', ".5E-3"]),
+    (dict[int, int], ['{"007": 1, "+8": 1}']),
+    (complex, ["(1+2j)", "+.5J", "1-j"]),
+    (Fraction, ["+1/3", "01/03", ".5"]),
+    (p.ByteSize, ["5k", ".5 G"]),
+    (timedelta, ["+PT5M", "PT1,5S", "2 Days"]),
+    (datetime, ["2024-05-01T15:30:00,5"]),
+    (bounded(date, ge=date(2021, 1, 1)), ["2021-01-01T00:00:00", "2021-01-01 00:00:00.000Z"]),
+    (p.IPvAnyInterface, ["10.0.0.5/255.255.255.0", "10.0.0.5/0.0.0.255", "fe80::1%eth0/64"]),
+    (ipaddress.IPv6Address, ["fe80::1%eth0"]),
+    (p.IPvAnyNetwork, ["fe80::/10", "::1/128", "10.0.0.1", "10.0.0.0/255.0.0.0"]),
     (dict[bounded(int, multiple_of=25), int], ['{"250000": 1}']),
 ]
 
@@ -226,7 +240,7 @@ MEANT = [
 def test_ordinary_spellings_are_in_the_mask_alone_and_in_a_call(annotation, texts):
     grammar, call = toy.compiled(annotation), in_a_call(schema_of(annotation))
     for text in texts:
-        is_json = re.fullmatch(r'[0-9]+\.?[0-9]*(e[0-9])?|["{\[].*', text)
+        is_json = re.fullmatch(r'[0-9]+\.?[0-9]*(e\+?[0-9]+)?|["{\[].*', text)
         data = text if is_json else json.dumps(text, ensure_ascii=False)
         assert validates(annotation, data), text
         assert toy.under_masks(grammar, escaped(data).encode()), text
@@ -257,6 +271,7 @@ def test_a_bound_with_an_offset_is_exact_for_other_offsets(kind, name):
 def test_bounds_on_durations_are_exact(name, seconds):
     iso = "PT0S PT1.4S PT1.5S PT2S PT1H29M59.9S PT1.5H PT01H30M PT90M PT1H30S PT35H PT36H P1DT12H"
     iso += " P1.5D P1DT11H59M P1W P13M P1Y1M P1Y1M5D P1Y34D P1Y35D P400D -PT5M -PT5M1S -PT4M"
+    iso += " +PT1.4S +PT2H PT1,4S PT1,5S PT1,5H"
     clocks = ["00:00:01.5", "1:29:59", "01:30", "36:00:00", "1 day, 12:00:00", "1d", "400 days"]
     check_exact(bounded(timedelta, **{name: timedelta(seconds=seconds)}), [*iso.split(), *clocks])
 
@@ -274,8 +289,29 @@ def test_bounds_on_durations_are_exact(name, seconds):
 )
 def test_limits_on_decimal_strings_are_exact(limits):
     texts = "0 0.50 0.51 7.5 10 12.50 12.345 100.000 999.99 1000 2500 2500.01 99999 0.0000001"
+    texts += " .5 .51 .0 .0000001 .0000002 .12345 007.5 0012.50 02500 02501 00 00.5"
     texts += "" if "multiple_of" in limits else " 1.5E-7 1.6E-7 1E-4 1E+2 2.5E+3 2.6e3 1E+4 0E-8"
-    check_exact(bounded(Decimal, **limits), [s + text for text in texts.split() for s in ("", "-")])
+    signed = [sign + text for text in texts.split() for sign in ("", "-", "+")]
+    check_exact(bounded(Decimal, **limits), signed)
+
+
+def test_a_bound_is_exact_with_a_comma_before_the_fraction():
+    texts = [f"09:00:00{mark}{digits}" for mark in ".," for digits in ("4", "5", "51")]
+    check_exact(bounded(time, le=time(9, 0, 0, 500000)), texts)
+
+
+def test_a_network_has_no_host_bits_under_any_mask():
+    networks = [ipaddress.IPv4Network((0, length)) for length in range(33)]
+    masks = [mask for each in networks for mask in (each.netmask, each.hostmask)]
+    hosts = ("0.0.0.0", "10.0.0.0", "10.1.2.128", "10.1.2.3")
+    texts = [f"{host}/{mask}" for host in hosts for mask in (*masks, "255.0.255.0")]
+    check_exact(ipaddress.IPv4Network, texts)
+
+
+@pytest.mark.parametrize("constraint", [{"min_length": 12}, {"pattern": "^admin"}])
+def test_a_display_name_meets_no_constraint_on_the_address(constraint):
+    texts = ["admin@example.com", "b@x.com", "admin <b@x.com>"]
+    check_exact(bounded(p.EmailStr, **constraint), texts)
 
 
 def test_every_letter_of_a_host_is_one_that_pydantic_takes():
@@ -304,6 +340,7 @@ def test_a_description_names_the_type_and_not_its_pattern():
         (r"[\w ]+", "José Müller", "José!"),
         (r"答案：\w+", "答案：北京", "答案：a b"),
         (r".*\bé.*", "a é", "aé"),
+        (r"[\w\p{M}]+", "हिन्दी", "हिन्दी।"),
         (r"(?a)\w+", "Jose", "José"),
         (r"\d+", "42", "٤٢"),
     ],

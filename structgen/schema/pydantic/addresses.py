@@ -7,6 +7,7 @@ Pydantic follows the WHATWG URL standard and email-validator, which take much th
 import re
 import unicodedata
 from functools import cache
+from ipaddress import IPv4Network
 
 from structgen.regex import charsets
 from structgen.schema import formats
@@ -25,6 +26,7 @@ _RIGHT_TO_LEFT_HOST = rf"(?:{_ONE_WAY}\.)+{_ONE_WAY}"
 _PUNYCODE = "xn--[a-z0-9][a-z0-9-]*[a-z0-9]"
 _SPECIAL = ("http", "https", "ws", "wss", "ftp")  # the schemes that always have a host
 _ANY_TEXT = r"[^\x00-\x1f]*"
+_SCOPE = "(?:%[A-Za-z0-9._-]{1,32})?"  # of an IPv6 address, as in fe80::1%eth0
 # In a URL this short, there is hardly room for what normalising would add.
 _SHORT_URL = 32
 
@@ -61,9 +63,11 @@ def email() -> str:
 
 
 def name_and_email() -> str:
-    word = rf"\w[\w{_marks()}.'&-]*"
+    """An address, alone or as in `Ada <ada@example.com>`."""
+    word = r"\w[\w.'&-]*"
+    name = rf'{word}(?: [&-])?(?: {word}){{0,7}}|"[^"\x00-\x1f]+"'
     address = email()
-    return rf'(?:{word}(?: [&-])?(?: {word})*|"[^"\x00-\x1f]+") <{address}>|{address}'
+    return f"(?:(?:{name}) ?)?<{address}>|{address}"
 
 
 def url(schema: Core, strict: bool) -> str:
@@ -114,33 +118,44 @@ def ip_patterns(distinct: bool) -> dict[str, str]:
     """By Pydantic's name for the format. With `distinct`, each value has one spelling."""
     group = "(?:0|[1-9a-f][0-9a-f]{0,3})"
     v4, v6 = formats.IPV4, f"{group}(?::{group}){{7}}" if distinct else formats.IPV6
-    optional = "" if distinct else "?"
+    optional, scope = ("", "") if distinct else ("?", _SCOPE)
+    v6 = f"(?:{v6}){scope}"
+    prefixes = [_ipv4_prefix(length, distinct) for length in range(33)]
+    subnets = (f"{_ipv4_subnet(length)}/{prefixes[length]}" for length in range(32))
     interfaces = (
-        f"{v4}(?:/(?:3[0-2]|[12]?[0-9])){optional}",
+        f"{v4}(?:/{either(prefixes)}){optional}",
         f"{v6}(?:/(?:12[0-8]|1[01][0-9]|[1-9]?[0-9])){optional}",
     )
     networks = (
-        either((*map(_ipv4_network, range(32)), f"{v4}(?:/32){optional}")),
+        either((*subnets, f"{v4}(?:/{prefixes[32]}){optional}")),
         either((*map(_ipv6_networks, range(9)), f"{v6}(?:/128){optional}")),
     )
     return {
         "ipvanyaddress": f"{v4}|{v6}",
+        "ipv6": v6,
         "ipv4interface": interfaces[0],
         "ipv6interface": interfaces[1],
         "ipvanyinterface": "|".join(interfaces),
         "ipv4network": networks[0],
         "ipv6network": networks[1],
         "ipvanynetwork": "|".join(networks),
-    } | ({"ipv6": v6} if distinct else {})
+    }
 
 
-def _ipv4_network(prefix: int) -> str:
-    """The bits after the prefix are zero."""
+def _ipv4_prefix(length: int, distinct: bool) -> str:
+    """As a length, a netmask or a host mask. A mask that could be either is a netmask."""
+    network = IPv4Network((0, length))
+    masks = (network.netmask, network.hostmask) if 0 < length < 32 else (network.netmask,)
+    return either(re.escape(str(each)) for each in (length, *(() if distinct else masks)))
+
+
+def _ipv4_subnet(prefix: int) -> str:
+    """The addresses whose bits after the prefix are zero."""
     octets = []
     for start in range(0, 32, 8):
         step = 1 << min(max(start + 8 - prefix, 0), 8)
         octets.append(formats.OCTET if step == 1 else either(map(str, range(0, 256, step))))
-    return r"\.".join(octets) + f"/{prefix}"
+    return r"\.".join(octets)
 
 
 def _ipv6_networks(count: int) -> str:

@@ -16,6 +16,7 @@ from structgen.schema.pydantic.patterns import (
     numeral_from,
     starts_at_least,
     string_matching,
+    with_commas,
 )
 from structgen.schema.pydantic.temporal import MICROSECOND, bounds_of, summary
 
@@ -24,7 +25,7 @@ _HOUR = 3600 * _SECOND
 _DAY = 24 * _HOUR
 _FRACTION = r"(?:\.[0-9]{1,6})?"
 _SIXTY = "[0-5]?[0-9]"
-_DAYS = " ?(?:d|days?)"
+_DAYS = " ?(?:[Dd](?:ays?)?|DAYS?)"
 
 
 class _Unit(NamedTuple):
@@ -61,10 +62,10 @@ def timedelta_schema(schema: Core) -> Schema:
     amounts = [(name, bound // MICROSECOND) for name, bound in bounds]
     low = max((n + (name == "gt") for name, n in amounts if name[0] == "g"), default=-math.inf)
     high = min((n - (name == "lt") for name, n in amounts if name[0] == "l"), default=math.inf)
-    pattern = _unsigned(low, high)
-    if low < 0:
-        pattern = f"{pattern}|-{_unsigned(-high, -low)}" if bounds else f"-?{pattern}"
-    return string_matching(pattern, summary("duration", bounds))
+    pattern = (r"\+?" if bounds else "[+-]?") + _unsigned(low, high)
+    if bounds and low < 0:
+        pattern = f"{pattern}|-{_unsigned(-high, -low)}"
+    return string_matching(with_commas(pattern), summary("duration", bounds))
 
 
 def _unsigned(low: float, high: float) -> str:
@@ -130,7 +131,7 @@ def _iso_at_least(amount: int, index: int) -> str:
     """By the count of `_UNITS[index]`, or where that does not decide, by the smaller units."""
     unit, start = _UNITS[index], "T" * (index == len(_DATE_UNITS))
     least = Fraction(math.ceil(Fraction(amount, unit.size) * 10**6), 10**6)
-    options = [f"0*(?=[1-9]|0[^0-9])(?={numeral_from(least)})[0-9.]+{unit.letter}"]
+    options = [f"0*(?=[1-9]|0[^0-9])(?={numeral_from(least)})[0-9.,]+{unit.letter}"]
     if index + 1 < len(_UNITS):
         count, rest = divmod(amount, unit.size)
         options.append(f"(?:0+{unit.letter})?{_iso_at_least(amount, index + 1)}")

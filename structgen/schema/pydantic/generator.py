@@ -67,6 +67,8 @@ class TightJsonSchema(GenerateJsonSchema):
             owners = (getattr(each, "__self__", None) for each in functions)
             is_text = not any(isinstance(each, EncodedBytes) for each in owners)
             strings.tighten_format(target, is_text, self._role.distinct)
+        if result.get("minLength"):
+            strings.drop_display_name(result)
         return result
 
     def definition_ref_schema(self, schema: Any) -> Schema:
@@ -133,7 +135,7 @@ class TightJsonSchema(GenerateJsonSchema):
         return strings.text_schema(schema, self._config, self._role.distinct)
 
     def bytes_schema(self, schema: Any) -> Schema:
-        return strings.bytes_schema(schema, self._config.val_json_bytes)
+        return strings.bytes_schema(schema, self._config.val_json_bytes, self._role.distinct)
 
     def uuid_schema(self, schema: Any) -> Schema:
         return strings.uuid_schema(schema, self._role.distinct)
@@ -147,7 +149,8 @@ class TightJsonSchema(GenerateJsonSchema):
         return bool(schema.get("strict", self._config.strict))
 
     def date_schema(self, schema: Any) -> Schema:
-        return self._or_number(temporal.date_schema(schema), schema)
+        alone = self._is_strict(schema) or self._role.distinct
+        return self._or_number(temporal.date_schema(schema, alone), schema)
 
     def datetime_schema(self, schema: Any) -> Schema:
         return self._or_number(temporal.datetime_schema(schema, self._is_strict(schema)), schema)
@@ -208,7 +211,10 @@ class TightJsonSchema(GenerateJsonSchema):
             self.str_schema(each) for each in texts if "pattern" in each or "ascii_only" in each
         ]
         result = self.generate_inner(first)
-        return {"allOf": [result, *more]} if more else result
+        if not more:
+            return result
+        strings.drop_display_name(result)
+        return {"allOf": [result, *more]}
 
     def default_schema(self, schema: Any) -> Schema:
         result = super().default_schema(schema)

@@ -10,6 +10,7 @@ from structgen.schema.numbers import FLOAT_DIGITS
 from structgen.schema.pydantic.constraints import Core, common_multiple, exact
 from structgen.schema.pydantic.patterns import (
     NEVER,
+    ZEROS,
     Schema,
     either,
     numeral_from,
@@ -40,16 +41,17 @@ def number_text(schema: Core, *, distinct: bool = False) -> Schema:
         numeral = (_on_step(step) or "") + numeral
 
     def unsigned(bounds: Bounds) -> str:
-        plain = _checks(bounds) + numeral
+        plain = ("" if distinct else ZEROS) + _checks(bounds) + numeral
         if distinct or is_integer or (step and step != Fraction(1, 10 ** int(places))):
             return plain
         return either((plain, _scientific(bounds, whole, places, digits)))
 
-    pattern = f"-?{unsigned({})}"
+    pattern = f"[+-]?{unsigned({})}"
     if bounds or distinct:
         negative = {_OPPOSITE[name]: -bound for name, bound in bounds.items()}
         nonzero = "(?=[0.]*[1-9])" * (distinct or not _has_negatives(bounds))
-        pattern = f"{unsigned(bounds)}|-{nonzero}{unsigned(negative)}"
+        plus = "" if distinct else r"\+?"
+        pattern = f"{plus}{unsigned(bounds)}|-{nonzero}{unsigned(negative)}"
     return string_matching(pattern, "an integer" if is_integer else "a number")
 
 
@@ -77,16 +79,17 @@ def _up_to(count: float, least: int = 0) -> str:
 
 
 def _numeral(whole: float, places: float, digits: float, padded: bool) -> str:
-    """Unsigned, with no exponent. Pydantic counts no trailing zeros, which `padded` allows."""
+    """Unsigned, with no exponent. `padded` allows `.5`, and trailing zeros, which do not count."""
     fraction = rf"\.[0-9]{_up_to(places - 1)}[1-9]" if places else NEVER
     if padded:
         fraction = rf"\.[0-9]{_up_to(places, 1)}0*" if places else r"\.0+"
+    small = f"0?{fraction}" if padded else f"0{fraction}"
     if not whole:
-        return f"0{fraction}"
+        return small
     body = f"(?:0|[1-9][0-9]{_up_to(whole - 1)})(?:{fraction})?"
-    if whole + places <= digits:
-        return body
-    return rf"(?:0{fraction}|(?!(?:\.?[0-9]){{{int(digits)}}}\.?0*[1-9]){body})"
+    if whole + places > digits:
+        body = rf"(?!(?:\.?[0-9]){{{int(digits)}}}\.?0*[1-9]){body}"
+    return either((small, body))
 
 
 def _checks(bounds: Bounds) -> str:
@@ -103,7 +106,8 @@ def _scientific(bounds: Bounds, whole: float, places: float, digits: float) -> s
     has_zero = all(getattr(operator, name)(0, bound) for name, bound in bounds.items())
     options = ["0[Ee][+-]?[0-9]{1,2}"] * (has_zero and whole > 0)
     if places == math.inf and all(name[0] == "g" and bound <= 0 for name, bound in bounds.items()):
-        return either((*options, r"[1-9](?:\.[0-9]+)?[Ee][+-]?[0-9]{1,3}"))
+        nonzero = r"(?:[1-9][0-9]*(?:\.[0-9]+)?|0?\.0*[1-9][0-9]*)"
+        return either((*options, f"{nonzero}[Ee][+-]?[0-9]{{1,3}}"))
 
     def mantissa(decade: int) -> str | None:
         # No more places than a plain numeral has, which would lead a model on to an exponent.
@@ -140,7 +144,7 @@ def _on_step(step: Fraction) -> str | None:
     for units in range(0, 10**width, count):
         text = f"{units:0{width}}"
         last, fraction = text[: width - places], text[width - places :].rstrip("0")
-        whole = f"(?:[0-9]*{last}|{int(last)})" if last else "[0-9]+"
+        whole = f"(?:[0-9]*{last}|{int(last) or '0?'})" if last else "[0-9]*"
         endings.append(whole + (rf"\.{fraction}0*" if fraction else r"(?:\.0+)?"))
     return f"(?={either(endings)}$)"
 

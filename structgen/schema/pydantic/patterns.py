@@ -10,6 +10,7 @@ from structgen.schema.document import SUMMARY
 Schema = dict[str, Any]
 
 NEVER = "(?!)"
+ZEROS = "0{0,8}"  # before a numeral; few, since models run on in them
 _MAX_PLACES = 40
 _FEW_BYTES = 6
 _BY_WIDTH = (r"\x00-\x7f", r"\x80-\u07ff", r"\u0800-\uffff", r"\U00010000-\U0010ffff")
@@ -41,7 +42,10 @@ def starts_at_least(text: str, then: str = "") -> str:
 
 
 def numeral_from(bound: Fraction, *, strictly: bool = False) -> str:
-    """Matches the start of an unsigned numeral with no leading zeros that is at least `bound`."""
+    """Matches the start of an unsigned numeral with no leading zeros that is at least `bound`.
+
+    Below 1, the numeral may start with its point.
+    """
     if bound < 0 or not (bound or strictly):
         return ""
     places = places_of(bound)
@@ -49,7 +53,13 @@ def numeral_from(bound: Fraction, *, strictly: bool = False) -> str:
     text = f"{whole}.{fraction:0{places}}".rstrip("0").rstrip(".")
     more = ("" if fraction else r"\.") + "0*[1-9]" if strictly else ""
     digits = len(str(whole))
-    return f"(?:[0-9]{{{digits + 1}}}|(?=[0-9]{{{digits}}}){starts_at_least(text, more)})"
+    options = [f"[0-9]{{{digits + 1}}}", f"(?=[0-9]{{{digits}}}){starts_at_least(text, more)}"]
+    return either(options if whole else [*options, starts_at_least(text[1:], more)])
+
+
+def with_commas(pattern: str) -> str:
+    """ISO 8601 has a comma as well as a point before a fraction."""
+    return pattern.replace(r"\.", "[.,]")
 
 
 def utf8_up_to(size: int) -> Schema:

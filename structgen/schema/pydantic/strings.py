@@ -9,21 +9,23 @@ import zoneinfo
 from typing import Any
 
 from structgen.regex.patterns import Dialect
-from structgen.schema import formats
 from structgen.schema.document import DIALECT, SUMMARY
 from structgen.schema.pydantic import addresses
 from structgen.schema.pydantic.constraints import Core
-from structgen.schema.pydantic.patterns import NEVER, Schema, string_matching, utf8_up_to
+from structgen.schema.pydantic.patterns import NEVER, ZEROS, Schema, string_matching, utf8_up_to
 
 _INLINE_FLAGS = {re.I: "i", re.M: "m", re.S: "s", re.X: "x", re.A: "a"}
 _DEPENDS_ON_DIALECT = re.compile(r"\\[wWbBsS]|\.").search
 
-_WHOLE = "(?:0|[1-9][0-9]*)"
-_DECIMAL = rf"{_WHOLE}(?:\.[0-9]+)?"
+_DECIMAL = r"(?:[0-9]*\.)?[0-9]+"
 _FLOAT = rf"{_DECIMAL}(?:[Ee][+-]?[0-9]{{1,2}})?"
-COMPLEX = string_matching(rf"-?{_FLOAT}(?:j|[+-]{_FLOAT}j)?", "as 1+2j")
-FRACTION = string_matching(rf"-?(?:{_FLOAT}|{_WHOLE}/[1-9][0-9]*)", "as 1/3")
-BYTE_SIZE = string_matching(rf"{_DECIMAL}(?: ?(?ai:(?:[kmgtpe]i?)?b(?:it)?))?", "as 1.5 GiB")
+_IMAGINARY = f"(?:{_FLOAT})?[Jj]"
+_COMPLEX = f"[+-]?(?:{_FLOAT}(?:[+-]{_IMAGINARY})?|{_IMAGINARY})"
+COMPLEX = string_matching(rf"{_COMPLEX}|\({_COMPLEX}\)", "as 1+2j")
+FRACTION = string_matching(f"[+-]?(?:{_FLOAT}|[0-9]+/{ZEROS}[1-9][0-9]*)", "as 1/3")
+BYTE_SIZE = string_matching(
+    rf"{_DECIMAL}(?: ?(?ai:(?:[kmgtpe]i?)?b(?:it)?|[kmgtpe]))?", "as 1.5 GiB"
+)
 
 
 def also_matching(schema: Schema, pattern: str) -> None:
@@ -58,12 +60,12 @@ def text_schema(schema: Core, config: Any, distinct: bool) -> Schema:
     return result
 
 
-def bytes_schema(schema: Core, encoding: str) -> Schema:
+def bytes_schema(schema: Core, encoding: str, distinct: bool) -> Schema:
     low, high = schema.get("min_length") or 0, schema.get("max_length")
     if encoding == "base64":
         return base64_schema(low, high, "-_", text=False)
     if encoding == "hex":
-        return string_matching(f"(?:[0-9a-f]{{2}}){_times(low, high)}")
+        return string_matching(f"(?:{_hex_digit(distinct)}{{2}}){_times(low, high)}")
     return {"type": "string"} | _lengths(low, None) | ({} if high is None else utf8_up_to(high))
 
 
@@ -91,12 +93,14 @@ def base64_schema(low: int, high: int | None, last_two: str, *, text: bool) -> S
 
 
 def uuid_schema(schema: Core, distinct: bool) -> Schema:
-    digit = "[0-9a-f]" if distinct else "[0-9A-Fa-f]"
+    digit = _hex_digit(distinct)
     version = schema.get("version")
     variant = digit if not version else "[89ab]" if distinct else "[89ABab]"
     groups = [f"{digit}{{{count}}}" for count in (8, 4, 3, 3, 12)]
     groups[2:4] = f"{version or digit}{groups[2]}", variant + groups[3]
-    pattern = "-".join(groups) + ("" if distinct else f"|{''.join(groups)}")
+    pattern = "-".join(groups)
+    if not distinct:
+        pattern = rf"(?:urn:uuid:)?{pattern}|\{{{pattern}\}}|{''.join(groups)}"
     return string_matching(pattern, f"uuid{version or ''}")
 
 
@@ -122,7 +126,8 @@ def tighten_format(schema: Schema, is_text: bool, distinct: bool) -> None:
         schema["enum"] = sorted(zoneinfo.available_timezones())
     elif name in ("email", "name-email"):
         del schema["format"]
-        pattern = addresses.email() if name == "email" else addresses.name_and_email()
+        is_bare = name == "email" and (distinct or "pattern" in schema)
+        pattern = addresses.email() if is_bare else addresses.name_and_email()
         address = string_matching(pattern, name) | {DIALECT: Dialect.PYTHON.value}
         schema.update(
             {"allOf": [*schema.get("allOf", []), address]} if "pattern" in schema else address
@@ -130,10 +135,19 @@ def tighten_format(schema: Schema, is_text: bool, distinct: bool) -> None:
         if name == "email":
             schema["maxLength"] = min(schema.get("maxLength", 254), 254)
     elif pattern := addresses.ip_patterns(distinct).get(name, ""):
-        if name not in formats.FORMATS:
-            del schema["format"]
+        del schema["format"]
         also_matching(schema, f"^(?:{pattern})$")
         schema[SUMMARY] = name
+
+
+def drop_display_name(schema: Schema) -> None:
+    """For an `EmailStr` with constraints, which Pydantic checks on the address alone."""
+    if schema.get(SUMMARY) == "email":
+        schema.update(string_matching(addresses.email()))
+
+
+def _hex_digit(distinct: bool) -> str:
+    return "[0-9a-f]" if distinct else "[0-9A-Fa-f]"
 
 
 def _lengths(low: int | None, high: int | None) -> Schema:

@@ -10,7 +10,6 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from structgen.schema import formats
-from structgen.schema.document import SUMMARY
 from structgen.schema.pydantic.constraints import Core
 from structgen.schema.pydantic.patterns import (
     NEVER,
@@ -18,6 +17,7 @@ from structgen.schema.pydantic.patterns import (
     either,
     starts_at_least,
     string_matching,
+    with_commas,
 )
 
 Bounds = list[tuple[str, Any]]
@@ -27,24 +27,24 @@ _MINUTE = 60 * 10**6
 _DAY = 24 * 60 * _MINUTE
 _SEPARATOR = "[Tt ]"
 _CLOCK = rf"{formats.MINUTE}(?::[0-5][0-9](?:\.[0-9]{{1,9}})?)?"
+_MIDNIGHT = r"00:00(?::00(?:\.0{1,9})?)?"
 _ANY_OFFSET = "(?:[Zz]|[+-](?:[01][0-9]|2[0-3]):?[0-5][0-9])"
 # In minutes: every offset from UTC that is in use today, and the half hours between them.
 _OFFSETS = (*range(-12 * 60, 14 * 60 + 1, 30), 345, 525, 765, 825)
 _WORDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 
 
-def date_schema(schema: Core) -> Schema:
+def date_schema(schema: Core, alone: bool) -> Schema:
+    """Unless the date must stand `alone`, midnight may follow it."""
     bounds = bounds_of(schema, date)
     if operator := schema.get("now_op"):
         bounds.append(("lt" if operator == "past" else "gt", date.today()))
-    result = {"type": "string", "format": "date"}
     checks = "".join(
         look_ahead(name, _day_from(bound.toordinal() + (name in ("gt", "le"))))
         for name, bound in bounds
     )
-    return (
-        result | {"pattern": f"^{checks}", SUMMARY: summary("date", bounds)} if checks else result
-    )
+    clock = "" if alone else f"(?:{_SEPARATOR}{_MIDNIGHT}{_ANY_OFFSET}?)?"
+    return string_matching(checks + formats.DATE + clock, summary("date", bounds))
 
 
 def datetime_schema(schema: Core, strict: bool) -> Schema:
@@ -56,13 +56,13 @@ def datetime_schema(schema: Core, strict: bool) -> Schema:
     zoned = schema.get("tz_constraint") not in (None, "naive")
     clock = f"(?:{_SEPARATOR}{_CLOCK}{_zone(schema)})" + ("" if zoned or strict else "?")
     checks = _checks(bounds, schema, dated=True)
-    return string_matching(checks + formats.DATE + clock, summary("date-time", bounds))
+    return string_matching(with_commas(checks + formats.DATE + clock), summary("date-time", bounds))
 
 
 def time_schema(schema: Core) -> Schema:
     bounds = bounds_of(schema, time)
     checks = _checks(bounds, schema, dated=False)
-    return string_matching(checks + _CLOCK + _zone(schema), summary("time", bounds))
+    return string_matching(with_commas(checks + _CLOCK + _zone(schema)), summary("time", bounds))
 
 
 def _zone(schema: Core) -> str:
