@@ -69,7 +69,10 @@ class Dialect(Enum):
 
 
 class Pattern:
-    """With `search`, a match anywhere counts, as in JSON Schema; else the whole text must."""
+    """With `search`, a match anywhere counts, as in JSON Schema; else the whole text must.
+
+    If it `is_format`, it spells a value such as a URL, which is no free text however long it is.
+    """
 
     max_length = inf  # bounds `narrow` alone
 
@@ -80,8 +83,10 @@ class Pattern:
         search: bool,
         wide_source: str | None = None,
         dialect: Dialect = Dialect.ANY,
+        is_format: bool = False,
     ) -> None:
         self.source = source
+        self.is_format = is_format
         self._dialect = dialect
         self._search = search
         self._wide_source = wide_source or source
@@ -102,9 +107,11 @@ def unenforced() -> Pattern:
     return pattern
 
 
-def pattern_of(source: str, *, search: bool, dialect: Dialect = Dialect.ANY) -> Pattern:
+def pattern_of(
+    source: str, *, search: bool, dialect: Dialect = Dialect.ANY, is_format: bool = False
+) -> Pattern:
     return (_remembered if len(source) < 20_000 else Pattern)(
-        source, search=search, dialect=dialect
+        source, search=search, dialect=dialect, is_format=is_format
     )
 
 

@@ -57,7 +57,7 @@ def _narrowed(form: ScalarForm, bans: Bans) -> ScalarForm:
     lexeme = text.but(
         text.term, text.spelling if bans.escapable else Spelling.CANONICAL, bans.avoided
     )
-    return ScalarForm(lexeme, True, form.low, form.high)
+    return form.respelled(lexeme, quoted=True)
 
 
 NO_BANS = Bans()

@@ -250,7 +250,7 @@ FORMATS: dict[str, Format] = {
 @cache
 def format_pattern(name: str) -> Pattern:
     narrow, wide, max_length = FORMATS[name]
-    pattern = Pattern(narrow, search=False, wide_source=wide)
+    pattern = Pattern(narrow, search=False, wide_source=wide, is_format=True)
     pattern.max_length = max_length or inf
     return pattern
 

@@ -140,14 +140,22 @@ class WordsForm(Form):
 class ScalarForm(Form):
     """A string, a number or bare text: one lexeme, of so many characters.
 
-    If it is `quoted`, the byte `quote` ends it.
+    If it is `quoted`, the byte `quote` ends it. `is_format` says that it is a value such as a URL.
     """
 
     def __init__(
-        self, lexeme: Lexeme, quoted: bool, low: int = 0, high: float = inf, quote: int = ord('"')
+        self,
+        lexeme: Lexeme,
+        quoted: bool,
+        low: int = 0,
+        high: float = inf,
+        quote: int = ord('"'),
+        *,
+        is_format: bool = False,
     ) -> None:
         self.lexeme = lexeme
         self.quoted = quoted
+        self.is_format = is_format
         self.quote = bytes((quote,)) * quoted
         self.low, self.high = low, high
         self.counted = low > 0 or high < inf
@@ -162,6 +170,10 @@ class ScalarForm(Form):
     def measure(self) -> float:
         length = self.lexeme.start.least(self.low)
         return length + 2 * self.quoted if length <= self.high else inf
+
+    def respelled(self, lexeme: Lexeme, *, quoted: bool) -> "ScalarForm":
+        """The same values under another lexeme."""
+        return ScalarForm(lexeme, quoted, self.low, self.high, is_format=self.is_format)
 
     def count_after(self, count: int, lex: Lex, chars: int) -> int | None:
         """After so many more characters, which lead to `lex`. None if it cannot end in time."""
@@ -223,16 +235,21 @@ number_form = interned(NumberForm)
 def string_form(shape: StringShape) -> ScalarForm:
     term, low, high = algebra.term_of(shape), shape.min_length, algebra.longest(shape)
     if shape.source is None:
-        return text_form(term, Spelling.ANY_ESCAPE, low, high)
+        is_format = any(pattern.is_format and matches for pattern, matches in shape.patterns)
+        return text_form(term, Spelling.ANY_ESCAPE, low, high, is_format=is_format)
     term, shortest, longest = without_length(term)
     quote = quote_of(term, Spelling.COMMON_ESCAPES, NOTHING, shape.source)
     return ScalarForm(quote, True, max(low, shortest), min(high, longest))
 
 
-def text_form(term: Term, spelling: Spelling, low: int = 0, high: float = inf) -> ScalarForm:
+def text_form(
+    term: Term, spelling: Spelling, low: int = 0, high: float = inf, *, is_format: bool = False
+) -> ScalarForm:
     term, shortest, longest = without_length(term)
     low, high = max(low, shortest), min(high, longest)
     if spelling is Spelling.ANY_ESCAPE:
         spelling = json_spelling(term)
     low = low if low > term.least else 0
-    return ScalarForm(text_of(term, spelling), spelling is not Spelling.BARE, low, high)
+    return ScalarForm(
+        text_of(term, spelling), spelling is not Spelling.BARE, low, high, is_format=is_format
+    )

@@ -12,7 +12,7 @@ from structgen.errors import ConstraintError
 from structgen.regex.patterns import Dialect, Pattern, PatternError, pattern_of, unenforced
 from structgen.regex.quotes import Source
 from structgen.schema import algebra, lenient
-from structgen.schema.document import DIALECT, Place, escape
+from structgen.schema.document import DIALECT, SUMMARY, Place, escape
 from structgen.schema.formats import FORMATS, format_pattern, misspelt_format
 from structgen.schema.notes import Notes
 from structgen.schema.shapes import (
@@ -47,7 +47,7 @@ TYPES: dict[str, tuple[Shape, ...]] = {
 }
 BY_KIND = {
     Kind.NUMBER: {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
-    Kind.STRING: {"minLength", "maxLength", "pattern", "format", QUOTE, DIALECT},
+    Kind.STRING: {"minLength", "maxLength", "pattern", "format", QUOTE, DIALECT, SUMMARY},
     Kind.ARRAY: {
         *("items", "prefixItems", "additionalItems", "minItems", "maxItems", "uniqueItems"),
         *("contains", "minContains", "maxContains"),
@@ -188,10 +188,12 @@ class Keywords:
             ends.append((self._number(exclusive), inwards))
         return [(value, nudge) for value, nudge in ends if value is not None]
 
-    def pattern(self, source: str, pointer: str, dialect: Dialect = Dialect.ANY) -> Pattern:
+    def pattern(
+        self, source: str, pointer: str, dialect: Dialect = Dialect.ANY, is_format: bool = False
+    ) -> Pattern:
         try:
             meant = lenient.without_slashes(source, pointer, self._notes)
-            return pattern_of(meant, search=True, dialect=dialect)
+            return pattern_of(meant, search=True, dialect=dialect, is_format=is_format)
         except PatternError as error:
             self._notes.refuse(pointer, f"the pattern {source[:80]!r} is refused: {error}")
             return unenforced()
@@ -201,7 +203,7 @@ class Keywords:
         patterns = []
         if "pattern" in self.schema:
             text, pointer = self.get("pattern", str), self.pointer("pattern")
-            patterns.append(self.pattern(text, pointer, self._dialect()))
+            patterns.append(self.pattern(text, pointer, self._dialect(), SUMMARY in self.schema))
         if (name := self.get("format", str)) in FORMATS and patterns:
             pointer = self.pointer("format")
             patterns += lenient.format_beside(patterns[0], name, pointer, self._notes)

@@ -2,8 +2,15 @@
 
 import json
 import random
+import re
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from fractions import Fraction
 from math import inf
+from typing import Annotated
+from uuid import UUID
 
+import pydantic as p
 import pytest
 
 from benchmarks import contenders, llama3
@@ -12,6 +19,7 @@ from structgen.grammar.compiler import Compiler
 from structgen.grammar.positions import closing, prices
 from structgen.grammar.positions.growth import Growth
 from structgen.limits import Limits
+from structgen.schema.pydantic import schema_of
 from tests import toy
 from tests.cursor.support import TEXT, const, of_schema, tag, triggered, whole
 from tests.grammar.examples import BOOLEAN, INTEGER, SCHEMAS, STRING, array, record
@@ -199,6 +207,43 @@ def test_any_free_text_yields_to_any_number(note, required):
     output, steered = written({"json": schema}, json.dumps({"note": PROSE, "amount": 48250}), 60)
     assert json.loads(output)["amount"] == 48250
     assert steered == ("/note",)
+
+
+TYPED = [
+    (timedelta, "PT1H30M15S"),
+    (Annotated[timedelta, p.Field(le=timedelta(days=2))], "1 day, 2:30:00"),
+    (Annotated[datetime, p.Field(ge=datetime(2020, 1, 1))], "2025-03-17 15:42:07+05:30"),
+    (date, "2025-03-17"),
+    (time, "15:42:07.25"),
+    (p.HttpUrl, "https://example.com/docs/page?id=7"),
+    (p.AnyUrl, "mailto:ada@example.com"),
+    (p.PostgresDsn, "postgres://ada:secret@db:5432/shop"),
+    (p.EmailStr, "ada.lovelace@example.com"),
+    (p.NameEmail, "Ada Lovelace <ada@example.com>"),
+    (p.IPvAnyInterface, "192.168.10.200/255.255.255.0"),
+    (p.IPvAnyNetwork, "2001:db8:85a3::/48"),
+    (p.ByteSize, "150.5 MiB"),
+    (p.Base64Bytes, "c3RydWN0dXJlZA=="),
+    (UUID, "3f2b8c1e-9d4a-4e7b-a1c5-7e9f0b2d6a84"),
+    (Decimal, "19999.99"),
+    (Fraction, "355/113"),
+    (complex, "1.5-2.25j"),
+    (re.Pattern, "^[a-z]+ [0-9]+$"),
+]
+
+
+@pytest.mark.parametrize(("annotation", "value"), TYPED, ids=[value for _, value in TYPED])
+def test_room_is_kept_for_each_pydantic_type_with_a_syntax(annotation, value):
+    model = p.create_model("Noted", note=(str, ...), value=(annotation, ...))
+    output, steered = written({"json": model}, json.dumps({"note": PROSE, "value": value}), 150)
+    assert json.loads(output)["value"] == value
+    assert steered[0] == "/note"
+
+
+def test_a_call_in_markup_keeps_room_for_its_url():
+    options = calls(record(note=STRING, link=schema_of(p.HttpUrl)), style="qwen_xml")
+    output, _ = written(options, xml(note=PROSE, link="https://example.com/docs/page"), 150)
+    assert "<parameter=link>https://example.com/docs/page</parameter>" in output
 
 
 def test_a_list_loses_items_and_no_item_its_number():

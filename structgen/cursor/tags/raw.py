@@ -102,7 +102,7 @@ def _escaped(form: ScalarForm, quotes: Quotes, span: SpanOf, python: bool) -> Fo
     elif quotes.closer == "'":
         avoided = terms.alt((text.avoided, containing(terms.words(["'"]))))
         text = text.but(text.term, Spelling.CANONICAL, avoided)
-    return span(ScalarForm(text, False, form.low, form.high))
+    return span(form.respelled(text, quoted=False))
 
 
 def _bare(form: ScalarForm, style: Style, quotes: Quotes, span: SpanOf) -> Format:
@@ -111,7 +111,7 @@ def _bare(form: ScalarForm, style: Style, quotes: Quotes, span: SpanOf) -> Forma
 
     def without(*avoided: Term) -> Format:
         lexeme = text.but(text.term, Spelling.BARE, terms.alt((text.avoided, misread, *avoided)))
-        return span(ScalarForm(lexeme, False, form.low, form.high))
+        return span(form.respelled(lexeme, quoted=False))
 
     if not style.trims_newlines or (text.free and not form.counted):
         return without()

@@ -31,7 +31,7 @@ MAX_SHARED_RESERVE = 48  # tokens, for all that is `rare` or `optional` together
 _SPACING = 3  # tokens that indentation adds to a member or an item
 _USUAL_DIGITS, _MOST_DIGITS = 6, 17
 _USUAL_EXTRA, _MOST_EXTRA = 6, 40  # tokens, for a pattern whose length varies
-_PROSE = 64  # a pattern that takes spaces and more characters than this is free text
+_PROSE = 64  # unless it is a format, a pattern with spaces that can be longer is free text
 _SAMPLES = 8  # of an enum's words, or of an object's optional members
 _STATES_A_COMPLETION = 2  # in memory, with its prices
 _SPACE = terms.words([" "])
@@ -178,7 +178,7 @@ def _of_form(form: Form, index: TokenIndex) -> Allowance:
     if (known := _longest_texts.get(text)) is None:
         known = _longest_texts[text] = _longest(text.term, {}), may_contain(text.term, _SPACE)
     longest = min(known[0], form.high)
-    if known[1] and longest > _PROSE:
+    if known[1] and longest > _PROSE and not form.is_format:
         return _NONE
     # A real value may take a token for each character, where the filler's runs take few.
     shortest = text.start.shortest[:_MOST_EXTRA]
