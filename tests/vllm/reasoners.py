@@ -60,7 +60,7 @@ def write_with_response_template(folder):
 
 
 def write_tekken(folder):
-    """Tekken v13: the vocabulary that Mistral's package ships, with that version's control tokens."""
+    """The vocabulary that Mistral's package ships, with the control tokens of Tekken v13."""
     from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
     from tests.tokenizers import mistral_file

@@ -1,6 +1,7 @@
 """What a client gets from a server with default flags, when the model follows a script."""
 
 import json
+import re
 
 import pytest
 
@@ -174,6 +175,31 @@ def test_an_option_counts_wherever_it_stands(server):
 def test_counting_tokens_still_takes_tools(server):
     body = {"model": "scripted", "messages": SAID, "tools": tools(MESSAGES, act=MODE)}
     assert json.loads(server.fetch("/v1/messages/count_tokens", body))["input_tokens"] > 0
+
+
+def warned(server):
+    return float(
+        re.search(r"^structgen:warned_replies_total\S* (.*)", server.fetch("/metrics"), re.M)[1]
+    )
+
+
+@pytest.mark.parametrize("route", TOOL_ROUTES)
+def test_each_client_is_told_what_was_not_enforced(server, route):
+    before = warned(server)
+    reply = server.ask_both_ways(call("act", {}), route, tools=tools(route, act=UNENFORCEABLE))
+    (warning,) = reply.told["warnings"]
+    assert "'act'" in warning and "/properties/a/pattern" in warning
+    assert warned(server) == before + 2
+
+
+@pytest.mark.parametrize("route", [*TOOL_ROUTES, COMPLETIONS])
+def test_a_client_is_told_which_values_were_steered(server, route):
+    schema = {"type": "object", "properties": {"note": {"type": "string"}}, "required": ["note"]}
+    body = formatted(route, schema) | {"close_on_limit": True}
+    body["max_output_tokens" if route == RESPONSES else "max_tokens"] = 12
+    reply = server.ask_both_ways(json.dumps({"note": "and so on " * 9}), route, **body)
+    assert reply.cut and json.loads(reply.text)["note"].startswith("and so")
+    assert reply.told == {"choices": [{"index": 0, "steered": ["/note"]}]}
 
 
 class TestWithFlags:

@@ -135,10 +135,8 @@ class _Splitting(_Parser):  # type: ignore[misc]
         if not isinstance(text, WithAnswer):
             self._num_tokens += len(token_ids)
             self._pieces.append(text)
-            delta = super().parse_delta(text, token_ids, request, prompt, finished=finished)
-            if delta is not None and delta.content and delta.content.isspace():
-                delta.content = None  # the blank line after the reasoning
-            return delta
+            thought = self._thought(text, token_ids, request, prompt, finished)
+            return DeltaMessage(reasoning=thought) if thought else None
         if not self._is_split_at(text, request):
             self._read_delta = super().parse_delta
             return self._read_delta(text, token_ids, request, prompt, finished=finished)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllm.reasoning.basic_parsers import BaseThinkingReasoningParser
 
@@ -10,6 +10,33 @@ from structgen.runtime.marker import Marker
 from structgen.runtime.reasoning import Reasoning, line_breaks
 from structgen.runtime.track import Encode
 from structgen.vocabulary import Vocabulary
+
+
+class _Known(NamedTuple):
+    """What a parser of vLLM's does not say of its models.
+
+    Reasoning ends at the text `last`, and `end` is what to write for a model that has to end it.
+    A model that may skip its reasoning does not if it writes `start`.
+    """
+
+    end: str | None = None
+    last: str | None = None
+    start: str | None = None
+
+
+_MUSE = _Known("<|eom|><|start|>assistant to=user<|message|>", "to=user<|message|>")
+_KNOWN = {
+    "granite": _Known("Here is my response:", " my response:", "Here is my thought process:"),
+    "hunyuan_a13b": _Known("\n</think>\n<answer>\n", "<answer>\n"),
+    "inkling": _Known("<|end_message|><|message_model|><|content_text|>", "<|content_text|>"),
+    "minimax_m2_append_think": _Known("</think>"),
+    "muse": _MUSE,
+    "muse_glimmer": _MUSE,
+    "musespark": _MUSE,
+}
+# Their models write the start of reasoning themselves, or else answer at once.
+_MAY_SKIP = ("gemma4", "mistral")
+_OPENING = 4  # tokens at a prompt's end, in which a template's start of reasoning lies
 
 
 class Reasoners:
@@ -22,6 +49,8 @@ class Reasoners:
         self._line_breaks = line_breaks(encode)
         self._letter = encode("a")
         self._markers: dict[str, Marker | None] = {}  # as many as the parser's class has
+        name = vllm_manager.vllm_config.structured_outputs_config.reasoning_parser
+        self._known, self._may_skip = _KNOWN.get(name, _Known()), name in _MAY_SKIP
         # The operator may have set the text that ends reasoning early.
         config = vllm_manager.vllm_config.reasoning_config
         chosen = config and config.reasoning_end_str and config.reasoning_end_token_ids
@@ -33,7 +62,8 @@ class Reasoners:
         if not bounds(request, ()).constraint_start:
             return None
         parser = self._vllm_manager._get_reasoner(request)
-        end = self._marker(parser.reasoning_end_str)
+        known = self._known
+        end = self._marker(known.end or parser.reasoning_end_str)
         answer_ids = frozenset(parser.implicit_reasoning_end_token_ids)
         last_ids = frozenset(parser.reasoning_end_token_ids) - answer_ids
         if (
@@ -43,13 +73,19 @@ class Reasoners:
             last_ids = frozenset([parser.end_token_id])
         # A parser for which a plain first token is the answer lets the model skip its reasoning.
         may_skip = not last_ids and _has_ended(bounds, request, (), self._letter)
-        start = self._marker(parser.reasoning_start_str) if may_skip else None
+        start = None
+        if may_skip or self._may_skip or known.start:
+            start = self._marker(known.start or parser.reasoning_start_str)
         if may_skip and not (start and end):
             return None
+        opening = (request.prompt_token_ids or ())[-_OPENING:]
+        if self._may_skip and start and start.token_ids[0] in opening:
+            start = None  # The template has begun the reasoning.
+        # A parser looks for one spelling of a marker that is text, and a model has several.
+        marker = self._marker(known.last) or (end if end and len(end.token_ids) > 1 else None)
         return Reasoning(
             end_ids=self._chosen_end or tuple(end.token_ids if end else sorted(last_ids)[:1]),
-            # A parser looks for one spelling of a marker that is text, and a model has several.
-            marker=end if end and len(end.token_ids) > 1 else None,
+            marker=marker,
             last_ids=last_ids,
             answer_ids=answer_ids,
             has_ended=None if last_ids else partial(_has_ended, bounds, request),
