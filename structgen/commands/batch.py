@@ -17,6 +17,7 @@ from structgen.commands.requests import (
     Framing,
     doubtful_keys,
     has_measured_temperature,
+    media_digest,
     misspelt_keys,
     prompt_of,
 )
@@ -159,7 +160,10 @@ class _Batch:
         for row in rows:
             if row is None:
                 yield None
-            elif done := self._results.find(row, claim=True):
+                continue
+            if media := media_digest(row, self._framing.folders):
+                row = replace(row, media=media)
+            if done := self._results.find(row, claim=True):
                 if not self._surveyed:
                     self._check(row, done)
                 self.num_earlier += 1

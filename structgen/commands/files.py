@@ -36,7 +36,10 @@ def open_text(path: str, encoding: str = "utf-8") -> Iterator[TextIO]:
     with binary:
         marked = json.detect_encoding(binary.peek(4))
         encoding = encoding if marked == "utf-8" else marked
-        yield io.TextIOWrapper(binary, encoding, errors="structgen.mark")
+        try:
+            yield io.TextIOWrapper(binary, encoding, errors="structgen.mark")
+        except UnicodeError as error:
+            raise InputError(f"{name_of(path)} is not {encoding} text: {error}") from None
 
 
 def checked(line: str) -> str:

@@ -53,11 +53,11 @@ def model_name(model: str) -> str:
         *folder.glob("*.safetensors"),
         *folder.glob("*model*.bin"),
     ]
-    return f"{folder.resolve().name} {digest_of([_sampled(file) for file in sorted(files)])}"
+    return f"{folder.resolve().name} {digest_of([sampled(file) for file in sorted(files)])}"
 
 
-def _sampled(path: Path) -> str:
-    """A hash of blocks from all over the file, since weights are too large to read whole."""
+def sampled(path: Path) -> str:
+    """A hash of blocks from all over the file, which may be too large to read whole."""
     size, digest = path.stat().st_size, hashlib.sha256()
     with path.open("rb") as file:
         for index in range(_SAMPLES_OF_A_FILE):

@@ -1,7 +1,7 @@
 """The files that a batch's rows may name as their pictures, sounds and videos."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,3 +37,11 @@ class MediaFolders:
                 "name its folder with --allowed-local-media-path"
             )
         return str(found)
+
+    def files(self, item: Any) -> Iterator[Path]:
+        """The regular files among those that `locate` finds."""
+        for each in item if isinstance(item, list) else ():
+            yield from self.files(each)
+        is_local = isinstance(item, str) and path_of(item) is not None
+        if is_local and (path := Path(self.locate(item))).is_file():
+            yield path

@@ -4,10 +4,12 @@ import dataclasses
 import difflib
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from structgen.commands.files import InputError
+from structgen.commands.identity import digest_of, sampled
 from structgen.commands.media import MediaFolders
 from structgen.commands.rows import ID_KEYS, MEDIA_KEYS, Row
 from structgen.commands.schemas import unwrap
@@ -95,6 +97,18 @@ def prompt_of(fields: Mapping[str, Any], framing: Framing, llm: Engine) -> dict[
     if system is not None and messages[0].get("role") != "system":
         messages = [{"role": "system", "content": system}, *messages]
     return {"messages": messages, "chat_template_kwargs": framing.chat_template_kwargs}
+
+
+def media_digest(row: Row, folders: MediaFolders) -> str | None:
+    """Of the files that the row names. None if there are none, or one cannot be read."""
+    fields = row.fields | row.attachments
+    items = [fields[key] for key in MEDIA_KEYS if key in fields]
+    with suppress(ValueError, TypeError, OSError):  # Such a row fails when it is run.
+        if is_conversation(messages := fields.get("messages", fields.get("prompt"))):
+            with_media(messages, lambda _, item: items.append(item))
+        files = list(folders.files(items))
+        return digest_of(list(map(sampled, files))) if files else None
+    return None
 
 
 def misspelt_keys(fields: Mapping[str, Any]) -> Iterator[str]:

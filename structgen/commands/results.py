@@ -46,7 +46,9 @@ class Results:
         with ExitStack() as stack:
             self._index = sqlite3.connect("")
             stack.callback(self._index.close)
-            self._index.execute("CREATE TABLE done (id TEXT, digest TEXT, failed, steered, record)")
+            self._index.execute(
+                "CREATE TABLE done (id TEXT, digest TEXT, media, failed, steered, record)"
+            )
             self._file: BinaryIO = sys.stdout.buffer
             self._resumable = path is not None and (
                 os.path.isfile(path) or not os.path.exists(path)
@@ -68,7 +70,9 @@ class Results:
     def find(self, row: Row, *, claim: bool) -> Done | None:
         """None if no earlier run has finished the row. A record can be claimed only once."""
         query = "SELECT rowid, failed, steered, record FROM done WHERE id = ? AND digest = ?"
-        if not (found := self._index.execute(query, (json.dumps(row.id), row.digest)).fetchone()):
+        query += " AND coalesce(media = ?, TRUE)"  # It is not known of format 1, or of a lost file.
+        key = json.dumps(row.id), row.digest, row.media
+        if not (found := self._index.execute(query, key).fetchone()):
             return None
         rowid, failed, steered, record = found
         if claim:
@@ -86,6 +90,8 @@ class Results:
 
     def write(self, row: Row, **fields: Any) -> None:
         record = {"id": row.id, **fields, "line": row.line, "digest": row.digest, "job": self._job}
+        if row.media:
+            record["media_digest"] = row.media
         try:
             data = json.dumps(record, ensure_ascii=False).encode()
         except UnicodeEncodeError:
@@ -115,10 +121,12 @@ class Results:
                     + (remedy if changes.keys() <= {*LIMITS} else "choose another --output")
                 )
             self.has_format_1 |= "job" not in record
-            row = json.dumps(record["id"]), str(record["digest"])
+            row = json.dumps(record["id"]), str(record["digest"]), record.get("media_digest")
             outcome = record.get("error") is not None, bool(record.get("steered"))
             kept = None if "job" in record else line
-            self._index.execute("INSERT INTO done VALUES (?, ?, ?, ?, ?)", (*row, *outcome, kept))
+            self._index.execute(
+                "INSERT INTO done VALUES (?, ?, ?, ?, ?, ?)", (*row, *outcome, kept)
+            )
 
     def _changes(self, record: dict[str, Any]) -> dict[str, str]:
         """Those settings that are not as they were, and would have changed the record."""

@@ -25,7 +25,8 @@ class Row:
     """`digest` is of the row's content, however it was spelled. `error` says it is unreadable.
 
     `attachments` are `fields` that count only for a model that takes media. `in_body` are the keys
-    that stood under "body", where nothing is the user's own data.
+    that stood under "body", where nothing is the user's own data. `media` is a digest of the files
+    that the row names.
     """
 
     id: Any
@@ -36,6 +37,7 @@ class Row:
     attachments: dict[str, Any] = field(default_factory=dict)
     warning: str | None = None
     in_body: frozenset[str] = frozenset()
+    media: str | None = None
 
 
 def read_rows(

@@ -42,6 +42,8 @@ def _records(lines: Iterator[Line], header: Header) -> Iterator[Record]:
     again: deque[Line] = deque()
     taken: list[Line] = []
     delimiter = header.delimiter
+    names = _folded(header.names)
+    order: list[int] = []  # where a joined file has each column, if not where the first had it
 
     def take() -> Iterator[str]:
         while entry := again.popleft() if again else next(lines, None):
@@ -76,9 +78,16 @@ def _records(lines: Iterator[Line], header: Header) -> Iterator[Record]:
             again.extendleft(reversed(taken[1:]))
             del taken[1:]
             cells = taken[0][1].rstrip("\n").split(delimiter)
-        is_header = len(cells) > 1 and cells == header.names
-        if any(cell.strip() for cell in cells) and not (is_header or taken[0][1].strip() == "```"):
+        if len(cells) > 1 and sorted(found := _folded(cells)) == sorted(names):
+            order = [] if found == names else [found.index(name) for name in names]
+        elif any(cell.strip() for cell in cells) and taken[0][1].strip() != "```":
+            if order and len(cells) == len(order):
+                cells = [cells[index] for index in order]
             yield Record(taken[0][0], cells, error or _undecodable(taken), warning)
+
+
+def _folded(cells: Sequence[str]) -> list[str]:
+    return [cell.strip().casefold() for cell in cells]
 
 
 def _is_row(line: str, header: Header) -> bool:

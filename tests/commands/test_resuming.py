@@ -48,6 +48,20 @@ def test_a_new_limit_matters_to_the_rows_that_reached_the_old(generate, tmp_path
     assert [record["job"]["max_tokens"] for record in records(tmp_path)] == [3, 9]
 
 
+def test_a_row_whose_picture_was_replaced_runs_again(generate, tmp_path):
+    part = {"type": "image_url", "image_url": {"url": "b.png"}}
+    rows = [
+        {"prompt": "Ada", "image": "a.png"},
+        {"messages": [{"role": "user", "content": [part]}]},
+    ]
+    write_rows(tmp_path, rows)
+    for first, second, num_records in (("a", "b", 2), ("a", "b", 2), ("A", "b", 3), ("A", "B", 4)):
+        (tmp_path / "a.png").write_text(first)
+        (tmp_path / "b.png").write_text(second)
+        generate(*DIGITS, *FILES)
+        assert len(records(tmp_path)) == num_records
+
+
 @pytest.fixture
 def format_1(tmp_path):
     """Release 0.1.0 wrote the results, from the input without its last row."""

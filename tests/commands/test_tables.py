@@ -229,3 +229,14 @@ def test_classify(structgen, tiny_model, tmp_path):
     assert "max_model_len" in results["long"]["error"]
     assert "3 done in an earlier run" in structgen(*command, *job)[2]
     assert "appears twice" in structgen(*command, "--label", "red", "Hi")[2]
+
+
+def test_a_joined_file_may_have_the_columns_in_another_order(tmp_path):
+    (tmp_path / "rows.csv").write_text("text,id\na,1\nID,Text\n2,b\ntext,id\nc,3\n")
+    assert read(tmp_path / "rows.csv", "{text}") == [("1", "a"), ("2", "b"), ("3", "c")]
+
+
+def test_a_file_that_is_not_in_the_named_encoding_is_refused(tmp_path):
+    (tmp_path / "rows.csv").write_text("id,text\n1,a\n")
+    with pytest.raises(InputError, match=r"rows\.csv is not utf-16 text"):
+        list(read_rows(str(tmp_path / "rows.csv"), Template("{text}"), "utf-16"))
