@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.vllm.scripted import TEMPLATE, write_config, write_model
+from tests.vllm.scripted import MARKERS, TEMPLATE, write_config, write_model
 
 ON = {"thinking": True, "enable_thinking": True}
 OFF = {"thinking": False, "enable_thinking": False}
@@ -29,6 +29,8 @@ class Reasoner:
     special: bool = False
     # What the model writes before an answer with no thinking.
     lead: str = ""
+    # Whether vLLM lets it think before a constrained answer.
+    thinks: bool = True
     writer: object = None
     flags: tuple = ()
 
@@ -100,7 +102,7 @@ REASONERS = dict.fromkeys(
     step3 step3p5 step5 zaya""".split(),  # noqa: SIM905
     PLAIN,
 ) | {
-    "qwen3": Reasoner(opens=False),
+    "qwen3": Reasoner(opens=False, tokens=MARKERS),
     "poolside_v1": Reasoner(tokens=("<think>", "</think>", "<assistant>")),
     "minimax_m3": Reasoner("<mm:think>", "</mm:think>", opens=False, closed="", on={}, off={}),
     "cohere_command3": COHERE,
@@ -145,9 +147,9 @@ REASONERS = dict.fromkeys(
     "muse": MUSE,
     "muse_glimmer": MUSE,
     "musespark": MUSE,
-    "olmo3": Reasoner(tokens=()),
+    "olmo3": Reasoner(closed="<think> </think>", tokens=()),
     "plamo3": Reasoner("<|plamo:begin_think:plamo|>", "<|plamo:end_think:plamo|>"),
-    "ripple": Reasoner("<think>\n", "</think>\n", tokens=()),
+    "ripple": Reasoner(closed="", tokens=(), thinks=False),
     "seed_oss": Reasoner("<seed:think>", "</seed:think>"),
 }
 # These need their model's own encoding or response template.

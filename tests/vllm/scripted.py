@@ -65,6 +65,10 @@ def _import_vllm():
     import vllm.model_executor.models.llama
     import vllm.v1.worker.gpu.model_runner  # noqa: F401
 
+    from structgen.vllm import patching, seams
+
+    patching.check(seams.SERVING)  # This imports what the plugin patches, and patches nothing.
+
 
 def _fork_server(arguments, log_path, before):
     if pid := os.fork():

@@ -28,6 +28,8 @@ def test_the_table_has_every_parser(fresh):
 )
 def model(request, launcher):
     name, reasoner = request.param, REASONERS[request.param]
+    if name.startswith("cohere"):
+        pytest.importorskip("cohere_melody")
     flags = (f"--reasoning-parser={name}", *reasoner.flags, *HERMES * (name == "qwen3"))
     with launcher.serve(*flags, write=reasoner.write) as server:
         yield Model(name, reasoner, server)
@@ -41,6 +43,8 @@ class Model:
     def thinks(self, rest, route=CHAT, **body):
         """The model thinks "Hm.", and then wants to write the rest."""
         reasoner = self.reasoner
+        if not reasoner.thinks:
+            pytest.skip("a constraint holds from this model's first token")
         opening, start = (reasoner.start, "") if reasoner.opens else ("", reasoner.start)
         return self._ask(f"{start}Hm.{rest}", reasoner.on, opening, route, body)
 
@@ -69,7 +73,7 @@ def test_a_blank_line_after_the_reasoning_is_no_part_of_the_answer(model):
 
 def test_with_thinking_off_the_first_token_is_constrained(model):
     reply = model.answers(model.answer)
-    assert (reply.text, reply.reasoning) == (model.answer, "")
+    assert reply.text == model.answer and reply.reasoning in ("", model.reasoner.lead.strip())
     assert model.answers("Prose.", guided_regex="fine").text == "fine"
 
 
@@ -102,5 +106,7 @@ def test_mistrals_parser_keeps_to_a_schema_that_is_not_strict(model):
     if model.name != "mistral":
         pytest.skip("only its parser writes a grammar")
     for body in ({}, {"tools": tools(act=NOTE)}):
-        for constraint in ({"guided_json": {"const": 7}}, formatted(CHAT, {"const": 7})):
-            assert model.server.ask_both_ways('{"a": 1}', **body, **constraint).text.strip() == "7"
+        schema = {"const": {"a": 2}}
+        for constraint in ({"guided_json": schema}, formatted(CHAT, schema)):
+            reply = model.server.ask_both_ways('{"a": 1}', **body, **constraint)
+            assert json.loads(reply.text) == {"a": 2}

@@ -30,6 +30,7 @@ def wrap_get_parser(original: Any) -> Any:
         if stock.tool_strict_level is None:
             members["tool_strict_level"] = ToolStrictLevel.PARAMETER
         members["_frames_answers"] = stock.adjust_request is not DelegatingParser.adjust_request
+        members["_for_thoughts"] = type(stock.__name__, (stock,), {"tool_parser_cls": None})
         stock = calls.reading_calls(stock, tool_parser_name)
         members["_for_answers"] = type(stock.__name__, (stock,), {"reasoning_parser_cls": None})
         return type(stock.__name__, (_Splitting, _Adjusting, stock), members)
@@ -80,11 +81,17 @@ class _Splitting(_Parser):  # type: ignore[misc]
     # In a stream: what takes the next delta, and how many tokens have come before the answer.
     _read_delta: Any = None
     _num_tokens = 0
+    _thinker: Any = None
+    _prompt: Sequence[int] | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._arguments = args, kwargs
         self._pieces: list[str] = []
+
+    def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
+        self._prompt = prompt_token_ids
+        super().set_prompt_token_ids(prompt_token_ids)
 
     def parse(
         self,
@@ -100,13 +107,11 @@ class _Splitting(_Parser):  # type: ignore[misc]
             return super().parse(text, request, enable_auto_tools, token_ids)
         reasoning = None
         if text.num_tokens:
-            reasoning, rest, _ = super().parse(
-                text.before, request, False, token_ids[: text.num_tokens]
-            )
-            reasoning = reasoning or (rest or "").strip() or None
+            parser, before = self._sibling(self._for_thoughts), token_ids[: text.num_tokens]
+            reasoning = _all_text(*parser.parse(text.before, request, False, before)[:2])
         if self._is_document(request):
             return reasoning, text.answer, []
-        parser, token_ids = self._answer_parser(), token_ids[text.num_tokens :]
+        parser, token_ids = self._sibling(self._for_answers), token_ids[text.num_tokens :]
         thought, *rest = parser.parse(text.answer, request, enable_auto_tools, token_ids)
         return (reasoning or "") + (thought or "") or None, *rest
 
@@ -147,7 +152,9 @@ class _Splitting(_Parser):  # type: ignore[misc]
         if text.num_tokens:
             thought = self._thought(text.before, token_ids[:first], request, prompt, True)
         is_document = self._is_document(request)
-        self._read_delta = _document_delta if is_document else self._answer_parser().parse_delta
+        self._read_delta = (
+            _document_delta if is_document else self._sibling(self._for_answers).parse_delta
+        )
         delta = self._read_delta(text.answer, token_ids[first:], request, prompt, finished=finished)
         if thought:
             delta = delta or DeltaMessage()
@@ -157,16 +164,21 @@ class _Splitting(_Parser):  # type: ignore[misc]
     def _thought(
         self, text: str, token_ids: list[int], request: Any, prompt: Any, finished: bool
     ) -> str | None:
-        """Before the answer all is reasoning, even what vLLM's parser takes for content."""
-        delta = super().parse_delta(text, token_ids, request, prompt, finished=finished)
+        self._thinker = self._thinker or self._sibling(self._for_thoughts)
+        if not (text or token_ids or self.reasoning_parser.engine_based_streaming):
+            return None  # Only an engine holds text back, and some of the others need a token.
+        delta = self._thinker.parse_delta(text, token_ids, request, prompt, finished=finished)
         if delta is None or not request.include_reasoning:
             return None
-        content = delta.content or ""
-        return (delta.reasoning or "") + (content if content.strip() else "") or None
+        return _all_text(delta.reasoning, delta.content)
 
-    def _answer_parser(self) -> Any:
+    def _sibling(self, kind: Any) -> Any:
+        """A parser for the same reply, that reads only its reasoning or only its answer."""
         args, kwargs = self._arguments
-        return self._for_answers(*args, **kwargs)
+        parser = kind(*args, **kwargs)
+        if self._prompt is not None:
+            parser.set_prompt_token_ids(self._prompt)
+        return parser
 
     def _awaits_answer(self, request: Any) -> bool:
         """Whether the scheduler will say where the answer starts."""
@@ -203,6 +215,11 @@ class _Splitting(_Parser):  # type: ignore[misc]
             and (given.json is not None or bool(given.json_object))
             and self.tool_parser.structural_tag_model not in _UNMARKED
         )
+
+
+def _all_text(reasoning: str | None, content: str | None) -> str | None:
+    """Before the answer all is reasoning, even what vLLM's parser takes for content."""
+    return (reasoning or "") + (content if content and not content.isspace() else "") or None
 
 
 def _document_delta(text: str, *_: Any, finished: bool) -> Any:

@@ -1,11 +1,13 @@
 """A worker whose model wants to write the text in its folder's file `script`."""
 
+import re
 from pathlib import Path
 
 from vllm.tokenizers import cached_tokenizer_from_config
 
 from cpu_harness.worker import HarnessWorker
 
+CONTROL = re.compile(r"\[/?[A-Z_]{3,}\]")
 ENDINGS = [*'"}]>)', "</", "\n"]
 
 
@@ -22,13 +24,17 @@ class Script:
         self.decode = lambda token_ids: tokenizer.decode(token_ids, skip_special_tokens=False)
         self.encode = lambda text: tokenizer.encode(text, add_special_tokens=False)
         # Mistral's tokenizers never encode a control token's name as that token.
-        self.named = tokenizer.get_vocab()
+        vocabulary = tokenizer.get_vocab()
+        self.controls = {name: vocabulary[name] for name in vocabulary if CONTROL.fullmatch(name)}
 
     def add_request(self, index, params):
         return True
 
     def first_token(self, text):
-        return self.named[text] if text[0] == "[" and text in self.named else self.encode(text)[0]
+        found = next((each for each in CONTROL.finditer(text) if each[0] in self.controls), None)
+        if found is None:
+            return self.encode(text)[0]
+        return self.encode(text[: found.start()])[0] if found.start() else self.controls[found[0]]
 
     def apply(self, logits, context):
         script, states = self.path.read_text(encoding="utf-8"), self.states
