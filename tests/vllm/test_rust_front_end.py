@@ -1,7 +1,9 @@
 """vLLM's Rust front end, where the plugin has only the scheduler. docs/vllm.md lists its limits."""
 
+import importlib.util
 import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +16,9 @@ NOTE = {"type": "object", "properties": {"note": {"type": "string"}}, "required"
 
 @pytest.fixture(scope="module")
 def server(launcher):
+    if not Path(importlib.util.find_spec("vllm").origin).with_name("vllm-rs").exists():
+        pytest.skip("this vLLM has no Rust front end")
+
     def use_rust():
         os.environ["VLLM_USE_RUST_FRONTEND"] = "1"
 
@@ -30,6 +35,13 @@ def test_a_schema_is_served_with_our_options(server):
     body = {"max_tokens": 12, "vllm_xargs": {"structgen_close_on_limit": True}}
     reply = server.ask(json.dumps({"note": "and so on " * 9}), **body, **formatted(CHAT, NOTE))
     assert reply.cut and json.loads(reply.text)["note"].startswith("and so")
+
+
+@pytest.mark.parametrize("ignore_eos", [False, True])
+def test_an_output_ends_with_its_constraint(server, ignore_eos):
+    writes, options = '{"note": "a", "more": 1}', {"structgen_extra_keys": 1}
+    reply = server.ask(writes, vllm_xargs=options, ignore_eos=ignore_eos, **formatted(CHAT, NOTE))
+    assert (reply.text, reply.cut) == (writes, False)
 
 
 def test_a_required_call(server):
