@@ -130,7 +130,7 @@ class ReplyReader:
                 yield from self._text_and_calls()
             else:
                 yield from self._answer_or_calls()
-        self._end_text(self._num_calls > 0)
+        self._end_text(self._num_calls > 0 or self._use.required)
 
     def _text_and_calls(self) -> Reading[None]:
         stream, patterns = self._stream, self._patterns

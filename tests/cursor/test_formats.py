@@ -91,3 +91,9 @@ def test_masks_are_exact_and_every_budget_closes(seed):
     checked_walk(grammar, grammar.matcher(), rng, 10)
     for output in closed_outputs(grammar, 2, spare=seed % 6):
         assert seed % 2 or grammar.accepts(output.encode())
+
+
+def test_a_grammar_in_a_tag_may_be_lark():
+    content = {"type": "grammar", "grammar": 'start: "open " /[a-z]+/'}
+    grammar = grammar_of(structural_tag=whole(tag("<run>", content, "</run>")))
+    assert grammar.accepts(b"<run>open door</run>") and not grammar.accepts(b"<run>shut</run>")

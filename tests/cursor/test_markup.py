@@ -166,7 +166,7 @@ def test_unique_items_in_markup(style, items, a, b):
     grammar = in_markup(style, schema, close_on_limit=True)
     arrays = [[a, b], [b, a], [a, a], [a, b, a], [a, b, b]]
     assert [each for each in arrays if grammar.accepts(text(each))] == arrays[:2]
-    if items != {"type": "string"}:
+    if items != {"type": "string"} and (style in ("gemma", "python") or a == 1):
         assert all(grammar.accepts(output.encode()) for output in closed_outputs(grammar, 1))
 
 

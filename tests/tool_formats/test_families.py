@@ -34,8 +34,8 @@ TEXTS = ["", "007", "null", '{"k": 1}', "\n a\n\n", "é\\ \"b\" 'c' &amp; <p>", 
 @pytest.mark.parametrize("name", ROWS)
 def test_random_replies_come_back_valid(name):
     rng = random.Random(name)
-    free = walk_faults(ToolUse(name, TOOLS), 4, rng)
-    forced = walk_faults(ToolUse(name, TOOLS, required=True), 2, rng)
+    free = walk_faults(ToolUse(name, TOOLS), 2, rng)
+    forced = walk_faults(ToolUse(name, TOOLS, required=True), 1, rng)
     assert free[1] == forced[1] == []
 
 

@@ -110,6 +110,13 @@ def test_a_call_may_spell_another_after_it():
     assert not grammar_for(use).accepts(f'{first}; {{"name": "now", "parameters": 1}}'.encode())
 
 
+def test_a_required_call_leaves_no_room_to_chat():
+    grammar, call = grammar_for(ToolUse("gemma4", TOOLS, required=True)), TEMPLATES["gemma4"]
+    for start in ("No.", "\n\n\n", "<|channel>thought\n"):
+        assert not grammar.matcher().accept_bytes(start.encode())
+    assert grammar.matcher().accept_bytes(f"\n\n{call[:17]}".encode())
+
+
 def test_one_call_at_most():
     for required in (False, True):
         grammar = grammar_for(ToolUse("qwen3_coder", TOOLS, required, parallel=False))

@@ -152,7 +152,9 @@ def differences(parsers, name):
     request = parsers.adjusted(ours, request_with(ORDINARY))
     family = request._structgen.tool_use.family
     theirs, (header, frame) = parsers.kind(name, plugin=False), FRAMES.get(name, ("", "%s"))
-    for said in ("", *(() if name in NO_TEXT else ("Let me look.", "Let me look.\n"))):
+    # Whether Muse's last line end is content differs between releases.
+    kinds = 1 if name in NO_TEXT else 2 if name.startswith("muse") else 3
+    for said in ("", "Let me look.", "Let me look.\n")[:kinds]:
         calls = written(family, CALLS[: 1 if name in SINGLE else 2])
         calls = calls.replace("end｜><｜tool▁call▁begin", "end｜>\n<｜tool▁call▁begin")
         text = (frame % said if said else "") + header + calls

@@ -27,7 +27,15 @@ from structgen.tool_formats.family import Family, Group, Opens, Patterns, split
 from structgen.tool_formats.request import INPUT
 from structgen.tool_formats.styles import JSON_QUOTES, Type
 
-_GAP = Span(ScalarForm(whitespace_of(Constraint("json", "")), False), narrow=True)
+
+def _blanks(pattern: str) -> Span:
+    space = whitespace_of(Constraint("json", "", whitespace_pattern=pattern))
+    return Span(ScalarForm(space, False), narrow=True)
+
+
+# Both are short, since a model that is denied its text takes all the blanks that it can get.
+_GAP = _blanks(r" ?(?:\r?\n){0,2}[ \t]{0,12}")
+_BEFORE_CALL = _blanks(r" ?\n{0,2}")
 _MAX_WRAPPINGS = 8  # pieces of framing or thoughts in a row, where the model may not chat
 
 
@@ -39,12 +47,12 @@ def read_calls(context: Context, fields: Fields, answer_of: Callable[[Fields], F
     builder = _Builder(context, family, fields)
     try:
         if fields.flag("required"):
-            reply = builder.calls_alone(_GAP)
+            reply = builder.calls_alone(_BEFORE_CALL)
         elif fields.get("answer", dict, None) is None:
             reply = builder.text_with_calls()
         else:
             # Blanks must not commit the model to a call.
-            gap = _GAP if "json_schema" in fields.child("answer").keys else EMPTY
+            gap = _BEFORE_CALL if "json_schema" in fields.child("answer").keys else EMPTY
             reply = builder.calls_alone(gap, answer_of(fields.child("answer")))
     except NeedsBackendError as error:
         reason = f"beside tools, a grammar must be plain GBNF or Lark: {error.__cause__}"
@@ -177,11 +185,13 @@ class _Builder:
 
     def calls_alone(self, gap: Format, answer: Format | None = None) -> Format:
         later = self._groups_that_open(Opens.MARKER, Opens.HEAD)
-        wrapping = choice([self._framing, self._thought()])
+        # Only where no reasoning parser is waited for does the model get to think first.
+        thinks = self._family.whole_turn
+        wrapping = choice([self._framing, self._thought()]) if thinks else self._framing
         lead = repeat(sequence(wrapping, gap), 0, _MAX_WRAPPINGS)
         more = repeat(sequence(_GAP, lead, later), 0, inf) if self._parallel else EMPTY
         first = self._groups_that_open(Opens.FIRST)
-        calls = sequence(choice([later, self._calls_in_thought()]), more)
+        calls = sequence(choice([later, self._calls_in_thought()]) if thinks else later, more)
         rest = choice([calls, answer]) if answer else calls
         return sequence(gap, choice([first, sequence(lead, rest)]), self._trailer())
 
