@@ -162,6 +162,8 @@ class Guide:
         if drafts and self._stage is None:
             known = self.track.look(tuple(drafts))
             rows += known if self.lookups is self.track else ()
+            if len(rows) > len(drafts) and not self.policy.holds_to_forced:
+                return
         forced = self.forced() if self.policy.holds_to_forced and self._stage is None else ()
         rows[: len(forced)] = map(self._masks.only, forced[: len(drafts) + 1])
         stage: Stage | Start | None = self._stage

@@ -51,8 +51,9 @@ class TorchAttention(AttentionImpl):
         *args,
         **kwargs,
     ):
-        if alibi_slopes is not None or sliding_window is not None:
-            raise NotImplementedError("the harness has no ALiBi or sliding window")
+        if alibi_slopes is not None:
+            raise NotImplementedError("the harness has no ALiBi")
+        self.window = sliding_window
         self.num_heads, self.num_kv_heads = num_heads, num_kv_heads
         self.head_size, self.scale = head_size, scale
         self.kv_cache_dtype = kv_cache_dtype
@@ -65,6 +66,10 @@ class TorchAttention(AttentionImpl):
     def forward(self, layer, query, key, value, kv_cache, attn_metadata, output, **kwargs):
         for rows, blocks, visible in attn_metadata or ():
             history = kv_cache[blocks].transpose(0, 1).flatten(1, 2)[:, : visible.shape[1]]
+            if self.window:
+                count, length = visible.shape
+                visible = visible.triu(length - count - self.window + 1)
+                history = history.where(visible.any(0)[:, None], 0)  # Freed blocks hold anything.
             keys, values = history[None].chunk(2, dim=-1)
             output[rows] = scaled_dot_product_attention(
                 query[rows].transpose(0, 1)[None],

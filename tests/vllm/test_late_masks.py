@@ -1,0 +1,67 @@
+"""Masks that are late by a seeded draw, with a sliding window and no prefix cache to lean on."""
+
+import json
+import random
+import shutil
+
+import pytest
+
+from tests.vllm.engines import generate, request, slow, start_engine
+from tests.vllm.processes import environment
+
+
+def with_late_masks(llm, requests, share):
+    """The outputs, and the numbers of late masks, of tokens computed and of preemptions."""
+    scheduler = llm.llm_engine.engine_core.engine_core.scheduler
+    manager, draw = scheduler.structured_output_manager._structgen.manager, random.Random(0)
+    run, schedule, preempt, counts = (
+        manager.run,
+        scheduler.schedule,
+        scheduler._preempt_request,
+        [0] * 3,
+    )
+
+    def often_late(records, work, batch=0):
+        in_a_step = batch and work.__name__ == "find_masks"
+        late = [each for each in records if in_a_step and draw.random() < share]
+        for each in late:
+            each.rows.clear()
+        counts[0] += len(late)
+        # No other mask is late, however busy the machine is.
+        return late + run([each for each in records if each not in late], work, batch, 60)
+
+    def counted(*arguments):
+        step = schedule(*arguments)
+        counts[1] += step.total_num_scheduled_tokens
+        return step
+
+    manager.run, scheduler.schedule = often_late, counted
+    scheduler._preempt_request = lambda *_, **__: counts.__setitem__(2, 1)
+    try:
+        return generate(llm, requests), *counts
+    finally:
+        manager.run, scheduler.schedule, scheduler._preempt_request = run, schedule, preempt
+
+
+@pytest.mark.parametrize(
+    ("runner", "length"),
+    [pytest.param("torch", 150, id="sync"), pytest.param("triton", 36, id="async", marks=slow)],
+)
+def test_a_late_mask_costs_one_token_and_changes_nothing(tiny_model, tmp_path, runner, length):
+    folder = shutil.copytree(tiny_model, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"architectures": ["MistralForCausalLM"], "model_type": "mistral"}
+    (folder / "config.json").write_text(json.dumps(config | {"sliding_window": 8}))
+    # A stop string keeps its steps from being lookups.
+    common = {"regex": "[a-z ]{999}", "max_tokens": length, "stop": ["#"]}
+    requests = [
+        request(**common),
+        request(seed=1, frequency_penalty=0.5, prompt_logprobs=1, **common),
+    ]
+    env = environment(runner, VLLM_ENABLE_V1_MULTIPROCESSING="0")
+    settings = {"enable_prefix_caching": False, "max_num_seqs": 2, "max_model_len": 200}
+    with start_engine(str(folder), tmp_path / "log", env, **settings) as engine:
+        expected, _, own, _ = engine.run(with_late_masks, requests, 0)
+        outputs, late, computed, preempted = engine.run(with_late_masks, requests, 0.2)
+    assert outputs == expected and len(expected[0].token_ids) == length
+    assert late > 5 and not preempted and computed == own + late
