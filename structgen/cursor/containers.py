@@ -222,13 +222,14 @@ class Items(Place, Recorder):
         for option, hits in form.moves(self.count, self.hits):
             if not form.contains or form.way_out(count, hits)[0] < inf:
                 after = Items(self.space, form, count, hits, self.taken, self.next, self.containers)
-                value = Value(self.space, option.node, after, form.unique)
-                if not self.taken.size or value.is_open():
-                    yield option, value
+                yield option, Value(self.space, option.node, after, form.unique)
+
+    def _open_ones(self, values: Iterable[Value]) -> Iterable[Value]:
+        return filter(Value.is_open, values) if self.taken.size else values
 
     @lazy
     def _item(self) -> State | None:
-        return union([value for _, value in self._values()])
+        return union(self._open_ones(value for _, value in self._values()))
 
     def take(self, byte: int) -> State | None:
         if byte == COMMA:
@@ -246,7 +247,11 @@ class Items(Place, Recorder):
         fills = self.count < max(form.low, len(form.slots) - 1)
         values = [(option, value) for option, value in self._values() if fills or option.meets]
         values.sort(key=lambda pair: pair[0] != wanted)
-        return (b",", values[0][1]) if values else None
+        if not values:
+            return None
+        # The last needs no test: if it is used up too, it has no completion.
+        *preferred, last = (value for _, value in values)
+        return b",", next(iter(self._open_ones(preferred)), last)
 
     def signature(self, table: StateTable) -> Signature:
         form, key = self.form, table.key(self.next)

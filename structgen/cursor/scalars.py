@@ -149,22 +149,26 @@ class Scalar(State):
         )
 
     def _ending(self) -> bytes | None:
-        queue, seen = [(b"", self)], set()
-        for path, state in queue:
+        """A short rest that makes no rival, by a breadth-first search along the rivals."""
+        form = self.form
+        queue, seen = [(b"", self.lex, self.count, self.rivals)], set()
+        for path, lex, count, rivals in queue:
             tick()
-            if (place := (state.lex, state.count, state.rivals)) in seen:
+            if (place := (lex, count, rivals)) in seen:
                 continue  # another spelling of the same text
             seen.add(place)
-            missing = state.form.low - state.count
-            ending = state.lex.ending(missing) if missing > 0 else state.lex.shortest
-            if ending + b'"' not in state.rivals:
+            ending = lex.ending(form.low - count) if count < form.low else lex.shortest
+            if ending + b'"' not in rivals:
                 return path + ending
-            for byte in state.lex.first:
-                lex, data = state.lex.step(byte), bytes((byte,))
-                longer = state._add(lex, state.lex.counts, data) if lex else None
-                if longer and not longer.rivals.size:
-                    return path + data + longer.lex.ending(longer.form.low - longer.count)
-                queue += [(path + data, longer)] if longer else []
+            for byte in lex.first:
+                after = lex.step(byte)
+                assert after
+                longer = form.count_after(count, after, lex.counts) if form.counted else 0
+                if longer is None:
+                    continue
+                if not (rest := rivals.child(byte)).size:
+                    return path + bytes((byte,)) + after.ending(form.low - longer)
+                queue.append((path + bytes((byte,)), after, longer, rest))
         return None
 
     def stretch(self) -> Stretch | None:
