@@ -103,7 +103,7 @@ class Scientific:
         """Exponents that are sure to give a multiple of the step, also to a reader of floats."""
         step = self._step
         top = (300 if step.numerator == 1 else _SHORT) - len(whole)
-        if float(step) == step:
+        if step < 2**53 and float(step) == step:
             # A larger multiple passes too, as long as a float holds it exactly.
             spare = math.log(2**53, 5) - len(whole + fraction) * math.log(10, 5)
             top = max(top, len(fraction) + math.floor(spare)) if spare >= 0 else top
