@@ -14,8 +14,7 @@ from structgen.regex.lexeme import Language, Lex, Lexeme
 from structgen.schema.exponents import DISTINCT_EXPONENTS, Scientific
 from structgen.schema.shapes import Exact, NumberShape
 
-INTEGER_DIGITS = 4300  # the most that Python and Pydantic read
-WHOLE_DIGITS = 300  # of any other number, which must fit a float
+WHOLE_DIGITS = 300  # so that any number fits a float, and a run of digits ends
 STEPPED_DIGITS = 100  # where a step keeps most integers from ending, so that a run of digits does
 FRACTION_DIGITS = 100
 # Up to this many digits, numbers that differ as text differ as floats too.
@@ -44,8 +43,7 @@ class Number(Lexeme):
         self.reach = 2 + max(map(_digits, (0, *stated)))
         self.reach += sum(_digits(Fraction(step).numerator) for step in steps if step)
         takes_integers = not steps[1:] and Fraction(steps[0] or 1).numerator == 1
-        most = INTEGER_DIGITS if shape.integer else WHOLE_DIGITS
-        self.whole = max(most if takes_integers else STEPPED_DIGITS, self.reach)
+        self.whole = max(WHOLE_DIGITS if takes_integers else STEPPED_DIGITS, self.reach)
         self.places = max(_DISTINCT_PLACES if distinct else FRACTION_DIGITS, places + 1)
         if shape.integer:
             self.places = places + 1

@@ -110,7 +110,7 @@ def test_an_exponent_is_taken_exactly_where_the_value_is_within_bounds(seed):
     ("schema", "good", "bad"),
     [
         ({"type": "number"}, "0 -0.5 1.50 1e5 1E+05 2.5e-7", "01 +1 .5 1. 1e - NaN Infinity 1e999"),
-        ({"type": "integer"}, f"0 -7 {2**256} {'9' * 4300}", "1.0 1e2 007 " + "9" * 4301),
+        ({"type": "integer"}, f"0 -7 {2**256} {'9' * 300}", "1.0 1e2 007 " + "9" * 301),
         ({"type": "integer", "multipleOf": 7, "minimum": 1}, str(7 * 2**256), str(2**256)),
         ({"type": "number"}, f"{2**256} 1234567890123456.0 0.{'0' * 33}662607015", "9" * 301),
         ({"type": "number"}, "1e308 1.7976931348623157e+308 5e-324", "1.8e308 2e308 10e308"),
