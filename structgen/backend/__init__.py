@@ -1,6 +1,6 @@
 """All that a backend may import. docs/backends.md describes each name.
 
-The modules in this package also hold the registry and the helper processes, which are not public.
+The registry and the code that runs backends are in this package too, and are not public.
 """
 
 from structgen.backend.automaton import DEAD, Automaton, AutomatonMatcher

@@ -54,11 +54,11 @@ class Backend(ABC):
     """What `compile` takes. "regex" alone serves JSON Schema, regexes and choices."""
 
     self_limiting: ClassVar[bool] = False
-    """Whether compiling any regex is quick and safe, so that it needs no helper process."""
+    """Whether compiling any regex is quick and safe, so that no worker has to try it first."""
 
     bounded: ClassVar[bool] = False
     """Whether every step and mask ends soon, cannot crash, and releases the GIL. Only then do
-    matchers run in the host's process. A subclass must say so again."""
+    matchers run in the process that calls `compile_grammar`. A subclass must say so again."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
@@ -68,7 +68,7 @@ class Backend(ABC):
         """Raise `ConstraintError` for what cannot be enforced. Called from several threads."""
 
     def dump(self, grammar: BackendGrammar) -> bytes | None:
-        """Serialise in the helper process, for `load`. On None the host compiles again."""
+        """Serialise in a worker, for `load` in another process. On None that compiles again."""
         return None
 
     def load(self, kind: str, text: str, data: bytes) -> BackendGrammar:

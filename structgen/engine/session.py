@@ -18,6 +18,8 @@ from structgen.engine.weights import tokens_of
 from structgen.errors import ConstraintWarning
 from structgen.fields.partial import GrowingText
 from structgen.fields.pieces import Pieces
+from structgen.grammar.cache import check_text
+from structgen.limits import Limits
 from structgen.params import GuidedDecodingParams
 from structgen.sampling_params import SamplingParams
 
@@ -76,7 +78,7 @@ class Session:
 
     def submit(self, items: Iterable[tuple[int, Prompt, SamplingParams]]) -> None:
         """Send the requests as one message. One that is not fit to send comes back refused."""
-        requests = []
+        requests, limits = [], Limits.from_environment()
         constraints: dict[int, tuple[GuidedDecodingParams, Constraint]] = {}
         for position, prompt, params in items:
             if not isinstance(params, SamplingParams):
@@ -90,6 +92,8 @@ class Session:
                 if guided is not None and id(guided) not in constraints:
                     constraints[id(guided)] = guided, guided.constraint()
                 constraint = None if guided is None else constraints[id(guided)][1]
+                if constraint is not None:
+                    check_text(constraint, limits)  # before it is copied to the scheduler
                 encoded = self._encoder.encode(prompt, constraint)
                 self._check_room(encoded)
             except Exception as error:

@@ -24,9 +24,9 @@ _COSTLY_SECONDS = 0.05
 
 
 class ConstraintCache(Generic[T]):
-    """Many constraints never come again, and their trees would only lengthen the garbage
-    collector's pauses. So one that is quick to build is on trial, among the last few, until it is
-    asked for a second time.
+    """Many constraints never come again, and keeping them would only lengthen the garbage
+    collector's pauses. So an entry that was quick to build is "on trial" until its first hit, and
+    only the newest few such entries are kept.
     """
 
     def __init__(self, limits: Limits) -> None:
@@ -106,7 +106,7 @@ class ConstraintCache(Generic[T]):
 
 
 def check_text(constraint: Constraint, limits: Limits) -> None:
-    """Before anything parses it."""
+    """Refuse text that is too long or is not Unicode, before anything parses it."""
     texts = constraint.text, constraint.whitespace_pattern or "", constraint.source or ""
     for name, text in zip(("constraint", "whitespace_pattern", "source"), texts, strict=True):
         size = len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))

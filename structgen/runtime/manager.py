@@ -35,8 +35,7 @@ _STEP_SECONDS, _BATCH_WAIT_SECONDS = 0.003, 0.01
 # Beside that, so much is free for each token. A request that keeps taking more goes to a worker,
 # and there it is no longer waited for.
 _TOKEN_SECONDS = 0.00005
-# The host compiles a constraint for itself at this many requests, if a worker took no longer.
-_RECURRING, _QUICK_COMPILE_SECONDS = 3, 1.0
+_RECURRING = 3  # requests for a constraint, at which the host compiles it for itself
 _MAX_REMEMBERED = 1 << 15  # constraints, at about 200 bytes each
 _MAX_BACKGROUND = 256
 _BUSY_SECONDS = 0.05  # after a step, during which another is likely
@@ -56,7 +55,6 @@ class ManagerStats:
 
     compiles: int = 0
     grammar_cache_hits: int = 0
-    moved: int = 0  # requests that began in the host and went on in a worker
     grammar_cache_bytes: int = 0
     mask_cache_bytes: int = 0
 
@@ -67,7 +65,7 @@ class _History:
 
     requests: int = 0
     group: str = ""
-    suits_host: bool | None = None
+    suits_host: bool = False
 
 
 class Manager:
@@ -287,7 +285,7 @@ class Manager:
 
     def _move(self, guide: Guide, track: LocalTrack, finish: bool) -> None:
         """To a worker. The host may `finish` the mask in the background, for later requests."""
-        self._stats.moved += 1
+        guide.work_seconds = 0.0
         self._to_worker(guide, track.terms)
         if finish:
             self._in_background(lambda _: track.position(), self.limits.mask_seconds)
@@ -301,11 +299,9 @@ class Manager:
         return history
 
     def _note_compiled(self, constraint: Constraint, compiled: Compiled) -> None:
-        self._stats.compiles += compiled.seconds > 0
-        self._stats.grammar_cache_hits += compiled.seconds == 0
-        history = self._history(constraint)
-        if history.suits_host is None:
-            history.suits_host = compiled.shares_masks and compiled.seconds < _QUICK_COMPILE_SECONDS
+        self._stats.compiles += compiled.is_new
+        self._stats.grammar_cache_hits += not compiled.is_new
+        self._history(constraint).suits_host |= compiled.suits_host
         self._compile_if_recurring(constraint)
 
     def _compile_if_recurring(self, constraint: Constraint) -> None:

@@ -1,9 +1,10 @@
 """A `Track` whose matcher is in a worker: the host's end, and the worker's."""
 
+import copy
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from structgen.backend import registry
 from structgen.constraint import Constraint
@@ -24,6 +25,8 @@ from structgen.vocabulary.mask import Mask
 # After a late answer, a track is not waited for during so many steps: at first, and at most.
 # The number doubles each time, unless the answers have come in time for as many as the most.
 _FIRST_DISTRUST, _MOST_DISTRUST = 2, 32
+# A compile is harmless to a host if it takes at most the first, and the second between two ticks.
+_HARMLESS_SECONDS, _HARMLESS_TURN_SECONDS = 1.0, 0.1
 
 # How many of the worker's steps to keep, the steps after those, and a method with its arguments.
 # The usual question is a token alone, which asks for the position after it.
@@ -31,10 +34,10 @@ _Question = tuple[int, Steps, str, tuple[Any, ...]]
 
 
 class Compiled(NamedTuple):
-    """`seconds` is 0 if it came from the cache. `shares_masks` if its steps can become lookups."""
+    """One that `suits_host` has steps that can become lookups, and a compile that is harmless."""
 
-    seconds: float
-    shares_masks: bool
+    is_new: bool
+    suits_host: bool
 
 
 class _Node:
@@ -231,30 +234,35 @@ class Context:
         self.group = group
         self.compiler = Compiler(vocabulary, limits, in_process=True)
         self._compiles: WeakValueDictionary[Constraint, _Compile] = WeakValueDictionary()
+        self._for_the_host: WeakSet[Grammar] = WeakSet()
         if group:
             self.compiler.pool.preload(group)
         else:
             warm_up(self.compiler)
             registry.seal()
 
-    def compile(self, constraint: Constraint, task: Task) -> Grammar:
-        outcome = (shared := self._compiles.setdefault(constraint, _Compile())).outcome
+    def compile(self, constraint: Constraint, task: Task) -> tuple[Grammar, Compiled]:
+        shared, is_new = self._compiles.setdefault(constraint, _Compile()), False
 
         def run() -> Grammar | ConstraintError:
+            nonlocal is_new
+            is_new = constraint not in self.compiler.cache
             try:
-                outcome[None] = self.compiler.compile(constraint, task)
+                grammar = shared.outcome[None] = self.compiler.compile(constraint, task)
+                task.check()
             except ConstraintError as error:
                 if task.cancelled:  # The next that waits takes over.
                     raise
-                outcome[None] = ConstraintError(
-                    error.reason, pointer=error.pointer, hint=error.hint
-                )
-            return outcome[None]
+                return shared.outcome.setdefault(None, copy.copy(error))
+            harmless = task.used < _HARMLESS_SECONDS and task.longest_turn < _HARMLESS_TURN_SECONDS
+            if is_new and harmless and isinstance(grammar.compiled, CursorGrammar):
+                self._for_the_host.add(grammar)
+            return grammar
 
         result = once(shared.outcome, None, run)
         if isinstance(result, ConstraintError):
-            raise ConstraintError(result.reason, pointer=result.pointer, hint=result.hint)
-        return result
+            raise copy.copy(result)
+        return result, Compiled(is_new, not self.group and result in self._for_the_host)
 
 
 class _Served:
@@ -263,12 +271,8 @@ class _Served:
     def __init__(self, terms: Terms, steps: Steps, worker: Worker, task: Task) -> None:
         context: Context = worker.context
         compiler, self._outbox = context.compiler, worker.outbox
-        cached = terms.constraint in compiler.cache
-        grammar = context.compile(terms.constraint, task)
-        self._compiled: Compiled | None = Compiled(
-            0.0 if cached else task.used or 1e-3,
-            not context.group and isinstance(grammar.compiled, CursorGrammar),
-        )
+        self._compiled: Compiled | None
+        grammar, self._compiled = context.compile(terms.constraint, task)
         self._track = LocalTrack(grammar, terms, compiler.pool.vocabulary, context.encode)
         self._track.assume(steps)
         self._opened = self._track.opened()  # It replays the steps, under the compile's limit.

@@ -12,7 +12,9 @@ from structgen.grammar.matcher import Matcher
 from structgen.grammar.warm_up import SAMPLES, warm_up
 from structgen.limits import Deadline, Limits, tick
 from structgen.runtime import manager as manager_module
+from structgen.runtime.remote_track import Context
 from structgen.runtime.workers.cores import usable_cores
+from structgen.runtime.workers.tasks import Task, Tasks
 from tests import toy
 from tests.grammar.examples import SCHEMAS
 from tests.runtime.cases import NOTE
@@ -116,6 +118,34 @@ def test_a_step_waits_for_a_worker_only_until_it_has_been_late(manager_with, mon
     assert 0 < max(polls) <= 0.0056 and not manager.is_prompt(request.guide)
     polls.clear()
     assert not request.attempt(lambda: request.guide.masks([]), batch=4) and not any(polls)
+
+
+def test_a_request_that_keeps_steps_waiting_counts_as_late_though_it_is_not(manager_with):
+    manager = manager_with()
+    request = Request(manager, moody("DOZE")).open()
+    assert request.write(b"abc") and manager.is_prompt(request.guide)
+    assert not manager.run([request], lambda each: each.guide.masks([]), batch=32, grace=60)
+    assert not manager.is_prompt(request.guide)
+
+
+def test_a_compile_that_cannot_be_paused_for_long_stays_out_of_the_host(monkeypatch):
+    context, tasks, found = Context(toy.vocabulary(), Limits(), None, "guidance"), Tasks(), []
+    context.group, compile_it = "", context.compiler.compile
+
+    def slowly(wanted, task):
+        task.used += 0.2 * (wanted.text == "slow")
+        task._turn_ends = 0
+        return compile_it(wanted, task)
+
+    monkeypatch.setattr(context.compiler, "compile", slowly)
+    for text in ("slow", "slow", "quick", "quick"):
+        wanted = constraint(regex=text)
+        tasks.add(
+            Task(lambda t, w=wanted: found.append(context.compile(w, t)[1]), 9, compiling=True)
+        )
+        while tasks:
+            tasks.run_turn()
+    assert found == [(True, False), (False, False), (True, True), (False, True)]
 
 
 def test_a_patient_host_has_no_late_request(manager_with):

@@ -31,6 +31,7 @@ class Task(Deadline):
         self.compiling = compiling
         self.owner = owner
         self.waiting = False
+        self.longest_turn = 0.0
         self.greenlet = greenlet(partial(self._run, work))
         self.wake: Callable[[], None]  # set during its turn
 
@@ -94,7 +95,9 @@ class Tasks:
         if task.cancelled:
             return
         task.wake = partial(self._enqueue, task, ticket)
+        before = task.used
         task.greenlet.switch()
+        task.longest_turn = max(task.longest_turn, task.used - before)
         del task.wake
         if task.greenlet and not task.waiting:
             task.used = task.used or TURN_SECONDS
