@@ -21,7 +21,7 @@ from structgen.limits import Late, Limits, StepBudget
 from structgen.runtime.guide import Guide, Policy
 from structgen.runtime.mask_sets import MaskSets
 from structgen.runtime.remote_track import Compiled, Context, RemoteTrack
-from structgen.runtime.track import Encode, FreeTrack, LocalTrack, Terms
+from structgen.runtime.track import Encode, LocalTrack, Terms, Track
 from structgen.runtime.workers.pool import Pool
 from structgen.runtime.workers.tasks import QUICK_SECONDS, REST, Task, Tasks
 from structgen.vocabulary import Vocabulary
@@ -112,7 +112,7 @@ class Manager:
 
     def guide(self, constraint: Constraint | None, policy: Policy) -> Guide:
         """A request's guide, to be passed to `admit`."""
-        return Guide(constraint, policy, FreeTrack(self.masks.everything), self.masks)
+        return Guide(constraint, policy, Track(self.masks.everything), self.masks)
 
     def admit(self, guide: Guide) -> None:
         """Choose where it runs. Then `run` its `open` until that is not late, and `release` it."""

@@ -14,7 +14,7 @@ from structgen.grammar.compiler import Compiler
 from structgen.grammar.positions.compiled import CursorGrammar
 from structgen.grammar.warm_up import warm_up
 from structgen.limits import Late, Limits, once
-from structgen.runtime.track import Encode, LocalTrack, Opened, Position, Step, Steps, Terms
+from structgen.runtime.track import Encode, LocalTrack, Opened, Position, Step, Steps, Terms, Track
 from structgen.runtime.workers.main import Worker
 from structgen.runtime.workers.messages import Open
 from structgen.runtime.workers.pool import Pool, Seat
@@ -52,16 +52,15 @@ class _Node:
         self.position: Position | None = None
 
 
-class RemoteTrack(Seat):
+class RemoteTrack(Seat, Track):
     """A method that lacks its answer asks the worker, and raises `Late`."""
 
     def __init__(
         self, terms: Terms, pool: Pool, limits: Limits, on_compiled: Callable[[Compiled], None]
     ) -> None:
-        super().__init__(hash(terms.constraint))
+        Seat.__init__(self, hash(terms.constraint))
+        Track.__init__(self)
         self.terms = terms
-        self.steps: list[Step] = []
-        self.mask: Mask | None = None
         self._pool = pool
         self._limits = limits
         self._on_compiled = on_compiled
@@ -98,7 +97,7 @@ class RemoteTrack(Seat):
     def look(self, ahead: Steps = ()) -> list[Mask]:
         nodes, masks = self._nodes(ahead), []
         for index, node in enumerate(nodes):
-            if node.position:
+            if node.position and not node.position.mask.empty:
                 masks.append(node.position.mask)
             elif node.known:
                 break

@@ -5,7 +5,7 @@ A track is a function of its `Terms` and its steps, so it can be built again any
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from structgen.constraint import Constraint
 from structgen.cursor.state import END, State
@@ -48,57 +48,67 @@ class Position(NamedTuple):
     forced: Sequence[int] = ()
 
 
-class Track(Protocol):
-    """Any method but `follow` and `assume` may raise `Late`, and then has changed nothing.
+class Track:
+    """This one is for a request with no constraint, and allows `everything`.
 
-    `ahead` are steps beyond those taken, which need not be taken later. `mask` is that of the
-    present position, if it is known.
+    In the others, any method but `follow` and `assume` may raise `Late`, and has then changed
+    nothing. `ahead` are steps beyond those taken, which need not be taken later. `mask` is that of
+    the present position, if it is known.
     """
 
-    steps: list[Step]
-    mask: Mask | None
+    def __init__(self, everything: Mask | None = None) -> None:
+        self.steps: list[Step] = []
+        self.mask = everything
 
     def opened(self) -> Opened:
         """Raises `ConstraintError` for a refusal."""
+        return Opened()
 
     def position(self, ahead: Steps = ()) -> Position | None:
         """None if the grammar rejects the steps."""
+        return None if self.mask is None else Position(self.mask, True)
 
     def look(self, ahead: Steps = ()) -> list[Mask]:
-        """The masks here and after each step, as far as they are lookups. A track in a worker
-        starts on the rest.
-        """
+        """The masks here and after each step, as far as known. A worker starts on the rest."""
+        return []
 
     def follow(self, token_id: int) -> bool:
         """Take a token that is no end id, if that is a lookup. False leaves it to `advance`."""
+        return False
 
-    def advance(self, step: Step) -> bool: ...
+    def advance(self, step: Step) -> bool:
+        self.assume((step,))
+        return True
 
     def assume(self, steps: Steps) -> None:
         """Take steps that are known to fit."""
+        self.steps += steps
 
     def rewind(self, num_steps: int) -> None:
         """Keep only the first so many steps."""
+        del self.steps[num_steps:]
 
     def accepted(self, texts: tuple[bytes, ...]) -> list[bool]:
         """Whether each text may come next."""
+        return [True] * len(texts)
 
     def first_complete(self, step: Step, cuts: tuple[int, ...]) -> int | None:
         """The first cut at which the text is complete, and not steered. A cut is a number of
         bytes off the end of the text with the step.
         """
+        return cuts[0]
 
-    def steered_values(self, ahead: Steps) -> tuple[str, ...]: ...
+    def steered_values(self, ahead: Steps) -> tuple[str, ...]:
+        return ()
 
 
-class LocalTrack:
+class LocalTrack(Track):
     """A `Track` on a matcher, which catches up with the steps only when there is work to do."""
 
     def __init__(
         self, grammar: Grammar, terms: Terms, vocabulary: Vocabulary, encode: Encode | None = None
     ) -> None:
-        self.steps: list[Step] = []
-        self.mask: Mask | None = None
+        super().__init__()
         self.terms = terms
         # For lookups: the present state, if outputs share it, and how many steps it may lead.
         self._state: State = END
@@ -272,43 +282,3 @@ class LocalTrack:
 
     def _new_matcher(self, max_tokens: int | None) -> Matcher:
         return self._grammar.matcher(max_tokens, stop_token_ids=self.terms.end_ids)
-
-
-class FreeTrack:
-    """A `Track` for a request with no constraint."""
-
-    def __init__(self, everything: Mask) -> None:
-        self.steps: list[Step] = []
-        self.mask: Mask | None = everything
-        self._position = Position(everything, True)
-
-    def opened(self) -> Opened:
-        return Opened()
-
-    def position(self, ahead: Steps = ()) -> Position:
-        return self._position
-
-    def look(self, ahead: Steps = ()) -> list[Mask]:
-        return []
-
-    def follow(self, token_id: int) -> bool:
-        return False
-
-    def advance(self, step: Step) -> bool:
-        self.steps.append(step)
-        return True
-
-    def assume(self, steps: Steps) -> None:
-        self.steps += steps
-
-    def rewind(self, num_steps: int) -> None:
-        del self.steps[num_steps:]
-
-    def accepted(self, texts: tuple[bytes, ...]) -> list[bool]:
-        return [True] * len(texts)
-
-    def first_complete(self, step: Step, cuts: tuple[int, ...]) -> int:
-        return cuts[0]
-
-    def steered_values(self, ahead: Steps) -> tuple[str, ...]:
-        return ()

@@ -10,7 +10,7 @@ from tests.vllm.engines import generate, request, slow, start_engine
 from tests.vllm.processes import environment
 
 
-def with_late_masks(llm, requests, share):
+def with_late_masks(llm, requests, share, can_repeat=True):
     """The outputs, and the numbers of late masks, of tokens computed and of preemptions."""
     scheduler = llm.llm_engine.engine_core.engine_core.scheduler
     manager, draw = scheduler.structured_output_manager._structgen.manager, random.Random(0)
@@ -21,7 +21,7 @@ def with_late_masks(llm, requests, share):
         [0] * 3,
     )
 
-    def often_late(records, work, batch=0):
+    def often_late(records, work, batch=0, grace=0):
         in_a_step = batch and work.__name__ == "find_masks"
         late = [each for each in records if in_a_step and draw.random() < share]
         for each in late:
@@ -30,13 +30,18 @@ def with_late_masks(llm, requests, share):
         # No other mask is late, however busy the machine is.
         return late + run([each for each in records if each not in late], work, batch, 60)
 
+    def noted(*arguments, **named):
+        counts[2] += 1
+        preempt(*arguments, **named)
+
     def counted(*arguments):
         step = schedule(*arguments)
         counts[1] += step.total_num_scheduled_tokens
         return step
 
     manager.run, scheduler.schedule = often_late, counted
-    scheduler._preempt_request = lambda *_, **__: counts.__setitem__(2, 1)
+    scheduler.structured_output_manager._structgen._pacer.can_repeat = can_repeat
+    scheduler._preempt_request = noted
     try:
         return generate(llm, requests), *counts
     finally:
@@ -45,7 +50,7 @@ def with_late_masks(llm, requests, share):
 
 @pytest.mark.parametrize(
     ("runner", "length"),
-    [pytest.param("torch", 150, id="sync"), pytest.param("triton", 36, id="async", marks=slow)],
+    [pytest.param("torch", 80, id="sync"), pytest.param("triton", 36, id="async", marks=slow)],
 )
 def test_a_late_mask_costs_one_token_and_changes_nothing(tiny_model, tmp_path, runner, length):
     folder = shutil.copytree(tiny_model, tmp_path / "model")
@@ -63,5 +68,8 @@ def test_a_late_mask_costs_one_token_and_changes_nothing(tiny_model, tmp_path, r
     with start_engine(str(folder), tmp_path / "log", env, **settings) as engine:
         expected, _, own, _ = engine.run(with_late_masks, requests, 0)
         outputs, late, computed, preempted = engine.run(with_late_masks, requests, 0.2)
+        # As for a model with recurrent layers.
+        fallback, *_, preempted_then = engine.run(with_late_masks, requests, 0.4, False)
+    assert fallback == expected and preempted_then
     assert outputs == expected and len(expected[0].token_ids) == length
     assert late > 5 and not preempted and computed == own + late
