@@ -117,7 +117,7 @@ def takes(name: str, value: Any) -> bool:
     """Whether a field outside `vllm_xargs` is an option. A gateway may use a common word too."""
     if name == "source":
         return isinstance(value, str)
-    if name == "describe":
+    if name in ("describe", "confidence"):
         return isinstance(value, bool)
     return name in _BARE and (name not in ("backend", "strict") or _BARE[name](value))
 

@@ -66,6 +66,11 @@ class Family:
         """Whether a name stands in a JSON string."""
         return self.style is None and '"NAME"' in self.heads[0]
 
+    def ends_a_call(self, text: str) -> bool:
+        """Whether the text is one of the closers, as a client gives it for a stop string."""
+        closers = (self.tail, *(end for group in self.groups for end in group.end))
+        return bool(text := text.strip()) and any(text in closer for closer in closers)
+
     def spell(self, name: str) -> str:
         return json.dumps(name, ensure_ascii=False)[1:-1] if self.quotes_names else name
 

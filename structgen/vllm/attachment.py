@@ -15,6 +15,8 @@ DEFAULTS = {
     for field in dataclasses.fields(Constraint)
     if field.default is not dataclasses.MISSING
 }
+# A key of `extra_args`: the prompt may be no chat, so the model need not reason.
+MAY_SKIP_REASONING = f"{NAME}_may_skip_reasoning"
 
 
 def structured_outputs(constraint: Constraint) -> Any:

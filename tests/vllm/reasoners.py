@@ -81,12 +81,6 @@ def write_tekken(folder):
 
 
 PLAIN = Reasoner()
-COHERE = Reasoner(
-    "<|START_THINKING|>",
-    "<|END_THINKING|>",
-    tokens=("<|START_THINKING|>", "<|END_THINKING|>", "<|CHATBOT_TOKEN|>"),
-    special=True,
-)
 MUSE = Reasoner(
     " to=self<|message|>",
     "<|eom|><|start|>assistant to=user<|message|>",
@@ -105,8 +99,6 @@ REASONERS = dict.fromkeys(
     "qwen3": Reasoner(opens=False, tokens=MARKERS),
     "poolside_v1": Reasoner(tokens=("<think>", "</think>", "<assistant>")),
     "minimax_m3": Reasoner("<mm:think>", "</mm:think>", opens=False, closed="", on={}, off={}),
-    "cohere_command3": COHERE,
-    "cohere_command4": COHERE,
     "ergo": Reasoner("<ctrl1>", "<ctrl2>", special=True),
     "gemma4": Reasoner("<|channel>thought\n", "<channel|>", opens=False, special=True),
     "granite": Reasoner(
@@ -152,5 +144,5 @@ REASONERS = dict.fromkeys(
     "ripple": Reasoner(closed="", tokens=(), thinks=False),
     "seed_oss": Reasoner("<seed:think>", "</seed:think>"),
 }
-# These need their model's own encoding or response template.
-NOT_RUN = ("openai_gptoss", "beam")
+# These need their model's own encoding, response template or architecture.
+NOT_RUN = ("openai_gptoss", "beam", "cohere_command3", "cohere_command4")

@@ -6,7 +6,7 @@ import pytest
 
 from tests.vllm.engines import slow
 from tests.vllm.reasoners import NOT_RUN, REASONERS
-from tests.vllm.scripted import CHAT, MESSAGES, RESPONSES
+from tests.vllm.scripted import CHAT, COMPLETIONS, MESSAGES, RESPONSES
 from tests.vllm.test_replies import HERMES, call, formatted, tools
 
 NOTE = {"type": "object", "properties": {"note": {"type": "string"}}, "required": ["note"]}
@@ -28,8 +28,6 @@ def test_the_table_has_every_parser(fresh):
 )
 def model(request, launcher):
     name, reasoner = request.param, REASONERS[request.param]
-    if name.startswith("cohere"):
-        pytest.importorskip("cohere_melody")
     flags = (f"--reasoning-parser={name}", *reasoner.flags, *HERMES * (name == "qwen3"))
     with launcher.serve(*flags, write=reasoner.write) as server:
         yield Model(name, reasoner, server)
@@ -100,6 +98,19 @@ def test_the_other_routes_and_tool_calls(model):
         reply = model.answers(call("act", arguments), route, tools=offered)
         assert reply.parsed_calls() == [("act", arguments)]
     assert model.thinks("</think>\nyes", guided_regex=r"\nyes").text == "\nyes"
+
+
+def test_a_completion_reasons_only_if_its_prompt_or_the_model_begins_to(model):
+    if model.name != "qwen3":
+        pytest.skip("one parser will do")
+
+    def complete(writes, **body):
+        reply = model.server.ask_both_ways(writes, COMPLETIONS, guided_regex="yes|no", **body)
+        return reply.text, reply.told and reply.told["choices"][0]["answer_start"]
+
+    assert complete("yes") == ("yes", None)
+    assert complete("<think>Hm.</think>\n\nno") == ("<think>Hm.</think>\n\nno", 20)
+    assert complete("Hm.</think>no", prompt="Go. <think>So,") == ("Hm.</think>no", 11)
 
 
 def test_mistrals_parser_keeps_to_a_schema_that_is_not_strict(model):

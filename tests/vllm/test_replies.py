@@ -74,6 +74,19 @@ def test_a_tool_with_no_arguments_gets_none(server, schema):
         assert reply.parsed_calls() == [("now", {})]
 
 
+@pytest.mark.parametrize("route", TOOL_ROUTES)
+def test_a_calls_closer_as_a_stop_string_ends_the_reply(server, route):
+    body = {"stop_sequences" if route == MESSAGES else "stop": ["</tool_call>"]}
+    writes = call("act", READ) + "\nObservation: invented"
+    reply = server.ask_both_ways(writes, route, tools=tools(route, act=MODE), **body)
+    assert (reply.parsed_calls(), reply.text) == ([("act", READ)], "")
+
+
+def test_a_tools_schema_may_stand_under_its_mcp_name(server):
+    offered = [{"type": "function", "function": {"name": "act", "input_schema": MODE}}]
+    assert server.ask(call("act", READ), tools=offered).parsed_calls() == [("act", READ)]
+
+
 def test_an_object_that_says_it_is_free_stays_free(server):
     empty = {"type": "object", "properties": {}}
     for schema, arguments in (
@@ -112,6 +125,7 @@ SPELLINGS = [
     {"format": WORD},
     {"structural_tag": json.dumps({"format": {"type": "json_schema", "json_schema": WORD}})},
     {"response_format": {"type": "json_object", "schema": WORD}},
+    {"response_format": {"type": "json_object", "value": WORD}},
     {"response_format": {"type": "json_object"}, "structured_outputs": {"json": WORD}},
     {"output_format": {"type": "json_schema", "schema": WORD}},
     *(formatted(route, WORD) for route in TOOL_ROUTES),
@@ -167,6 +181,8 @@ def test_an_option_counts_wherever_it_stands(server):
         (MESSAGES, formatted(MESSAGES, QUOTED) | {"source": "abc"}),
     ):
         assert json.loads(server.ask('"xyz"', route, **body).text) == "abc", body
+    told = server.ask('"ok"', confidence=True, **formatted(CHAT, WORD)).told
+    assert told["choices"][0]["fields"][""]["probability"] == pytest.approx(1)
     batch = {"messages": [SAID], "structured_outputs": {"json": QUOTED, "source": "abc"}}
     reply = json.loads(server.fetch("/v1/chat/completions/batch", batch))
     assert json.loads(reply["choices"][0]["message"]["content"]) == "abc"

@@ -279,15 +279,15 @@ class TestXmlFormatWithLora(EitherFormat):
         texts = {chat(client, model=model, **body).message.content for model in ("tiny", "adapted")}
         assert len(texts) == 2 and all(re.fullmatch("[a-z]{20}", text) for text in texts)
 
-    def test_a_completion_that_never_reasons_ends_with_its_answer(self, client, ids):
-        ended = complete(client, logit_bias={END: 100}, logprobs=1)
+    def test_a_completion_whose_prompt_opens_reasoning_ends_with_its_answer(self, client, ids):
+        ended = complete(client, prompt="<think>", logit_bias={END: 100}, logprobs=1)
         assert re.fullmatch("</think>[0-9]{2}", ended.text) and ended.finish_reason == "stop"
         assert ended.logprobs.tokens[0] == "</think>"
-        stopped = complete(client, logit_bias={ids[";"]: 100}, stop=";")
+        stopped = complete(client, prompt="<think>", logit_bias={ids[";"]: 100}, stop=";")
         assert re.fullmatch(";+</think>[0-9]{2}", stopped.text)
         marker = ids["</think>"]
         with pytest.raises(openai.InternalServerError, match="still reasoning"):
-            complete(client, logit_bias={END: 100}, stop_token_ids=[marker])
+            complete(client, prompt="<think>", logit_bias={END: 100}, stop_token_ids=[marker])
 
     def test_only_a_requests_own_close_on_limit_has_it_refused_for_its_budget(self, client):
         assert complete(client, max_tokens=1).finish_reason == "length"

@@ -122,6 +122,9 @@ class ReadingCalls(_Parser):  # type: ignore[misc]
             tail = self.model_tokenizer.decode(list(self._prompt_tail), skip_special_tokens=False)
             thinking = tail.rstrip().endswith(row.thought.begin)
             request._grammar_from_parser = True
+        stops = [request.stop] if isinstance(request.stop, str) else request.stop
+        if stops and all(map(row.ends_a_call, stops)):
+            request.include_stop_str_in_output = True  # Without it the call would not be whole.
         use = tools.constrain(request, family, offered, thinking)
         request._structgen = dataclasses.replace(request._structgen, tool_use=use)
         # Mistral's tokenizers keep the markers of a call in any case.

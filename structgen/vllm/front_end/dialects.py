@@ -25,7 +25,7 @@ WRAPPERS = ("extra_body", "nvext")
 NAMES = frozenset(
     {*_FIELDS, *(path.partition(".")[0] for path in _FORMATS), "structured_outputs", "format"}
 )
-_OPTIONS = frozenset({*OPTIONS, "describe"})
+_OPTIONS = frozenset({*OPTIONS, "describe", "confidence"})
 _VLLMS_OWN = ("whitespace_pattern", "disable_any_whitespace")
 
 
@@ -87,8 +87,8 @@ def _in_format(path: str, given: Mapping[str, Any]) -> Iterator[Found]:
         # OpenAI wraps the schema in an object with its name, and Cohere does not.
         if isinstance(inner, Mapping) and ("schema" in inner or "name" in inner):
             inner = inner.get("schema")
-        schemas = [schema for schema in (inner, given.get("schema")) if schema is not None]
-        yield from (Found(path, "json", schema) for schema in schemas)
+        schemas = inner, given.get("schema"), given.get("value")  # The last is TGI's.
+        yield from (Found(path, "json", schema) for schema in schemas if schema is not None)
         if kind == "json_object":
             yield Found(path, kind, True)
 

@@ -66,6 +66,8 @@ def wrap_add_request(original: Any) -> Any:
         state = None if request.resumable else self.request_states.get(request.request_id)
         if state is not None and params is not None and attachment.is_attached(params):
             state._structgen = record = Record(state)
+            if record.report is not None and record.report.is_raw:
+                params.extra_args = {**(params.extra_args or {}), attachment.MAY_SKIP_REASONING: 1}
             if confidence.OPTION in (params.extra_args or ()):
                 record.weighing = confidence.Weighing(state.logprobs_processor, params)
                 state.logprobs_processor = record.weighing
@@ -159,6 +161,8 @@ def _text_with_answer(detokenizer: Any, record: Record, finished: bool, delta: b
     if record.offsets is not None:
         record.answer_start = record.offsets.start_of(num_tokens, record.started.overlap)
         record.offsets = None
+        if record.report is not None and record.report.is_raw and record.answer_start:
+            record.report.tell(record.choice, answer_start=record.answer_start)
     start = record.answer_start - (detokenizer._last_output_text_offset if delta else 0)
     text: str = type(detokenizer).get_next_output_text(detokenizer, finished, delta)
     # A stream holds back what may become a stop string.

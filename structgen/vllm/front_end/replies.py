@@ -20,9 +20,13 @@ ChoiceId = tuple[str, int]
 
 
 class Report:
-    """What one client's request is told. It has `news` until a stream has passed that on."""
+    """What one client's request is told. It has `news` until a stream has passed that on.
 
-    def __init__(self) -> None:
+    A reply that `is_raw` is plain text, with no place for reasoning apart from the answer.
+    """
+
+    def __init__(self, is_raw: bool = False) -> None:
+        self.is_raw = is_raw
         self.news = False
         self._warnings: dict[str, None] = {}
         self._choices: dict[ChoiceId, dict[str, Any]] = {}
@@ -82,7 +86,7 @@ def wrap_route(original: Any) -> Any:
     async def route(*args: Any, **kwargs: Any) -> Any:
         if current.get() is not None:  # Some routes are built on the chat route.
             return await original(*args, **kwargs)
-        token = current.set(report := Report())
+        token = current.set(report := Report(is_raw=original.__name__ == "create_completion"))
         try:
             reply = await original(*args, **kwargs)
         finally:

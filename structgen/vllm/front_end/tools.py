@@ -33,7 +33,9 @@ def tools_of(request: Any, enforce_all: bool = True) -> list[Tool]:
         strict, grammar = function.strict is True, grammars.get(function.name)
         enforced = enforce_all or strict or grammar is not None
         if named in (None, function.name):
-            found.append(Tool(function.name, function.parameters, strict, grammar, enforced))
+            # Some gateways pass on an MCP tool's schema under its own name.
+            schema = function.parameters or getattr(function, "input_schema", None)
+            found.append(Tool(function.name, schema, strict, grammar, enforced))
     return found
 
 

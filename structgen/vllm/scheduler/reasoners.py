@@ -9,6 +9,7 @@ from vllm.reasoning.basic_parsers import BaseThinkingReasoningParser
 from structgen.runtime.marker import Marker
 from structgen.runtime.reasoning import Reasoning, line_breaks
 from structgen.runtime.track import Encode
+from structgen.vllm.attachment import MAY_SKIP_REASONING
 from structgen.vocabulary import Vocabulary
 
 
@@ -73,14 +74,16 @@ class Reasoners:
             last_ids = frozenset([parser.end_token_id])
         # A parser for which a plain first token is the answer lets the model skip its reasoning.
         may_skip = not last_ids and _has_ended(bounds, request, (), self._letter)
+        is_raw = MAY_SKIP_REASONING in (request.sampling_params.extra_args or ())
         start = None
-        if may_skip or self._may_skip or known.start:
+        if may_skip or self._may_skip or is_raw or known.start:
             start = self._marker(known.start or parser.reasoning_start_str)
         if may_skip and not (start and end):
             return None
-        opening = (request.prompt_token_ids or ())[-_OPENING:]
-        if self._may_skip and start and start.token_ids[0] in opening:
-            start = None  # The template has begun the reasoning.
+        if start and not (may_skip or known.start):
+            prompt = request.prompt_token_ids or []
+            if not end or start.token_ids[0] in (prompt if is_raw else prompt[-_OPENING:]):
+                start = None  # The prompt has begun the reasoning.
         # A parser looks for one spelling of a marker that is text, and a model has several.
         marker = self._marker(known.last) or (end if end and len(end.token_ids) > 1 else None)
         return Reasoning(
