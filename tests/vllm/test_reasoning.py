@@ -56,7 +56,8 @@ class Model:
             body["chat_template_kwargs"] = settings
         if body.keys().isdisjoint({"tools", "guided_regex", "guided_json"}):
             body |= formatted(route, NOTE)
-        return self.server.ask_both_ways(writes, route, **body)
+        ask = self.server.ask if "stream" in body else self.server.ask_both_ways
+        return ask(writes, route, **body)
 
 
 def test_an_answer_may_spell_the_markers(model):
@@ -66,7 +67,9 @@ def test_an_answer_may_spell_the_markers(model):
 
 
 def test_a_blank_line_after_the_reasoning_is_no_part_of_the_answer(model):
-    assert model.thinks(f"{model.reasoner.end}\n\nyes", guided_regex="no|yes").text == "yes"
+    for stream in (False, True):
+        rest = f"{model.reasoner.end}\n\nyes"
+        assert model.thinks(rest, guided_regex="no|yes", stream=stream).text == "yes"
 
 
 def test_with_thinking_off_the_first_token_is_constrained(model):
