@@ -61,6 +61,7 @@ def on_engine(llm, tokenizer, monkeypatch):
         params.logprobs = 0
         output = llm.generate("Go on.", params, use_tqdm=False)[0].outputs[0]
         assert output.complete and len(output.token_ids) == len(output.logprobs)
+        assert ("/note" in output.steered) == case.steered
         return output.reasoning, output.text, output.finish_reason == "length"
 
     return ask
