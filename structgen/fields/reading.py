@@ -2,7 +2,7 @@
 
 import json
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, count
 from typing import Any
@@ -18,6 +18,35 @@ _NUMBER_BYTES = b"0123456789.eE"
 _LONG = 256  # bytes, and more than any token has
 
 
+class Shares(Mapping[Any, float]):
+    """Probabilities by JSON value, likeliest first. Unlike a dict, it tells `True` from 1."""
+
+    def __init__(self, pairs: Iterable[tuple[Any, float]] = ()) -> None:
+        shares: dict[tuple[Any, bool], float] = {}
+        for value, share in pairs:
+            shares[_key(value)] = shares.get(_key(value), 0.0) + share
+        self._shares = dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+    def __getitem__(self, value: Any) -> float:
+        if (share := self._shares.get(_key(value))) is None:
+            raise KeyError(value)
+        return share
+
+    def __iter__(self) -> Iterator[Any]:
+        return (value for value, _ in self._shares)
+
+    def __len__(self) -> int:
+        return len(self._shares)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Mapping):
+            return NotImplemented
+        return self._shares == {_key(value): share for value, share in other.items()}
+
+    def __repr__(self) -> str:
+        return "{" + ", ".join(f"{value!r}: {share!r}" for value, share in self.items()) + "}"
+
+
 @dataclass(frozen=True)
 class FieldInfo:
     """What is known of one value of an output.
@@ -28,7 +57,7 @@ class FieldInfo:
     """
 
     probability: float | None = None
-    rivals: dict[Any, float] = field(default_factory=dict)
+    rivals: Mapping[Any, float] = field(default_factory=Shares)
     span: tuple[int, int] | None = None
 
     def as_json(self) -> dict[str, Any]:
@@ -39,7 +68,7 @@ class FieldInfo:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "FieldInfo":
-        rivals = {each["value"]: each["probability"] for each in data.get("rivals", ())}
+        rivals = Shares((each["value"], each["probability"]) for each in data.get("rivals", ()))
         span = (data["span"][0], data["span"][1]) if "span" in data else None
         return cls(data.get("probability"), rivals, span)
 
@@ -108,9 +137,9 @@ class _Output:
 
     def _weighed(
         self, state: State | None, leaf: Leaf, value: bytes, options: Options, *, is_json: bool
-    ) -> tuple[float | None, dict[Any, float]]:
+    ) -> tuple[float | None, Shares]:
         if not self._tokens:
-            return None, {}
+            return None, Shares()
         states = [state]
 
         def is_forced(index: int) -> bool:
@@ -126,14 +155,15 @@ class _Output:
         steps = self._steps(leaf, value, not options.values, is_json)
         reached, left = weigh(value, steps, read, is_forced, options)
         if not options.values:
-            return min(reached, 1.0), {}
+            return min(reached, 1.0), Shares()
         own = json.loads(self._data[leaf.start : leaf.end]) if is_json else self._data.decode()
         # The value may be an option that is spelled in another way.
-        same = [text for text, option in options.values.items() if _is_same(option, own)]
+        same = [text for text, option in options.values.items() if _key(option) == _key(own)]
         shares = shares_of(options, value, reached, left)
         probability = sum(shares.pop(text, 0.0) for text in {value, *same})
-        ranked = sorted(shares, key=shares.__getitem__, reverse=True)
-        return min(probability, 1.0), {options.values[text]: shares[text] for text in ranked}
+        return min(probability, 1.0), Shares(
+            (options.values[text], shares[text]) for text in shares
+        )
 
     def _steps(self, leaf: Leaf, value: bytes, may_skip: bool, is_json: bool) -> Iterator[Step]:
         """The tokens from the leaf's place on, and then the text's end."""
@@ -158,5 +188,5 @@ def _ended(text: bytes) -> bytes:
     return json_value(text + END) or b""
 
 
-def _is_same(first: Any, second: Any) -> bool:
-    return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
+def _key(value: Any) -> tuple[Any, bool]:
+    return value, isinstance(value, bool)

@@ -180,3 +180,11 @@ def test_a_quote_says_where_it_is():
         "/who/1": FieldInfo(span=(21, 38)),
         "/free": FieldInfo(),
     }
+
+
+def test_rivals_tell_numbers_from_booleans():
+    written = {"null": 0.4, "1": 0.3, "true": 0.15, "false": 0.1, "0": 0.05}
+    info = member({"enum": [1, True, 0, False, None]}, '": ', written, "}")
+    assert list(map(repr, info.rivals)) == ["1", "True", "False", "0"]
+    assert (info.rivals[1], info.rivals[True]) == approx((0.3, 0.15))
+    assert FieldInfo.from_json(json.loads(json.dumps(info.as_json()))) == info
