@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -11,6 +12,7 @@ from structgen.commands import constraints
 from structgen.commands.files import InputError, read_text
 from structgen.commands.schemas import load_schemas
 from structgen.commands.verdicts import Obstacle, find_obstacle, option_for
+from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.params import GuidedDecodingParams
 
@@ -26,6 +28,7 @@ class _Finding:
     tool: str | None
     outcome: "Report | ConstraintError | InputError"
     obstacle: Obstacle | None = None
+    objection: str | None = None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _findings(arguments: argparse.Namespace) -> Iterator[_Finding]:
     sources = arguments.sources
-    text = None if arguments.text is None else read_text(arguments.text, may_be_empty=True)
+    text = None if arguments.text is None else read_text(arguments.text, verbatim=True)
     if arguments.source_file is not None:
         arguments.source = read_text(arguments.source_file)
     if arguments.schema is not None and not sources:
@@ -82,21 +85,57 @@ def _findings(arguments: argparse.Namespace) -> Iterator[_Finding]:
 
 def _checked(
     params: "Callable[[], GuidedDecodingParams]", text: str | None
-) -> "tuple[Report | ConstraintError, Obstacle | None]":
+) -> "tuple[Report | ConstraintError, Obstacle | None, str | None]":
     from structgen.grammar import check_constraint
 
     try:
-        constraint = params().constraint()
+        guided = params()
+        constraint = guided.constraint()
         report = check_constraint(constraint)
         if text is None:
-            return report, None
-        # The last line's break may be the editor's.
-        trimmed = text.rstrip() if constraint.kind == "json" else text.removesuffix("\n")
-        if (obstacle := find_obstacle(constraint, trimmed)) and find_obstacle(constraint, text):
-            return report, replace(obstacle, hint=option_for(constraint, trimmed))
-        return report, None
+            return report, None, None
+        if obstacle := _obstacle_in(constraint, text):
+            return report, replace(obstacle, hint=_hint(constraint, text, obstacle)), None
+        return report, None, _objection(guided, text)
     except ConstraintError as error:
-        return error, None
+        return error, None, None
+
+
+def _trimmed(constraint: Constraint, text: str) -> str:
+    """The last line's break may be the editor's."""
+    return text.rstrip() if constraint.kind == "json" else re.sub(r"(\r\n|[\r\n])\Z", "", text)
+
+
+def _obstacle_in(constraint: Constraint, text: str) -> Obstacle | None:
+    trimmed = find_obstacle(constraint, _trimmed(constraint, text))
+    if trimmed is None or (whole := find_obstacle(constraint, text)) is None:
+        return None
+    return whole if whole.found.startswith("\r") and constraint.kind != "json" else trimmed
+
+
+def _hint(constraint: Constraint, text: str, obstacle: Obstacle) -> str | None:
+    if "\r" in text:
+        cause = "the file's lines end in a carriage return, as on Windows"
+        if _obstacle_in(constraint, re.sub(r"\r\n?", "\n", text)) is None:
+            return f"{cause}; saved with LF line endings, it can be generated"
+        if obstacle.found.startswith("\r"):
+            return f"{cause}; save it with LF line endings"
+    return option_for(constraint, _trimmed(constraint, text))
+
+
+def _objection(guided: GuidedDecodingParams, text: str) -> str | None:
+    """What the validators of a class, which no mask enforces, say against the text."""
+    from pydantic import ValidationError
+
+    from structgen.engine.retries import reasons_in
+
+    try:
+        guided.parse(text)
+    except ValidationError as error:
+        return "; ".join(reasons_in(error))
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None
 
 
 def _status(finding: _Finding, fail_on_warnings: bool) -> int:
@@ -106,7 +145,8 @@ def _status(finding: _Finding, fail_on_warnings: bool) -> int:
         case ConstraintError():
             return 1
         case report:
-            return int(bool(finding.obstacle or (fail_on_warnings and report.warnings)))
+            warned = report.warnings or finding.objection
+            return int(bool(finding.obstacle or (fail_on_warnings and warned)))
 
 
 def _as_data(finding: _Finding, has_text: bool) -> dict[str, Any]:
@@ -121,18 +161,26 @@ def _as_data(finding: _Finding, has_text: bool) -> dict[str, Any]:
             if has_text:
                 obstacle = finding.obstacle and asdict(finding.obstacle)
                 data |= {"generable": obstacle is None, "obstacle": obstacle}
-            return data | {"status": "warned" if report.warnings else "ok"} | asdict(report)
+                data["objection"] = finding.objection
+            return (
+                data
+                | {"status": "warned" if report.warnings or finding.objection else "ok"}
+                | asdict(report)
+            )
 
 
-def _explained(obstacle: Obstacle | None) -> list[str]:
+def _explained(obstacle: Obstacle | None, objection: str | None) -> list[str]:
+    if objection:
+        return [f"the text can be generated, but a validator of the class refuses it: {objection}"]
     if obstacle is None:
         return ["the text can be generated"]
-    before = obstacle.before.expandtabs(1)
+    before = obstacle.before.expandtabs(1).replace("\r", "\\r")
+    found = obstacle.found.replace("\r", "\\r").rstrip()
     place = f"line {obstacle.line}, column {obstacle.column}"
     what = "leaves the constraint" if obstacle.found else "ends too early"
     return [
         f"the text cannot be generated: it {what} at {place}",
-        f"  {before}{obstacle.found.rstrip()}",
+        f"  {before}{found}",
         f"  {' ' * len(before)}^",
         f"allowed there: {', '.join(obstacle.allowed)}",
         *([f"hint: {obstacle.hint}"] if obstacle.hint else []),
@@ -146,7 +194,7 @@ def _print(finding: _Finding, has_text: bool, *, titled: bool) -> None:
         case ConstraintError() as error:
             lines = [f"refused: {error}"]
         case _ if has_text:
-            lines = _explained(finding.obstacle)
+            lines = _explained(finding.obstacle, finding.objection)
         case report:
             lines = [f"backend: {report.backend}"]
             readings = [line for line in report.warnings if ": read as " in line]

@@ -24,7 +24,7 @@ def name_of(path: str) -> str:
 
 
 @contextmanager
-def open_text(path: str, encoding: str = "utf-8") -> Iterator[TextIO]:
+def open_text(path: str, encoding: str = "utf-8", newline: str | None = None) -> Iterator[TextIO]:
     """The file, or standard input for "-". Pass each line through `checked`.
 
     A byte order mark overrules `encoding`.
@@ -37,7 +37,7 @@ def open_text(path: str, encoding: str = "utf-8") -> Iterator[TextIO]:
         marked = json.detect_encoding(binary.peek(4))
         encoding = encoding if marked == "utf-8" else marked
         try:
-            yield io.TextIOWrapper(binary, encoding, errors="structgen.mark")
+            yield io.TextIOWrapper(binary, encoding, errors="structgen.mark", newline=newline)
         except UnicodeError as error:
             raise InputError(f"{name_of(path)} is not {encoding} text: {error}") from None
 
@@ -52,9 +52,10 @@ def checked(line: str) -> str:
     return line
 
 
-def read_text(path: str, may_be_empty: bool = False) -> str:
+def read_text(path: str, verbatim: bool = False) -> str:
+    """A `verbatim` text keeps its line endings, and may be empty."""
     lines = []
-    with open_text(path) as file:
+    with open_text(path, newline="" if verbatim else None) as file:
         for number, line in enumerate(file, 1):
             try:
                 lines.append(checked(line))
@@ -62,7 +63,7 @@ def read_text(path: str, may_be_empty: bool = False) -> str:
                 raise InputError(f"{name_of(path)}, line {number}: {error}") from None
     # DOS tools end a file with Ctrl-Z.
     text = "".join(lines).removeprefix("\ufeff").removesuffix("\x1a")
-    if not (text.strip() or may_be_empty):
+    if not (text.strip() or verbatim):
         raise InputError(f"{name_of(path)} is empty")
     return text
 

@@ -23,14 +23,18 @@ def objection_to(output: CompletionOutput) -> str | None:
     try:
         _ = output.parsed
     except ValidationError as error:
-        return "\n".join(
-            f"{'.'.join(map(str, each['loc']))}: " * bool(each["loc"])
-            + each["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, ")
-            for each in error.errors()[:_MAX_OBJECTIONS]
-        )
+        return "\n".join(reasons_in(error))
     except Exception:
         pass  # A fault in a validator is not the model's to mend. `.parsed` raises it again.
     return None
+
+
+def reasons_in(error: ValidationError) -> list[str]:
+    return [
+        f"{'.'.join(map(str, each['loc']))}: " * bool(each["loc"])
+        + each["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, ")
+        for each in error.errors()[:_MAX_OBJECTIONS]
+    ]
 
 
 def feedback(objection: str) -> str:

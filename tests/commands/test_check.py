@@ -113,3 +113,39 @@ def test_whether_a_text_can_be_generated(structgen, tmp_path, flags, text, expec
         assert tuple(obstacle[key] for key in ("line", "column", "allowed", "hint")) == expected
         _, shown, mark, *_ = structgen(*command)[1].splitlines()
         assert shown[mark.index("^") :] == obstacle["found"]
+
+
+@pytest.mark.parametrize(
+    ("regex", "data", "says"),
+    [
+        (r"ab\r\n", b"ab\r\n", None),
+        ("ab", b"ab\r\n", None),
+        (r"ab\r\ncd", b"ab\ncd", "line 1, column 3"),
+        (r"([a-z]+\n)+", b"ab\r\ncd\r\n", "LF line endings, it can be generated"),
+        (r"([a-z]+\n)+", b"ab\r\n", "LF line endings, it can be generated"),
+        (r"([a-z]+\n)+", b"ab\r\n12\r\n", "carriage return"),
+    ],
+)
+def test_line_endings_are_judged_as_saved(structgen, tmp_path, regex, data, says):
+    (tmp_path / "text.txt").write_bytes(data)
+    status, out, _ = structgen("check", "--regex", regex, "--text", "text.txt")
+    assert status == bool(says) and (says or "can be generated") in out and "\r" not in out
+
+
+def test_a_text_that_a_validator_refuses(structgen, tmp_path):
+    (tmp_path / "lucky.py").write_text(
+        "import pydantic\n"
+        "class Lucky(pydantic.BaseModel):\n"
+        "    n: int\n"
+        "    @pydantic.field_validator('n')\n"
+        "    def check(cls, n):\n"
+        "        assert n != 13, 'unlucky'\n"
+        "        return n\n"
+    )
+    command = ("check", "lucky.py:Lucky", "--text", "text.txt")
+    (tmp_path / "text.txt").write_text('{"n": 12}')
+    assert structgen(*command)[:2] == (0, "the text can be generated\n")
+    (tmp_path / "text.txt").write_text('{"n": 13}')
+    assert "refuses it: n: unlucky" in structgen(*command)[1]
+    status, out, _ = structgen(*command, "--json", "--fail-on-warnings")
+    assert status == 1 and json.loads(out)[0]["objection"] == "n: unlucky"
