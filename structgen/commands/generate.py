@@ -6,14 +6,17 @@ import itertools
 import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from structgen.commands import constraints, jobs
 from structgen.commands.batch import Outcome
 from structgen.commands.files import InputError, read_text
 from structgen.commands.requests import Engine, params_of
 from structgen.commands.server import Unanswered
-from structgen.commands.verdicts import find_violation
+from structgen.commands.verdicts import find_violation, has_extra_keys
 from structgen.constraint import QUOTE
 from structgen.engine import LLM, CompletionOutput
 from structgen.errors import ConstraintError
@@ -73,6 +76,7 @@ class _Generating:
             self._options["source"] = source = read_text(arguments.source_file)
             guided = guided and dataclasses.replace(guided, source=source)
         self._describe = arguments.describe
+        self._on_server = arguments.base_url is not None
         if guided is not None:
             _check(guided, arguments)
         elif arguments.input is None and (self._options or self._describe):
@@ -125,7 +129,10 @@ class _Generating:
         self, llm: Engine, requests: Iterable[_Request | None]
     ) -> Iterator[tuple[int, Outcome]]:
         for position, result in llm.as_completed(requests):
-            yield position, _outcome(result.outputs[0], self._in_flight.pop(position))
+            yield (
+                position,
+                _outcome(result.outputs[0], self._in_flight.pop(position), self._on_server),
+            )
 
     def answer(self, llm: Engine, prompt: dict[str, Any]) -> int:
         prompt, params = self.request(prompt, {})
@@ -141,7 +148,9 @@ class _Generating:
             ((_, result),) = llm.as_completed([(prompt, params)])
             output = result.outputs[0]
             if params.confidence:
-                print(json.dumps(_outcome(output, params).fields, ensure_ascii=False))
+                print(
+                    json.dumps(_outcome(output, params, self._on_server).fields, ensure_ascii=False)
+                )
             else:
                 print(output.reasoning or "", end="", file=sys.stderr, flush=True)
                 print(output.text)
@@ -168,13 +177,19 @@ def _check(guided: GuidedDecodingParams, arguments: argparse.Namespace) -> None:
             raise
 
 
-def _outcome(output: CompletionOutput, params: SamplingParams) -> Outcome:
+def _outcome(output: CompletionOutput, params: SamplingParams, on_server: bool) -> Outcome:
     guided = params.guided_decoding
     fields: dict[str, Any] = {"text": output.text}
     failure = _failure_of(output)
     if guided is not None and not failure:
         is_json = guided.json is not None or guided.json_object
         fields["parsed"] = _data(output.text) if is_json else output.text
+        by_class = on_server and is_json and output.parsed != fields["parsed"]
+        if by_class and has_extra_keys(guided.constraint(), output.text):
+            with suppress(ValueError):  # A validator may give what has no form in JSON.
+                fields["parsed"] = TypeAdapter(Any).dump_python(
+                    output.parsed, mode="json", by_alias=True, exclude_unset=True
+                )
     if params.confidence or (output._constraint and output._constraint.source is not None):
         known = {pointer: each.as_json() for pointer, each in output.fields.items()}
         fields["fields"] = {pointer: each for pointer, each in known.items() if each}

@@ -20,6 +20,7 @@ from structgen.params import OPTIONS
 from structgen.sampling_params import SamplingParams
 
 INVALID = "the reply does not satisfy the constraint: "
+NO_LOGPROBS = "the server gives no logprobs, which --confidence needs"
 _NUM_LOGPROBS = 20  # the most that vLLM and OpenAI give by default
 _ALWAYS_SENT = ("temperature", "top_p", "max_tokens")
 _NOT_SENT = ("guided_decoding", "confidence", "retries", "jump_forward", "reasoning_end")
@@ -96,6 +97,8 @@ def output_of(
     choice, report = reply["choices"][0], own_report(reply)
     message = choice.get("message") or {"content": choice["text"]}
     text = message.get("content") or ""
+    if not isinstance(text, str):
+        raise TypeError("the content is no text")
     reasoning = message.get("reasoning") or message.get("reasoning_content")
     if reasoning is None and params.reasoning_end and params.reasoning_end in text:
         reasoning, _, text = text.partition(params.reasoning_end)
@@ -125,10 +128,10 @@ def output_of(
         output.fields = {key: FieldInfo.from_json(each) for key, each in report["fields"].items()}
     elif params.confidence:
         output._tokens = _tokens_of(choice.get("logprobs") or {})
+        if text and not output._tokens:
+            return _failed(output, NO_LOGPROBS)
         if any(each.probability is None for each in output.fields.values()):
-            return _failed(
-                output, "the server gave no logprobs for the text, as --confidence needs"
-            )
+            return _failed(output, "the server's logprobs, which --confidence needs, miss the text")
     return output
 
 
@@ -150,4 +153,6 @@ def _tokens_of(logprobs: Mapping[str, Any]) -> list[Token]:
             ((token.encode(), own), [(other.encode(), each) for other, each in top.items()])
             for token, own, top in zip(*columns, strict=True)
         ]
-    return [Token.from_logprobs(own, others) for own, others in steps if own[0]]
+    return [
+        Token.from_logprobs(own, others) for own, others in steps if own[0] and own[1] is not None
+    ]

@@ -60,8 +60,7 @@ def find_obstacle(constraint: Constraint, text: str) -> Obstacle | None:
     has_tokens = constraint.kind in ("grammar", "structural_tag")
     names = tuple(sorted(set(_TOKEN_NAME.findall(constraint.text)))) if has_tokens else ()
     vocabulary = _vocabulary(names)
-    with warnings.catch_warnings(action="ignore", category=ConstraintWarning):
-        matcher = compile_grammar(constraint, vocabulary).matcher()
+    matcher = _matcher(constraint, vocabulary)
 
     offset = 0
     while offset < len(text):
@@ -103,10 +102,18 @@ def loosened(constraint: Constraint) -> Constraint:
     return constraint
 
 
+def has_extra_keys(constraint: Constraint, text: str) -> bool:
+    """Whether JSON that satisfies its schema could be generated only with `extra_keys`."""
+    if constraint.extra_keys:
+        return False
+    closed = replace(loosened(constraint), extra_keys=False, close_on_limit=False)
+    return not _matcher(closed, _vocabulary(())).accept_bytes(text.strip().encode(errors="replace"))
+
+
 def find_violation(constraint: Constraint, text: str) -> str | None:
     """Why a text that may have been written elsewhere does not satisfy the constraint.
 
-    JSON is held to its schema alone, and not to our order of keys or our whitespace.
+    JSON is held to its schema alone, and not to our choice or order of keys or our whitespace.
     """
     if constraint.kind != "json":
         try:
@@ -124,6 +131,11 @@ def find_violation(constraint: Constraint, text: str) -> str | None:
     # The cursor can say where. It also has the last word, as on a number with 100 digits.
     obstacle = find_obstacle(loosened(constraint), text.strip())
     return str(obstacle) if obstacle else None
+
+
+def _matcher(constraint: Constraint, vocabulary: Vocabulary) -> Matcher:
+    with warnings.catch_warnings(action="ignore", category=ConstraintWarning):
+        return compile_grammar(constraint, vocabulary).matcher()
 
 
 @lru_cache(16)

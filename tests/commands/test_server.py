@@ -37,10 +37,13 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.seen.append({**body, "key": self.headers["Authorization"], "path": self.path})
         answer = self.server.script(body)
+        if answer is None:
+            return
         status, answer = (
             (answer, {"error": {"message": "no"}}) if isinstance(answer, int) else (200, answer)
         )
-        data = json.dumps(reply(answer) if isinstance(answer, str) else answer).encode()
+        answer = reply(answer) if isinstance(answer, str) else answer
+        data = answer if isinstance(answer, bytes) else json.dumps(answer).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Retry-After-Ms", "1")
@@ -53,7 +56,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(structgen, monkeypatch):
-    """`script` gives a text, a reply or a status for each body, and `seen` has the bodies."""
+    """`script` gives a text, a reply, a status or None for each body. `seen` has the bodies."""
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -164,3 +167,50 @@ def test_media_and_raw_prompts(server, tmp_path):
     chat, raw = server.seen
     assert prompt_in(chat)[0]["image_url"] == {"url": "data:image/png;base64,YWJj"}
     assert (raw["path"], raw["prompt"], raw["top_k"]) == ("/v1/completions", "Once", 3)
+
+
+def test_keys_that_the_schema_allows_are_kept_unless_a_class_ignores_them(server, tmp_path):
+    (tmp_path / "orders.py").write_text(MODELS.replace("who: Quote", "who: str = ''"))
+    write_rows(tmp_path, numbered(1))
+    server.script = lambda body: '{"z": 1, "count": 2}'
+    schema = {"type": "object", "properties": {"count": {"type": "integer"}}}
+    for source, parsed in [
+        ("orders.py:Order", {"count": 2}),
+        (json.dumps(schema), {"z": 1, "count": 2}),
+        (json.dumps(schema | {"additionalProperties": False}), None),
+    ]:
+        status, out, _ = server.generate("--schema", source, *FILES[:2])
+        assert (status, json.loads(out).get("parsed")) == (int(parsed is None), parsed)
+        assert '"z"' in json.loads(out)["text"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [(None, "does not answer"), (b"", "empty body"), (b"<p>", "<p>"), ({"choices": []}, "choices")],
+)
+def test_a_row_that_gets_no_completion_is_left_for_the_next_run(
+    server, tmp_path, monkeypatch, answer, cause
+):
+    monkeypatch.setattr("structgen.commands.server._MAX_RETRIES", 0)
+    server.script = lambda body: answer if prompt_in(body) == "Request 0" else "a"
+    write_rows(tmp_path, numbered(3))
+    status, _, err = server.generate(*FILES, "--max-num-seqs=1")
+    assert status == 1 and "line 1: " in err and "3 rows, 1 failed" in err
+    first = records(tmp_path)[0]
+    assert first["transient"] and cause in first["error"] and "500" not in first["error"]
+    server.script = lambda body: "a"
+    assert "3 rows, 0 failed, 2 done" in server.generate(*FILES)[2]
+
+
+def test_a_server_that_answers_no_row_stops_the_job(server, tmp_path):
+    server.script = lambda body: b""
+    write_rows(tmp_path, numbered(30))
+    status, _, err = server.generate(*FILES, "--max-num-seqs=1")
+    assert status == 1 and "no longer answers" in err and len(records(tmp_path)) == 20
+
+
+def test_confidence_without_logprobs_stops_at_once(server, tmp_path):
+    server.script = lambda body: "yes"
+    write_rows(tmp_path, numbered(5))
+    status, _, err = server.generate(*FILES, "--choice=yes", "--confidence", "--max-num-seqs=1")
+    assert (status, len(server.seen)) == (2, 1) and "no logprobs" in err and not records(tmp_path)
