@@ -12,6 +12,8 @@ from structgen.regex.automaton import Automaton, Char
 from structgen.regex.charsets import Ranges
 from structgen.regex.terms import ANY, ANYTHING, EMPTY, NOTHING, Op, Term
 
+Table = dict[Char, list[tuple[Ranges, Char]]]
+
 _WIDE = 20
 _JSON_OPENERS = charsets.of('{["-0123456789tfn')
 
@@ -66,6 +68,19 @@ def first_characters(term: Term) -> Ranges:
     sets: set[Ranges] = set()
     terms.first_sets(term, sets)
     return charsets.union(span for ranges in sets for span in ranges)
+
+
+def last_characters(term: Term) -> Ranges:
+    """At least those that its texts end in."""
+    if term.op is Op.CHARS:
+        return term.ranges
+    if term.op is Op.WORDS:
+        return charsets.of("".join(word[-1:] for word in term.words))
+    parts = [] if term.op in (Op.AHEAD, Op.BEHIND) else [*term.parts]
+    if term.op is Op.CAT:
+        parts = terms.sequence(term)
+        parts = parts[max((i for i, part in enumerate(parts) if part.least), default=0) :]
+    return charsets.union(span for part in parts for span in last_characters(part))
 
 
 def first_of(leaf: Term | Tokens | Json) -> Ranges:
@@ -164,10 +179,10 @@ def moves(state: Char) -> Iterator[tuple[Ranges, Char]]:
     return ((charsets.union(spans), target) for target, spans in found.items())
 
 
-def table_of(term: Term, max_states: int) -> dict[Char, list[tuple[Ranges, Char]]] | None:
+def table_of(start: Char, max_states: int) -> Table | None:
     """The moves of each state, the start first. None if there are too many."""
-    states = [Automaton(term).start]
-    table: dict[Char, list[tuple[Ranges, Char]]] = {}
+    states = [start]
+    table: Table = {}
     for state in states:
         if state not in table:
             if len(table) == max_states:
@@ -188,7 +203,7 @@ def looks_outside(term: Term, before: float = 0, after: float = 0) -> bool:
         return False
     if term.op is Op.AHEAD or term.op is Op.BEHIND:
         seen = term.parts[0]
-        return _reach(seen, term.op) > (after if term.op is Op.AHEAD else before)
+        return reach(seen, term.op) > (after if term.op is Op.AHEAD else before)
     if term.op is not Op.CAT:
         return any(looks_outside(part, before, after) for part in term.parts)
     after += term.least
@@ -200,10 +215,27 @@ def looks_outside(term: Term, before: float = 0, after: float = 0) -> bool:
     return False
 
 
-def _reach(seen: Term, side: Op) -> float:
+def without_looking_outside(term: Term, before: float = 0, after: float = 0) -> Term:
+    """Less each look-around that `looks_outside` finds."""
+    if not looks_outside(term, before, after):
+        return term
+    if term.op is Op.CAT:
+        parts, after = [], after + term.least
+        for part in terms.sequence(term):
+            after -= part.least
+            parts.append(without_looking_outside(part, before, after))
+            before += part.least
+        return terms.cat(*parts)
+    if term.op is not Op.ALT and term.op is not Op.REPEAT:
+        return EMPTY
+    parts = [without_looking_outside(part, before, after) for part in term.parts]
+    return terms.alt(parts) if term.op is Op.ALT else terms.repeat(parts[0], term.low, term.high)
+
+
+def reach(seen: Term, side: Op) -> float:
     """How many characters decide a look-around."""
     if seen.op in (Op.NOT, Op.AND, Op.ALT):
-        return max((_reach(part, side) for part in seen.parts), default=0)
+        return max((reach(part, side) for part in seen.parts), default=0)
     parts = terms.sequence(seen)
     if parts[-1 if side is Op.AHEAD else 0] is not ANYTHING:
         return longest(seen) + 1  # It must also see that the text ends there.

@@ -9,6 +9,7 @@ from structgen.cfg import regular, rules
 from structgen.limits import tick
 from structgen.memo import memoized
 from structgen.regex import charsets, terms
+from structgen.regex.automaton import Automaton, Char
 from structgen.regex.charsets import Ranges
 from structgen.regex.patterns import PatternError
 from structgen.regex.terms import EMPTY, NOTHING, Term
@@ -37,12 +38,21 @@ def plain(term: Term) -> Term:
 
 
 def _converted(term: Term) -> Term:
-    table = regular.table_of(term, _MAX_STATES)
-    if table is None:
+    table = table_from(Automaton(term).start)
+    return ending_in(table, {state for state in table if state.accepting})
+
+
+def table_from(start: Char) -> regular.Table:
+    if (table := regular.table_of(start, _MAX_STATES)) is None:
         raise PatternError(f"its automaton has over {_MAX_STATES} states")
+    return table
+
+
+def ending_in(table: regular.Table, ends: set[Char]) -> Term:
+    """The texts that lead from the table's start to one of these states, as a plain term."""
     numbers = {state: number for number, state in enumerate(table)}
     states = [
-        _State(state.accepting, {numbers[target]: ranges for ranges, target in moves})
+        _State(state in ends, {numbers[target]: ranges for ranges, target in moves})
         for state, moves in table.items()
     ]
     return _eliminated(_minimal(states))

@@ -35,6 +35,7 @@ class Cfg:
     literals: list[str] = field(default_factory=list)
     ignored: list[Terminal] = field(default_factory=list)
     has_dead_ends: bool = False  # a terminal bans one that a rule has right after it
+    looking: list[str] = field(default_factory=list)  # the terminals that see past their text
 
     def leaves(self) -> Iterator[Leaf]:
         """Each `Terminal` as what it holds."""

@@ -73,9 +73,19 @@ def _settle_look_around(context: Context, cfg: Cfg) -> Cfg:
         return Cfg({ROOT: whole}, cfg.literals)
     context.notes.refuse(
         "",
-        "beside nesting, tokens or %json, look-around cannot see past its terminal's text",
+        f"the look-around in {', '.join(cfg.looking[:5]) or 'a terminal'} sees text beside the "
+        "terminal in a way that cannot be followed beside nesting, tokens or %json",
         "match the neighbouring text in the rule",
     )
+
+    def freed(leaf: Leaf) -> Leaf:
+        if isinstance(leaf, Terminal) and isinstance(leaf.leaf, Term):
+            leaf.leaf = regular.without_looking_outside(leaf.leaf)
+        return regular.without_looking_outside(leaf) if isinstance(leaf, Term) else leaf
+
+    for terminal in cfg.ignored:
+        freed(terminal)
+    cfg.rules = {name: rules.map_leaves(body, freed) for name, body in cfg.rules.items()}
     return cfg
 
 

@@ -229,6 +229,24 @@ class Char:
             self._targets[index] = None if parts[0] is NOTHING else self._automaton.state(*parts)
         return self._targets[index]
 
+    def followers(self) -> tuple[Ranges, Ranges]:
+        """If a match ends here, the characters that its look-ahead lets come next, and those
+        after which it would have to see more.
+        """
+        if self.term.least:
+            return (), ()
+        starts, classes, samples = self.partition
+        rests = [terms.skipping(self.term, code, self._true) for code in samples]
+        spans = [
+            ((start, end - 1), rests[index])
+            for start, end, index in zip(starts, starts[1:], classes, strict=False)
+            if index >= 0 and rests[index] is not NOTHING
+        ]
+        return (
+            charsets.union(span for span, rest in spans if rest is ANYTHING),
+            charsets.union(span for span, rest in spans if rest is not ANYTHING),
+        )
+
     def edges(self) -> Iterator[tuple[int, "Char"]]:
         for index, code in enumerate(self.partition.samples):
             if target := self.target(index):

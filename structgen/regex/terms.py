@@ -319,7 +319,7 @@ def derive(term: Term, code: int, true: Collection[Term]) -> Term:
         for head, tail in _leading(term):
             options.append(cat(ahead(condition), derive(head, code, true), tail))
             if not head.plain:
-                condition = both((condition, _skipping(head, code, true)))
+                condition = both((condition, skipping(head, code, true)))
         return alt(options)
     if op is Op.REPEAT:
         part = term.parts[0]
@@ -329,7 +329,7 @@ def derive(term: Term, code: int, true: Collection[Term]) -> Term:
         result = cat(first, repeat(part, max(term.low - 1, 0), term.high - 1))
         if part.plain or term.low < 2:
             return result
-        skipped = ahead(_skipping(part, code, true))
+        skipped = ahead(skipping(part, code, true))
         return alt((result, cat(skipped, first, repeat(part, 0, term.high - 1))))
     if op is Op.WORDS:
         prefix = term.words[0][: term.offset] + chr(code)
@@ -364,17 +364,17 @@ def _leading(term: Term) -> Iterator[tuple[Term, Term]]:
     yield term, EMPTY
 
 
-def _skipping(term: Term, code: int, true: Collection[Term]) -> Term:
+def skipping(term: Term, code: int, true: Collection[Term]) -> Term:
     """What must come after the next character for `term` to match no text before it."""
     if term.plain or term.least:
         return NOTHING if term.least else ANYTHING
     match term.op:
         case Op.CAT:
-            return both([_skipping(part, code, true) for part in sequence(term)])
+            return both([skipping(part, code, true) for part in sequence(term)])
         case Op.ALT:
-            return alt([_skipping(part, code, true) for part in term.parts])
+            return alt([skipping(part, code, true) for part in term.parts])
         case Op.REPEAT:
-            return _skipping(term.parts[0], code, true) if term.low else ANYTHING
+            return skipping(term.parts[0], code, true) if term.low else ANYTHING
         case Op.AHEAD:
             return derive(term.parts[0], code, true)
     return ANYTHING if term.parts[0] in true else NOTHING

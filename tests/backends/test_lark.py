@@ -149,10 +149,10 @@ def test_json_that_only_a_backend_could_run_is_refused_unless_it_is_plain():
 
 
 def test_look_around_past_a_terminal_is_a_warning_if_not_strict():
-    text = 'start: "(" start ")" | /(?!if)[a-z]+/'
+    text = 'start: "(" start ")" | /[a-z]+(?=\\))/'
     with pytest.warns(ConstraintWarning, match="look-around"):
         grammar = grammar_of(grammar=text, strict=False)
-    assert accepted(grammar, ["(of)", "(if)"]) == ["(of)"]
+    assert accepted(grammar, ["(of)", "of", "(1)"]) == ["(of)", "of"]
 
 
 def test_a_grammar_that_is_left_to_a_greedy_lexer_warns():
@@ -200,11 +200,12 @@ def test_a_special_token_stands_for_its_name_in_quotes(route):
         ('start: "a" (', "line 1, column 13: expected"),
         ("start: start", "no text matches"),
         ("start: A\nA: A", "holds itself"),
-        ("start: A\nA: /(a)\\1/", "line 2, column 1: in A, back-references"),
+        ("start: A\nA: /(a)\\1/", "line 2, column 4: in A, back-references"),
         ("start: A\n%declare A", "has no text.* indentation"),
         ("start: a\n%import .secrets.a", "no file is read"),
         ('start: a{"x"}\na{p}: p | a{a{p}}', "templates are filled in|nests too deeply"),
-        ('start: "(" start ")" | /a(?!bc)/', "look-around"),
+        ('start: "(" start ")" | /a(?!bc)/', r"look-around in /a\(.*line 1, column 24"),
+        ('start: "(" start ")" | N\nN: /a(?=\\))/', r"look-around in N \(Lark line 2"),
         ('start: %json {"minLength": -1}', "column 8: in %json, at /minLength"),
     ],
 )

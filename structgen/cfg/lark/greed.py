@@ -58,7 +58,7 @@ class _Greed:
         """Some grammars need a terminal to give text back, as `/.*/ "end"` does. It then may."""
         term, boundary = _without_boundary(term)
         terminal.leaf = term
-        greedy = self._continuers(term)
+        greedy = self._continuers(_without_outer_looks(term))
         if greedy and not any(self._shut_out(terminal, greedy)):
             terminal.banned = greedy
         if boundary:
@@ -108,6 +108,21 @@ def _without_boundary(term: Term) -> tuple[Term, Ranges]:
     return term, ()
 
 
+def _without_outer_looks(term: Term) -> Term:
+    r"""`/(?!if\b)\w+\b/` is as greedy as `/\w+/`. A last look-ahead that needs text may cut it."""
+    if term.plain:
+        return term
+    parts = terms.sequence(term)
+    while parts and not regular.last_characters(parts[0]):
+        del parts[0]
+    while parts and (
+        parts[-1] is terminals.anchor(r"\b")
+        or (parts[-1].op is Op.AHEAD and parts[-1].parts[0].op is Op.NOT)
+    ):
+        del parts[-1]
+    return terms.cat(*parts)
+
+
 def _banned_by(look: Term, before: Term) -> Ranges:
     if look is terminals.anchor(r"\b"):
         word = terms.cat(ANYTHING, terms.chars(terminals.word_characters()))
@@ -124,7 +139,7 @@ def _continuers(term: Term) -> Ranges:
     """The characters that make a longer match of every match."""
     if not term.plain or regular.longest(term) < inf:
         return ()
-    table = regular.table_of(term, _MAX_STATES) or {}
+    table = regular.table_of(Automaton(term).start, _MAX_STATES) or {}
     common = charsets.EVERY if table else ()
     for state, moves in table.items():
         if state.accepting:

@@ -64,6 +64,8 @@ class Name:
 class Regex:
     source: str
     flags: str
+    scanner: Scanner = field(compare=False)
+    piece: Piece = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -326,7 +328,7 @@ class _Parser:
                 return self._range(piece) if scanner.skip("..") else self._literal(piece)
             case "regex", text:
                 source, _, flags = text[1:].rpartition("/")
-                return Regex(source, flags)
+                return Regex(source, flags, scanner, piece)
             case "token", text:
                 return tokens_of(text)
             case _, "%json":
@@ -349,7 +351,9 @@ class _Parser:
         text = _unquote(piece.text)
         if piece.text.endswith("i"):
             return (
-                terms.cat(*map(_any_case, text)) if text.isascii() else Regex(re.escape(text), "i")
+                terms.cat(*map(_any_case, text))
+                if text.isascii()
+                else Regex(re.escape(text), "i", self._scanner, piece)
             )
         self._module.literals.append(text)
         return rules.literal(text)

@@ -6,8 +6,19 @@ from dataclasses import replace
 
 from structgen.cfg import regular, rules, states
 from structgen.cfg.lark import terminals
+from structgen.cfg.lark.borders import settle_borders
 from structgen.cfg.lark.greed import apply_greed
-from structgen.cfg.lark.parser import Choice, Definition, Loop, Module, Name, Node, Sequence, parse
+from structgen.cfg.lark.parser import (
+    Choice,
+    Definition,
+    Loop,
+    Module,
+    Name,
+    Node,
+    Regex,
+    Sequence,
+    parse,
+)
 from structgen.cfg.rules import ROOT, Either, Expr, Json, Leaf, Ref, Rules, Terminal, Tokens
 from structgen.cfg.syntax import Cfg
 from structgen.errors import ConstraintError
@@ -32,6 +43,7 @@ class _Reader:
         self._template_uses = 0
         self._folded: dict[Name, Node | None] = {}
         self._terms: dict[Node, Term] = {}
+        self._written: dict[Terminal, Node] = {}
 
     def grammar(self) -> Cfg:
         self._refs[start := self._start()] = Ref(ROOT)
@@ -43,10 +55,13 @@ class _Reader:
         cfg = Cfg(found, self._module.literals)
         for definition in self._module.ignored:
             with _blaming(definition):
-                cfg.ignored.append(Terminal(self._term(_body_of(definition))))
+                cfg.ignored.append(self._terminal(_body_of(definition)))
         apply_greed(cfg, self._lazy)
+        cfg.looking = list(dict.fromkeys(map(self._described, settle_borders(cfg))))
         if not cfg.ignored:
-            cfg.rules = {name: rules.map_leaves(body, _joinable) for name, body in found.items()}
+            cfg.rules = {
+                name: rules.map_leaves(body, _joinable) for name, body in cfg.rules.items()
+            }
         return cfg
 
     def _start(self) -> Name:
@@ -93,7 +108,25 @@ class _Reader:
             case Tokens() | Json() as leaf:
                 return Terminal(leaf)
             case terminal:
-                return Terminal(self._term(terminal))
+                return self._terminal(terminal)
+
+    def _terminal(self, node: Node) -> Terminal:
+        self._written[terminal := Terminal(self._term(node))] = node
+        return terminal
+
+    def _described(self, terminal: Terminal) -> str:
+        """Its name or regex, and where it is defined or, if it is imported, used."""
+        match self._written.get(terminal):
+            case Name() as name:
+                if (defined := _definition_of(name).name).module is self._module:
+                    name = defined
+                scanner, piece = name.module.scanner, name.piece
+            case Regex(scanner=scanner, piece=piece):
+                pass
+            case _:
+                return "%ignore"
+        own = scanner is self._module.scanner
+        return f"{piece.text:.40} ({scanner.place(piece.offset) if own else 'imported'})"
 
     def _term(self, node: Node) -> Term:
         if node not in self._terms:
@@ -177,4 +210,7 @@ def _blaming(definition: Definition) -> Iterator[None]:
         yield
     except PatternError as error:
         name = definition.name
-        raise name.module.scanner.error(name.piece, f"in {name.text}, {error}") from None
+        scanner, piece = name.module.scanner, name.piece
+        if isinstance(error, terminals.RegexError):
+            scanner, piece = error.regex.scanner, error.regex.piece
+        raise scanner.error(piece, f"in {name.text}, {error}") from None

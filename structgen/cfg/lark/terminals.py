@@ -27,6 +27,12 @@ _ANCHORS = {
 _CATEGORIES = {"DIGIT": r"\d", "SPACE": r"\s", "WORD": r"\w"}
 
 
+class RegexError(PatternError):
+    def __init__(self, reason: str, regex: Regex) -> None:
+        super().__init__(reason)
+        self.regex = regex
+
+
 def folded(node: Node, look_up: Callable[[Name], Node]) -> Node:
     """With no names or regexes left, and as one term but for the way to each lazy repeat."""
     tick()
@@ -36,7 +42,10 @@ def folded(node: Node, look_up: Callable[[Name], Node]) -> Node:
         case Name():
             return look_up(node)
         case Regex(source, flags):
-            return folded(_read_regex(source, flags), look_up)
+            try:
+                return folded(_read_regex(source, flags), look_up)
+            except PatternError as error:
+                raise RegexError(str(error), node) from None
         case Sequence(parts) | Choice(parts):
             parts = tuple(folded(part, look_up) for part in parts)
             node = type(node)(parts)
@@ -148,7 +157,7 @@ def _item(op: str, value: Any, flags: int) -> Node:
         case "ASSERT" | "ASSERT_NOT":
             return _look(_sequence(value[1], flags), value[0] > 0, op == "ASSERT")
         case "AT":
-            return anchor(_ANCHORS[value.name], bool(flags & re.MULTILINE))
+            return anchor(_ANCHORS[value.name], bool(flags & re.MULTILINE), bool(flags & re.ASCII))
         case "ANY":
             return ANY if flags & re.DOTALL else terms.chars(charsets.complement(((10, 10),)))
         case "LITERAL" | "NOT_LITERAL":
@@ -168,8 +177,14 @@ def _item(op: str, value: Any, flags: int) -> Node:
 
 
 @cache
-def anchor(source: str, multiline: bool = False) -> Term:
-    """In a group that repeats once, since the converter drops an anchor at a pattern's end."""
+def anchor(source: str, multiline: bool = False, ascii_only: bool = False) -> Term:
+    if source in (r"\b", r"\B"):
+        word = terms.chars(_category("CATEGORY_WORD", ascii_only))
+        behind, ahead = (
+            [_look(word, side, has) for has in (True, False)] for side in (False, True)
+        )
+        return terms.alt(map(terms.cat, behind, ahead[::-1] if source == r"\b" else ahead))
+    # In a group that repeats once, since the converter drops an anchor at a pattern's end.
     return pattern_of(f"(?{'m' * multiline}:{source}){{1}}", search=False).narrow
 
 
