@@ -126,11 +126,18 @@ def find_violation(constraint: Constraint, text: str) -> str | None:
         value = parse_json(text)
     except json.JSONDecodeError as error:
         return f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}"
-    if satisfies((_formula(constraint),), value):
+    schema = (_formula(constraint),)
+    if satisfies(schema, value) or satisfies(schema, json.loads(text, parse_float=_number)):
         return None
     # The cursor can say where. It also has the last word, as on a number with 100 digits.
     obstacle = find_obstacle(loosened(constraint), text.strip())
     return str(obstacle) if obstacle else None
+
+
+def _number(literal: str) -> float:
+    """To JSON Schema 1.0 is an integer, though we never write one so."""
+    number = float(literal)
+    return int(number) if number.is_integer() else number
 
 
 def _matcher(constraint: Constraint, vocabulary: Vocabulary) -> Matcher:

@@ -172,7 +172,7 @@ def test_media_and_raw_prompts(server, tmp_path):
 def test_keys_that_the_schema_allows_are_kept_unless_a_class_ignores_them(server, tmp_path):
     (tmp_path / "orders.py").write_text(MODELS.replace("who: Quote", "who: str = ''"))
     write_rows(tmp_path, numbered(1))
-    server.script = lambda body: '{"z": 1, "count": 2}'
+    server.script = lambda body: '{"z": 1, "count": 2.0}'
     schema = {"type": "object", "properties": {"count": {"type": "integer"}}}
     for source, parsed in [
         ("orders.py:Order", {"count": 2}),
