@@ -36,6 +36,8 @@ _STEP_SECONDS, _BATCH_WAIT_SECONDS = 0.003, 0.01
 # and there it is no longer waited for.
 _TOKEN_SECONDS = 0.00005
 _RECURRING = 3  # requests for a constraint, at which the host compiles it for itself
+# The step's budget in a host that prefers to do the work itself.
+_LOCAL_STEP_SECONDS = 0.25
 _MAX_REMEMBERED = 1 << 15  # constraints, at about 200 bytes each
 _MAX_BACKGROUND = 256
 _BUSY_SECONDS = 0.05  # after a step, during which another is likely
@@ -73,6 +75,8 @@ class Manager:
 
     A request runs in the host if its constraint recurs and its steps are lookups, and otherwise in
     a worker. A host that cannot leave a request out of a step is `patient`, and none is late.
+    One that would wait for a worker anyway `prefers_host`: it takes a constraint as soon as a
+    worker has shown that the compile is quick, and gives a request away only if that is very slow.
     """
 
     def __init__(
@@ -83,6 +87,7 @@ class Manager:
         encode: Encode | None = None,
         spare_cores: float = 0,
         patient: bool = False,
+        prefers_host: bool = False,
     ) -> None:
         self.limits = limits = limits or Limits.from_environment()
         self.compiler = Compiler(vocabulary, limits, in_process=True)
@@ -93,6 +98,7 @@ class Manager:
         self._encode = encode
         self._has_spare_core = spare_cores >= 1
         self._patient = patient
+        self._prefers_host = prefers_host
         self._started = False
         self._stats = ManagerStats()
         self._histories: OrderedDict[int, _History] = OrderedDict()
@@ -179,6 +185,10 @@ class Manager:
     def has_remote_requests(self) -> bool:
         return bool(self._in_workers)
 
+    def is_moving_to_host(self, guide: Guide) -> bool:
+        """Whether `begin_step` is compiling its constraint. It then moves, if it has not begun."""
+        return guide.constraint in self._compiling
+
     def flush(self) -> None:
         """Send what the guides have asked, so that the workers start on it."""
         self.pool.flush()
@@ -229,7 +239,8 @@ class Manager:
         late, clock = [], time.monotonic
         with StepBudget() as budget:
             began = now = clock()
-            budget.ends = began + _STEP_SECONDS - self._spent
+            allowed = _LOCAL_STEP_SECONDS if self._prefers_host else _STEP_SECONDS
+            budget.ends = began + allowed - self._spent
             for item in items:
                 guide, before = item.guide, now
                 budget.ends += _TOKEN_SECONDS
@@ -238,7 +249,7 @@ class Manager:
                 now = clock()
                 if type(track := guide.track) is LocalTrack:
                     guide.work_seconds += now - before
-                    if not done or _is_costly(guide):
+                    if not done or _is_costly(guide, allowed):
                         self._move(guide, track, finish=not done)
                         done = done or _attempt(item, work)
                 if not done:
@@ -269,7 +280,7 @@ class Manager:
             self._spent += (waited := time.monotonic() - began)
             for guide in guides if awaited < batch else ():
                 guide.work_seconds += waited / awaited * (1 - awaited / batch)
-                if _is_costly(guide) and isinstance(guide.track, RemoteTrack):
+                if _is_costly(guide, _STEP_SECONDS) and isinstance(guide.track, RemoteTrack):
                     guide.track.note_late()
 
     def _to_worker(self, guide: Guide, terms: Terms) -> None:
@@ -306,7 +317,9 @@ class Manager:
 
     def _compile_if_recurring(self, constraint: Constraint) -> None:
         history = self._history(constraint)
-        recurs = history.suits_host and history.requests >= _RECURRING
+        recurs = history.suits_host and history.requests >= (
+            1 if self._prefers_host else _RECURRING
+        )
         if recurs and constraint not in self._compiling and constraint not in self.compiler.cache:
             history.requests = 0  # If the cache cannot keep it, it is not compiled for each.
             if self._in_background(
@@ -356,8 +369,8 @@ def _attempt(item: G, work: Callable[[G], object]) -> bool:
     return True
 
 
-def _is_costly(guide: Guide) -> bool:
-    allowed = 2 * _STEP_SECONDS + _TOKEN_SECONDS * len(guide.token_ids)
+def _is_costly(guide: Guide, step_seconds: float) -> bool:
+    allowed = 2 * step_seconds + _TOKEN_SECONDS * len(guide.token_ids)
     return guide.work_seconds > allowed and guide.ending is None and guide.error is None
 
 
