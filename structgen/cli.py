@@ -52,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
         ("generate", "answer a prompt, or a file of them", generate.add_arguments, generate.run),
         ("classify", "weigh labels for each prompt", classify.add_arguments, classify.run),
         ("check", "say how a constraint would be enforced", check.add_arguments, check.run),
-        ("doctor", "print versions, backends and the state of the vLLM plugin", None, _doctor),
+        ("doctor", "print versions, backends and the state of the plugins", None, _doctor),
     ):
         command = commands.add_parser(name, help=summary, description=summary)
         command.set_defaults(run=run)
@@ -62,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _doctor(arguments: argparse.Namespace) -> int:
-    from structgen.vllm import doctor
+    from structgen.commands import doctor
 
     return doctor.main()
 

@@ -4,11 +4,13 @@ import ast
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import pytest
+
 import structgen
 
 ROOT = Path(structgen.__file__).parent
 LAYERS = [
-    {"errors", "lazy", "untracked", "constraint", "limits", "memo", "subprocesses"},
+    {"errors", "lazy", "untracked", "constraint", "limits", "memo", "seams", "subprocesses"},
     {"vocabulary"},
     {"regex"},
     {"cfg"},
@@ -22,7 +24,7 @@ LAYERS = [
     {"runtime"},
     {"masks", "fields"},
     {"engine", "processor"},
-    {"vllm"},
+    {"vllm", "sglang"},
     {"commands", "cli", "__main__"},
 ]
 PATHS = {
@@ -61,6 +63,7 @@ def test_no_modules_import_each_other():
     assert set(TopologicalSorter(graph).static_order()) == PATHS.keys()
 
 
-def test_only_the_plugin_imports_vllm():
-    users = {m for m, others in IMPORTS.items() if any(o.split(".")[0] == "vllm" for o in others)}
-    assert {module.split(".")[1] for module in users} == {"vllm"}
+@pytest.mark.parametrize("server", ["vllm", "sglang"])
+def test_only_its_plugin_imports_a_server(server):
+    users = {m for m, others in IMPORTS.items() if any(o.split(".")[0] == server for o in others)}
+    assert {module.split(".")[1] for module in users} == {server}

@@ -3,10 +3,10 @@
 import pickle
 import re
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-import outlines_core
 
 from structgen.backend import (
     DEAD,
@@ -18,6 +18,15 @@ from structgen.backend import (
     Words,
     pack,
 )
+
+_INSTALLED = version("outlines-core")
+if tuple(map(int, re.findall(r"\d+", _INSTALLED)[:3])) < (0, 2, 14):
+    raise ConstraintError(
+        f"it needs outlines-core 0.2.14 or later, and {_INSTALLED} is installed",
+        hint="upgrade it or, since SGLang pins an older one, choose another backend",
+    )
+
+import outlines_core  # noqa: E402
 
 # outlines-core builds an automaton that also searches, which can grow exponentially, and it
 # refuses an anchor near the start. Both go away if each pattern opens with bytes that no text

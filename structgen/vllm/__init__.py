@@ -2,6 +2,7 @@
 
 import sys
 
+from structgen.seams import DriftError
 from structgen.vllm import patching, seams
 from structgen.vllm.log import logger
 
@@ -14,7 +15,7 @@ def register() -> None:
         return
     try:
         patching.apply(seams.SERVING)
-    except patching.DriftError as error:
+    except DriftError as error:
         if patching.is_named():
             raise
         logger.warning(

@@ -1,21 +1,15 @@
 """Checks the seams and patches them. It imports vLLM only by name, to describe any release."""
 
 import importlib.util
-import inspect
 import os
 import re
 from collections.abc import Iterable
-from functools import reduce, update_wrapper
-from typing import Any
 
+from structgen.seams import DriftError, patch
 from structgen.vllm.seams import NAME, RELEASES, Seam
 
 _SWITCH = "STRUCTGEN_VLLM"
 _applied: set[Seam] = set()
-
-
-class DriftError(RuntimeError):
-    """The installed vLLM is not one that the plugin fits."""
 
 
 def switched_off() -> bool:
@@ -57,27 +51,13 @@ def _is_there(seam: Seam) -> bool:
     return not seam.needs or importlib.util.find_spec(seam.needs) is not None
 
 
-def problem_of(seam: Seam) -> str | None:
-    try:
-        found = resolve(f"vllm.{seam.target}")
-        if seam.parameters is not None:
-            actual = " ".join(inspect.signature(found).parameters)
-            if actual != seam.parameters:
-                return f"takes ({actual}), not ({seam.parameters})"
-    except Exception as error:
-        return f"cannot be loaded: {error!r}"
-    if seam.record and not found.__dictoffset__:
-        return "takes no attribute of ours"
-    missing = [name for name in seam.attributes.split() if not _has(found, name)]
-    return f"has no {', '.join(missing)}" if missing else None
-
-
 def check(seams: Iterable[Seam]) -> None:
     """Raise `DriftError` unless the release is known or newer, and has all these seams."""
     version = version_problem()
     problems = [version] if version else []
     if not version or is_newer():
-        drifted = [f"{s.target} {why}" for s in of_this_release(seams) if (why := problem_of(s))]
+        here = of_this_release(seams)
+        drifted = [f"{s.target} {why}" for s in here if (why := s.problem("vllm"))]
         if not drifted:
             return
         problems += drifted
@@ -98,39 +78,10 @@ def apply(seams: Iterable[Seam]) -> None:
 
 
 def _patch(pending: list[Seam]) -> None:
-    # Our own imports come first too, so that a failure in one leaves vLLM whole.
-    patches = [
-        (seam, resolve(f"{__package__}.{seam.wrapper or seam.setup or seam.record}"))
-        for seam in pending
-        if seam.wrapper or seam.setup or seam.record
-    ]
-    for seam, function in patches:
-        original = resolve(f"vllm.{seam.target}")
-        if seam.record:
-            original._structgen = None
-        elif seam.setup:
-            function(original)
-        else:
-            module, _, path = seam.target.partition(":")
-            owner, _, name = path.rpartition(".")
-            wrapper = update_wrapper(function(original), original)
-            setattr(resolve(f"vllm.{module}:{owner}"), name, wrapper)
+    patch("vllm", "structgen.vllm", pending)
     _applied.update(pending)
 
 
 def apply_those_that_fit(seams: Iterable[Seam]) -> None:
     """For patches that each stand alone, on a release of any age."""
-    _patch([seam for seam in seams if seam not in _applied and problem_of(seam) is None])
-
-
-def resolve(target: str) -> Any:
-    module, _, path = target.partition(":")
-    return reduce(getattr, filter(None, path.split(".")), importlib.import_module(module))
-
-
-def _has(owner: Any, name: str) -> bool:
-    if hasattr(owner, name) or name in getattr(owner, "__dataclass_fields__", ()):
-        return True
-    # What a constructor assigns shows among the names in its code.
-    code = getattr(inspect.unwrap(owner.__init__), "__code__", None)
-    return code is not None and name in code.co_names
+    _patch([seam for seam in seams if seam not in _applied and seam.problem("vllm") is None])

@@ -9,17 +9,16 @@ import sys
 
 import pytest
 
+from structgen.seams import resolve
 from structgen.vllm.patching import of_this_release as here
 from tests.vllm.engines import input_processor, processed
 
 
 def patched():
     """The targets that hold a function of structgen's."""
-    from structgen.vllm import patching, seams
+    from structgen.vllm import seams
 
-    found = {
-        s.target: patching.resolve(f"vllm.{s.target}") for s in here(seams.SERVING) if s.wrapper
-    }
+    found = {s.target: resolve(f"vllm.{s.target}") for s in here(seams.SERVING) if s.wrapper}
     files = {target: function.__code__.co_filename for target, function in found.items()}
     return {
         target: found[target]
@@ -44,19 +43,20 @@ def drift():
 
 
 def run_doctor():
-    from structgen.vllm import doctor
+    from structgen.commands import doctor
 
     with contextlib.redirect_stdout(io.StringIO()) as report:
         return doctor.main(), report.getvalue()
 
 
 def test_importing_the_plugin_loads_nothing_heavy():
-    script = "import sys, structgen.vllm.doctor; assert not {'vllm', 'torch'} & set(sys.modules)"
+    script = "import sys, structgen.commands.doctor; "
+    script += "assert not {'vllm', 'sglang', 'torch'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_doctor_works_without_vllm():
-    script = "import sys; sys.modules['vllm'] = None; from structgen.vllm import doctor; "
+    script = "import sys; sys.modules['vllm'] = None; from structgen.commands import doctor; "
     script += "sys.exit(doctor.main())"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

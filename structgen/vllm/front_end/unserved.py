@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from structgen.seams import resolve
 from structgen.vllm import patching, seams
 from structgen.vllm.front_end import dialects
 from structgen.vllm.front_end.validators import Body, Validate, before_validation
@@ -98,5 +99,5 @@ def _message(field: str, cause: str) -> str:
 def _refusal(field: str, cause: str) -> Exception:
     error_class: type[Exception] = ValueError
     with suppress(ImportError, AttributeError):
-        error_class = patching.resolve("vllm.exceptions:VLLMValidationError")
+        error_class = resolve("vllm.exceptions:VLLMValidationError")
     return error_class(_message(field, cause))
