@@ -236,7 +236,11 @@ MEANT = [
 ]
 
 
-@pytest.mark.parametrize(("annotation", "texts"), MEANT, ids=lambda each: str(each)[:24])
+@pytest.mark.parametrize(
+    ("annotation", "texts"),
+    MEANT,
+    ids=lambda each: "" if isinstance(each, list) else str(each)[:40],
+)
 def test_ordinary_spellings_are_in_the_mask_alone_and_in_a_call(annotation, texts):
     grammar, call = toy.compiled(annotation), in_a_call(schema_of(annotation))
     for text in texts:

@@ -177,8 +177,8 @@ def _only_constraint(body: Body) -> Found | None:
     found = sorted(dialects.constraints(body), key=lambda each: each.kind == "json_object")
     for other in found[1:]:
         if not found[0].covers(other):
-            reason = f"a request takes one constraint, and this has another in {other.field}"
-            raise _refusal(found[0].field, reason)
+            reason = f"a request takes one constraint, and this has {found[0].field} and "
+            raise _refusal(found[0].field, reason + other.field)
     return found[0] if found else None
 
 
