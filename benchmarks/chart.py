@@ -8,7 +8,7 @@ from matplotlib import rcParams
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parent.parent / "docs"
-ROW = re.compile(r"^\| `[\w-]+` \| ([^|]+) \|" + 4 * r" (\d+)% \|", re.MULTILINE)
+ROW = re.compile(r"^\| `[\w-]+` \| ([^|]+) \|" + 2 * r" (\d+)% \|", re.MULTILINE)
 
 
 def main() -> None:
@@ -16,19 +16,18 @@ def main() -> None:
     rows = ROW.findall((DOCS / "performance.md").read_text())
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "structgen"})
     figure = Figure(figsize=(9, 0.5 * len(rows) + 1.4), layout="constrained")
-    panels = figure.subplots(1, 2, sharey=True)
+    axes = figure.subplots()
     series = (("structgen", -0.2, "#1f6fb2"), ("stock vLLM", 0.2, "#b0b0b0"))
-    for axes, shape, first in zip(panels, ("1B", "8B"), (1, 3), strict=True):
-        for column, (label, shift, colour) in enumerate(series, first):
-            shares = [int(row[column]) for row in rows]
-            places = [index + shift for index in range(len(rows))]
-            axes.bar_label(axes.barh(places, shares, 0.4, label=label, color=colour), fmt=" %d%%")
-        axes.set(xlim=(0, 112), xticks=range(0, 101, 25), title=f"{shape} model")
-        axes.spines[["top", "right"]].set_visible(False)
-    panels[0].set_yticks(range(len(rows)), [row[0] for row in rows])
-    panels[0].invert_yaxis()
+    for column, (label, shift, colour) in enumerate(series, 1):
+        shares = [int(row[column]) for row in rows]
+        places = [index + shift for index in range(len(rows))]
+        axes.bar_label(axes.barh(places, shares, 0.4, label=label, color=colour), fmt=" %d%%")
+    axes.set(xlim=(0, 105), xticks=range(0, 101, 25))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_yticks(range(len(rows)), [row[0] for row in rows])
+    axes.invert_yaxis()
     figure.supxlabel("Tokens a second with constraints, as a share of without", size="medium")
-    figure.legend(handles=panels[0].containers, loc="outside upper center", ncols=2, frameon=False)
+    figure.legend(handles=axes.containers, loc="outside upper center", ncols=2, frameon=False)
     figure.savefig(DOCS / "throughput.svg", metadata={"Date": None, "Creator": None})
 
 
