@@ -109,7 +109,9 @@ class Prelude:
         budget = math.inf if reasoning.budget is None else reasoning.budget
         self.ends_at = min(budget, self.latest_end)
         self._banned_ends = end_ids if self._constrained else frozenset()
-        if reasoning.marker:  # An end id that has text may be part of the marker.
+        # An end id may be part of the marker, and would then be taken back for ever.
+        self._banned_ends -= set(reasoning.end_ids)
+        if reasoning.marker:
             self._banned_ends -= set(reasoning.marker.token_ids)
         self.retracted_ids = frozenset[int]()
         if able_to_retract and reasoning.end_ids:

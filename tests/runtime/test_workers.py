@@ -56,8 +56,7 @@ def test_a_worker_that_is_lost_ends_only_the_request_at_fault(manager_with, mood
 
 @pytest.mark.parametrize("victim", ["worker", "template"])
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_process_that_is_killed_or_stopped_fails_nobody(manager_with, monkeypatch, victim, how):
-    monkeypatch.setattr(pool, "_START_SECONDS", 2 if how == signal.SIGSTOP else 120)
+def test_a_process_that_is_killed_or_stopped_fails_nobody(manager_with, victim, how):
     manager = manager_with()
     request = Request(manager, constraint(regex="[a-z]{5}")).open()
     assert request.write(b"ab") and request.masks()
@@ -69,8 +68,8 @@ def test_a_process_that_is_killed_or_stopped_fails_nobody(manager_with, monkeypa
     eventually(lambda: worker not in manager.pool.workers, manager.wait)
     request.attempt(lambda: request.guide.masks([]))
     if victim == "template" and how == signal.SIGSTOP:
+        request.guide.track.worker.started -= pool._START_SECONDS
         eventually(lambda: worker.template.process.status() is not None, manager.wait)
-    monkeypatch.setattr(pool, "_START_SECONDS", 120)
     assert request.write([*b"de", toy.END])
 
 

@@ -280,6 +280,7 @@ class Pool:
         """What had the turn gets another try, since the worker may have been killed by anyone."""
         number, status = int(worker.page[messages.NUMBER]), int(worker.page[messages.EXIT_STATUS])
         waiting = [seat for seat in worker.seats.values() if seat.pending]
+        worker.template.is_lost |= not worker.pid
         self._drop(worker)
         name = f"backend {worker.group!r}" if worker.group else "a worker process"
         cause = f"{name} crashed: it {how_it_ended(status)}" if status else f"{name} was lost"

@@ -48,6 +48,9 @@ class Setup:
 class Template:
     """One process for each group of workers, which lives for as long as this object does."""
 
+    # Set when a fork fails. A process that is being killed has no exit status yet.
+    is_lost = False
+
     def __init__(self, group: str) -> None:
         ours, theirs = line_pair()
         self._owner = os.getpid()
@@ -60,7 +63,7 @@ class Template:
     @classmethod
     def of(cls, group: str) -> "Template":
         template = _templates.get((os.getpid(), group))
-        if template is None or template.process.status() is not None:
+        if template is None or template.is_lost or template.process.status() is not None:
             template = _templates[os.getpid(), group] = cls(group)
         return template
 

@@ -19,6 +19,9 @@ from structgen.vllm.scheduler.step_masks import StepMasks
 from structgen.vllm.scheduler.tallies import Tallies
 from structgen.vocabulary import Vocabulary, encoder_of
 
+# The end of reasoning is among the request's `stop_token_ids`.
+_NO_ANSWER = "the model ended its output while it was still reasoning, so there is no answer"
+
 
 def _spare_cores(config: Any) -> float:
     """This engine's part of the machine, less its front end, its scheduler and its workers."""
@@ -179,7 +182,12 @@ class Host:
             outputs.setdefault(next(iter(outputs), 0), EngineCoreOutputs()).outputs.append(output)
 
     def _handle_stopped_request(self, original: Any, request: Any) -> Any:
-        if request._structgen is not None:
+        if (record := request._structgen) is not None:
+            guide = record.guide
+            if request.status == RequestStatus.FINISHED_STOPPED and guide.ending is None:
+                guide.error = guide.error or _NO_ANSWER
+                request.status, request.resumable = RequestStatus.FINISHED_ERROR, False
+                self.report(request)
             self._end(request)
         return original(request)
 
