@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.vllm.engines import PERMUTATION, metric, request, start_engine
+from tests.vllm.engines import PERMUTATION, metric, request, sampling_params, start_engine
 from tests.vllm.processes import environment
 
 ANSWER = "</think>"
@@ -69,6 +69,16 @@ class TestAsyncSchedulingWithDraftsAndReasoning:
         assert reasoning and re.fullmatch("[0-9]{2}", answer) and digits.finish_reason == "stop"
         assert re.fullmatch(r"\([a-z]+\)", closed.text.partition(ANSWER)[2])
         assert closed.stop_reason == "close_on_limit"
+
+    def test_parsed_reads_the_answer_alone(self, engine):
+        def parsed(llm):
+            note = {"const": f"a{ANSWER}"}
+            settings = {"thinking_token_budget": 3, "n": 2, "seed": 0, **COMPACT}
+            prompt, *rest = request("<think>", json=note, **settings)
+            (result,) = llm.generate([prompt], [sampling_params(*rest)], use_tqdm=False)
+            return [(each.parsed, each.steered) for each in result.outputs]
+
+        assert engine.run(parsed) == [(f"a{ANSWER}", ())] * 2
 
     @needs_a_bias_beside_drafts
     def test_a_model_that_wants_to_end_while_reasoning_is_moved_on(self, engine):
