@@ -188,7 +188,7 @@ def _read_choices(reply, event):
         part = choice.get("delta") or choice.get("message") or {"content": choice.get("text")}
         reply.text += part.get("content") or ""
         reply.reasoning += part.get("reasoning") or ""
-        reply.cut |= choice["finish_reason"] == "length"
+        reply.cut |= choice.get("finish_reason") == "length"
         for number, call in enumerate(part.get("tool_calls") or ()):
             if (index := call.get("index", number)) == len(reply.calls):
                 reply.calls.append(["", ""])

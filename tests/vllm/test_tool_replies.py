@@ -1,5 +1,6 @@
 """What a client gets of calls in markup, on a server that also reasons."""
 
+import importlib.metadata
 import json
 import re
 
@@ -73,6 +74,8 @@ def test_a_call_that_is_cut_off_is_left_out(server, route):
 
 
 def test_a_custom_tool_follows_its_grammar(server):
+    if importlib.metadata.version("vllm").startswith(("0.34.", "0.35.")):
+        pytest.skip("this vLLM refuses a custom tool's grammar")
     form = {"type": "grammar", "syntax": "lark", "definition": PATCH}
     body = {"tools": [{"type": "custom", "name": "act", "format": form}], "tool_choice": "required"}
     patch = 'BEGIN\n+say "hi"\n-C:\\old\nEND'
