@@ -209,7 +209,8 @@ def main() -> None:
     parser.add_argument("--ranks", type=Path, help="Llama 3's tokenizer.model (llama-models')")
     arguments = parser.parse_args()
     stored = workloads.load(arguments.path)
-    stored.pop(workloads.FOR_THE_CPU, None)
+    for name in (workloads.FOR_THE_CPU, workloads.SERVED, *workloads.NEWCOMERS):
+        del stored[name]
 
     context, pipes, rows = multiprocessing.get_context("spawn"), {}, []
     with tempfile.TemporaryDirectory() as folder:
