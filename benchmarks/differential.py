@@ -34,7 +34,7 @@ OPTIONS = [
     for order, closing in itertools.product(("flexible", "declared", "any"), (False, True))
 ]
 STYLES = ["json", "qwen_xml", "json", "glm_xml", "json", "deepseek_xml", "minimax_m3_xml"]
-_unique = itertools.count(-1, -1)
+_unique = itertools.count(1 << 60)
 
 
 class NoTwoAlike(StateTable):
@@ -82,7 +82,9 @@ def as_tools(entries, style):
 def compare(cached, fresh, budget, token_ids, rng, counts):
     """Follow the tokens, or walk at random for as long as the budget lasts."""
     store, parsed = fresh.compiled.store, fresh.compiled.parsed
-    fresh.compiled.state_cache = lambda: StateCache(store, NoTwoAlike(store.index), parsed.start())
+    fresh.compiled.state_cache = lambda: StateCache(
+        store, NoTwoAlike(store.index, {}), parsed.start()
+    )
     fresh.compiled.mask_at = partial(plain_mask, fresh.compiled)
     if fresh.closes:
         fresh._closing().growth = Growth(inf, inf)

@@ -5,10 +5,21 @@ from functools import reduce
 from math import inf
 
 from structgen.cursor.guard import Guard, Guarded, Verdict
-from structgen.cursor.names import BeforeKey, Name, NameAmongMany, NameGroups
+from structgen.cursor.names import AnyKey, BeforeKey, Name, NameAmongMany
+from structgen.cursor.outlines import NameGroups, next_keys, outline, rest_of_array
 from structgen.cursor.scalars import QUOTE, UNSPELLED, Recorder, Scalar
 from structgen.cursor.spacing import Mark, Place
-from structgen.cursor.state import Signature, State, StateTable, Stretch, Union, union, with_count
+from structgen.cursor.state import (
+    COMMON,
+    Detail,
+    Signature,
+    State,
+    StateTable,
+    Stretch,
+    Union,
+    union,
+    with_count,
+)
 from structgen.cursor.words import DistinctWord, JsonWord, Word
 from structgen.lazy import lazy
 from structgen.limits import tick
@@ -49,8 +60,11 @@ class Value(Place):
         return Value(self.space, self.node, following, root=not self.spaced)
 
     def signature(self, table: StateTable) -> Signature:
-        key = table.key(self.next)
-        return (self.node, key, self.distinct, self.spaced), self.next.detail
+        key, detail = table.key(self.next), self.next.detail
+        if self.distinct or (value := outline(self.node, table)) is None:
+            return (self.node, key, self.distinct, self.spaced), detail
+        detail = None if detail is None else (self.node, *detail)
+        return (key, Value, value, self.space, self.spaced), detail
 
     @property
     def first(self) -> Iterable[int]:
@@ -255,13 +269,16 @@ class Items(Place, Recorder):
 
     def signature(self, table: StateTable) -> Signature:
         form, key = self.form, table.key(self.next)
-        count, taken, detail = self.count, self.taken.key(), self.next.detail
+        count, taken, parent = self.count, self.taken.key(), table.identity(self.next)
+        detail = with_count(count, parent and (form, parent))
+        if rest := rest_of_array(form, count, table):
+            return (key, rest, self.space), detail
         reach = count + table.index.most_items
         if count >= len(form.slots) - 1:
             if count >= form.low and reach + form.owing < form.high:
-                count, detail = -1, detail if form.high == inf else with_count(count, detail)
+                count = -1
             elif reach < form.low and not form.contains:
-                count, detail = -2, with_count(count, detail)
+                count = -2
         if self.taken.size and form.endless:
             strings = self.taken.after(b'"')
             taken, detail = strings.within_a_token(table.index), None
@@ -278,7 +295,8 @@ class Members(Place, BeforeKey):
     """
 
     first = b""
-    _outlook: Signature | None = None
+    _outlook: tuple[Hashable, ...] | None = None
+    _place: Detail = ()  # until it is found
 
     def __init__(
         self,
@@ -313,7 +331,9 @@ class Members(Place, BeforeKey):
             return self._key()
         if not self.has_key():
             return None
-        return Members(self.space, self.form, *self.progress, self.taken, self.next, b'"')
+        state = Members(self.space, self.form, *self.progress, self.taken, self.next, b'"')
+        state.allowed, state._outlook, state._place = self.allowed, self._outlook, self._place
+        return state
 
     def has_key(self) -> bool:
         if self.allowed:
@@ -322,15 +342,18 @@ class Members(Place, BeforeKey):
         return bool(extras and (extras[0].key.endless or self._key()))
 
     def name(self) -> Name | None:
-        """The state after the opening quote of a key that the object names."""
         form, allowed = self.form, self.allowed
         if allowed.bit_count() > FEW_NAMES:
             return NameAmongMany(form, form.entries, self)
         return Name(form, form.entries_of(allowed), self) if allowed else None
 
     def _key(self) -> State | None:
-        extras = self.form.next_extras(*self.progress)
-        return union([self.name(), *map(self.free_key, extras)]) if extras else self.name()
+        form = self.form
+        if not (extras := form.next_extras(*self.progress)):
+            return self.name()
+        if form.takes_any_key and self.allowed and not self.taken.size:
+            return AnyKey(self, b"", 0, len(form.names))
+        return union([self.name(), *map(self.free_key, extras)])
 
     @property
     def rivals(self) -> Taken:
@@ -372,34 +395,67 @@ class Members(Place, BeforeKey):
         return (b'"', key) if key else None
 
     def signature(self, table: StateTable) -> Signature:
-        outlook, detail = self.outlook(table)
-        if COMMA in self.first or not self.form.keeps_skipped:
-            return (outlook, self.first), detail
-        groups, allowed = NameGroups.of(self.form, table).at_quote, self.allowed
-        return (outlook, self.first, *[not allowed & group for group in groups]), detail
+        form, first, detail = self.form, self.first, self.place(table)
+        outlook = self.outlook(table)
+        if COMMA in first:
+            return outlook, detail
+        if outlook[0] is form:
+            groups = NameGroups.of(form, table).at_quote if form.keeps_skipped else ()
+            left = [not self.allowed & names for _, names in groups]
+            return (form, outlook, first, *left), detail
+        extras = form.next_extras(*self.progress)
+        starts = [] if extras and not form.escapable else NameGroups.of(form, table).at_quote
+        keys = next_keys(starts, self.allowed, bool(extras), form)
+        if extras:
+            return (*self.after_free_key(table), first, keys), detail
+        base = outlook[0] if CLOSE_OBJECT in first else COMMON
+        return (base, Members, self.space, CLOSE_OBJECT in first and outlook[2], keys), detail
 
-    def outlook(self, table: StateTable) -> Signature:
+    def after_free_key(self, table: StateTable) -> tuple[Hashable, ...]:
+        form, outlook = self.form, self.outlook(table)
+        if outlook[0] is form or not (value := outline(form.usable_extras[0].option.node, table)):
+            return form, outlook
+        return outlook[0], value, outlook
+
+    def place(self, table: StateTable) -> Detail:
+        if self._place == ():
+            form, gone = self.form, self.progress[0]
+            table.key(self.next)
+            parent = None if self.taken.size else table.identity(self.next)
+            if parent and form.keeps_skipped and not NameGroups.of(form, table).is_shared(gone):
+                parent = None
+            self._place = parent and (form, self.progress, self.space, parent)
+        return self._place
+
+    def outlook(self, table: StateTable) -> tuple[Hashable, ...]:
+        """The signature after a member. It starts with the form, unless the keys are opaque."""
+        if self._outlook is None:
+            form, progress = self.form, self.progress
+            names = NameGroups.of(form, table)
+            if not names.are_opaque or (self.taken.size and self.taken.within_a_token(table.index)):
+                self._outlook = self.past_name(table)
+            else:
+                closes, free = form.can_close(*progress), bool(form.next_extras(*progress))
+                keys = next_keys(names.after_mark, self.allowed, free, form)
+                self._outlook = table.key(self.next) if closes else COMMON, self.space, closes, keys
+        return self._outlook
+
+    def past_name(self, table: StateTable) -> tuple[Hashable, ...]:
         """Optional keys can be written in exponentially many subsets. For masks to be shared, this
         keeps only what a token that holds the next comma could find out about them.
         """
-        if self._outlook is None:
-            form, key = self.form, table.key(self.next)
-            progress: Hashable = self.progress
-            taken: Hashable = None
-            detail = self.next.detail
-            if form.keeps_skipped:
-                (gone, count, _), groups = self.progress, NameGroups.of(form, table)
-                # Two are counted, since the token may finish one of them before its comma.
-                left = [min((self.allowed & each).bit_count(), 2) for each in groups.after_comma]
-                progress = (gone & groups.exact, count, *left)
-                shared = detail is not None and groups.is_shared(gone)
-                detail = (gone, *(detail or ())) if shared else None
-            if self.taken.size:
-                endless = all(extra.key.endless for extra in form.usable_extras)
-                taken = self.taken.within_a_token(table.index) if endless else self.taken.key()
-                detail = None
-            self._outlook = (form, progress, taken, key), detail
-        return self._outlook
+        form, (gone, count, _) = self.form, self.progress
+        progress: Hashable = self.progress
+        taken: Hashable = None
+        if form.keeps_skipped:
+            names = NameGroups.of(form, table)
+            # Two are counted, since the token may finish one of them before its comma.
+            left = [min((self.allowed & each).bit_count(), 2) for each in names.inexact]
+            progress = (gone & names.exact, count, *left)
+        if self.taken.size:
+            endless = all(extra.key.endless for extra in form.usable_extras)
+            taken = self.taken.within_a_token(table.index) if endless else self.taken.key()
+        return form, progress, taken, table.key(self.next)
 
 
 class FreeKey(Recorder):
@@ -425,8 +481,11 @@ class FreeKey(Recorder):
         return Mark(members.space, COLON, value)
 
     def signature(self, table: StateTable) -> Signature:
-        outlook, detail = self.members.outlook(table)
-        return (self.extra, outlook), detail
+        place = self.members.place(table)
+        signature = self.members.after_free_key(table)
+        if signature[0] is self.members.form:
+            signature = self.extra, signature
+        return signature, place and (self.extra, *place)
 
     def step(self, byte: int) -> None:
         return None

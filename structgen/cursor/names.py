@@ -1,21 +1,14 @@
-"""Positions inside a key that the object names, and which names a single token can tell apart."""
+"""Positions inside a key that the object names."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from bisect import bisect_left
+from collections.abc import Hashable, Iterator, Sequence
 
-from structgen.cursor.state import Signature, State, StateTable
+from structgen.cursor.state import COMMON, Detail, Signature, State, StateTable, Union
 from structgen.cursor.words import JsonWord, Word
 from structgen.lazy import lazy
-from structgen.limits import tick
-from structgen.regex.spellings import BACKSLASH
-from structgen.schema.escapes import escapable_at, escapes_of
-from structgen.schema.forms import Entries, Option
-from structgen.schema.object_form import FEW_NAMES, ObjectForm
-from structgen.vocabulary.index import TokenIndex
-from structgen.vocabulary.trie import Trie
-
-_MOST_SHARED_SUBSETS = 2048
+from structgen.schema.forms import Option
+from structgen.schema.object_form import FEW_NAMES, Extra, ObjectForm
 
 
 class BeforeKey(State):
@@ -23,19 +16,46 @@ class BeforeKey(State):
 
     form: ObjectForm
     progress: tuple[int, int, int]
+    _finished: tuple[int, State | None] = -1, None  # a signature finds what the next step needs
 
     @lazy
     def allowed(self) -> int:
         """The names that may come next, as bits."""
         return self.form.next_names(*self.progress)
 
-    @abstractmethod
-    def named(self, index: int, options: Sequence[Option]) -> State | None:
-        """The state after the name's closing quote."""
+    def finish(self, index: int) -> State | None:
+        """The state after a name's closing quote, if the name may come next."""
+        finished = self._finished
+        if finished[0] != index:
+            if not self.allowed >> index & 1:
+                return None
+            options = self.form.next_values(index, *self.progress)
+            finished = self._finished = index, self.named(index, options)
+        return finished[1]
 
     @abstractmethod
-    def outlook(self, table: StateTable) -> Signature:
+    def named(self, index: int, options: Sequence[Option]) -> State | None:
+        """`finish`, with only these options for the value."""
+
+    @abstractmethod
+    def name(self) -> "Name | None":
+        """The state after the opening quote of a key that the object names."""
+
+    @abstractmethod
+    def free_key(self, extra: Extra) -> State | None:
+        """The state after the opening quote of any other key."""
+
+    @abstractmethod
+    def after_free_key(self, table: StateTable) -> tuple[Hashable, ...]:
+        """The signature of the colon after such a key, and of all that follows it."""
+
+    @abstractmethod
+    def past_name(self, table: StateTable) -> Hashable:
         """What a token can depend on, once it has passed the key that comes next."""
+
+    @abstractmethod
+    def place(self, table: StateTable) -> Detail:
+        """The object, and how far it has come."""
 
 
 class Name(JsonWord):
@@ -44,8 +64,7 @@ class Name(JsonWord):
     next: BeforeKey
 
     def finish(self, index: int) -> State | None:
-        members = self.next
-        return members.named(index, members.form.next_values(index, *members.progress))
+        return self.next.finish(index)
 
     def cost(self, entry: tuple[bytes, int]) -> float:
         """A key that is required anyway adds nothing to the document."""
@@ -55,9 +74,19 @@ class Name(JsonWord):
         return len(form.texts[index]) + form.members[index][0].node.cost
 
     def signature(self, table: StateTable) -> Signature:
-        outlook, detail = self.next.outlook(table)
-        indices = [index for _, index in self.entries[self.start : self.end]]
-        return (Name, outlook, self.depth, *indices), detail
+        members, depth, closed = self.next, self.depth, table.index.closed
+        place, entries = members.place(table), self.entries[self.start : self.end]
+        detail = place and (entries[0][1], depth, *place)
+        if members.form.escapable:
+            indices = [index for _, index in entries]
+            return (members.past_name(table), Name, depth, *indices), detail
+        base, rests = COMMON, list[Hashable]()
+        for text, index in entries:
+            rests.append(rest := text[depth:])
+            if rest in closed and (after := members.finish(index)):
+                rests.append(key := table.key(after))
+                base = max(base, key)
+        return (base, Name, *rests), detail
 
 
 class NameAmongMany(Name):
@@ -86,96 +115,54 @@ class NameAmongMany(Name):
         allowed = self.next.allowed
         return (rest for rest in super().rests() if allowed >> rest[1] & 1)
 
-    def finish(self, index: int) -> State | None:
-        return super().finish(index) if self.next.allowed >> index & 1 else None
-
     def signature(self, table: StateTable) -> Signature:
-        outlook, detail = self.next.outlook(table)
+        place = self.next.place(table)
         allowed = self.next.allowed & self.source.bits_between(self.start, self.end)
-        return (NameAmongMany, outlook, self.depth, allowed), detail
+        signature = self.next.past_name(table), NameAmongMany, self.depth, allowed
+        return signature, place and (self.start, *place)
 
 
-class Reach(NamedTuple):
-    """Where a trie's texts lead in some names. Each node comes with a name's index."""
+class AnyKey(Union):
+    """A name or else a free key, after `text`, with which one of `entries[start:end]` begins.
 
-    inside: list[tuple[Trie, int]]  # a text ends here, before the name does
-    ending: list[tuple[Trie, int]]  # this is the name's closing quote
-
-
-def reach(form: ObjectForm, entries: Entries, depth: int, root: Trie) -> Reach:
-    """Follow each name from `depth` on, in each of its spellings."""
-    found = Reach([], [])
-    for text, index in entries:
-        tick()
-        pending = [(root, depth)]
-        for node, start in pending:
-            for offset in range(start, len(text)):
-                if BACKSLASH in node.children and (character := escapable_at(text, offset)):
-                    for escape in escapes_of(character):
-                        passed, ends = _along_escape(node, escape)
-                        found.inside.extend((each, index) for each in passed if each.values)
-                        pending += ((each, offset + len(character)) for each in ends)
-                    if character[0] == BACKSLASH:
-                        break
-                if (child := node.children.get(text[offset])) is None:
-                    break
-                node = child
-                if offset + 1 == len(text):
-                    found.ending.append((node, index))
-                elif node.values:
-                    found.inside.append((node, index))
-    return found
-
-
-def _along_escape(root: Trie, escape: bytes) -> tuple[list[Trie], list[Trie]]:
-    """All nodes along an escape, with hex digits in either case, and those at its end."""
-    passed, level = [], [root]
-    for offset, byte in enumerate(escape):
-        cases = (byte, byte - 0x20) if offset > 1 and byte in b"abcdef" else (byte,)
-        level = [node.children[each] for node in level for each in cases if each in node.children]
-        passed += level
-    return passed, level
-
-
-class NameGroups:
-    """What a token can learn about the names that may come next, as sets of bits.
-
-    One that holds the comma before a key can spell out the names in `exact`, which also holds
-    the required ones. Of the others it only shows whether any is left in each of `after_comma`.
-    `at_quote` are the same groups for a token that starts after the comma.
+    The two readings are made only for what the text alone cannot answer.
     """
 
-    def __init__(self, form: ObjectForm, index: TokenIndex) -> None:
-        spelled, groups = _groups(form, index.after_comma)
-        self.exact = form.required | sum(spelled)
-        self.after_comma = sorted({group & ~self.exact for group in groups} - {0})
-        spelled, groups = _groups(form, index.after_quote)
-        self.at_quote = sorted(spelled | groups)
-        self._shared: set[int] = set()
-        self._most_shared = len(form.names) + _MOST_SHARED_SUBSETS
+    def __init__(self, members: BeforeKey, text: bytes, start: int, end: int) -> None:
+        self.next = members
+        self.text, self.start, self.end = text, start, end
 
-    @staticmethod
-    def of(form: ObjectForm, table: StateTable) -> "NameGroups":
-        found: NameGroups | None = table.by_form.get(form)
-        if found is None:
-            found = table.by_form[form] = NameGroups(form, table.index)
-            table.size += 1
-        return found
+    @lazy
+    def parts(self) -> tuple[State, ...]:  # type: ignore[override]
+        members = self.next
+        starts = members.name(), members.free_key(members.form.usable_extras[0])
+        found = (each.feed(self.text) if each and self.text else each for each in starts)
+        return tuple(filter(None, found))
 
-    def is_shared(self, gone: int) -> bool:
-        """Whether outputs share the states after these keys. Only the first subsets to come are
-        kept: the common ones come early, and the rare ones would fill the cache."""
-        if len(self._shared) < self._most_shared:
-            self._shared.add(gone)
-        return gone in self._shared
+    def feed(self, data: bytes) -> State | None:
+        members = self.next
+        entries, (head, quote, rest) = members.form.entries, data.partition(b'"')
+        text = self.text + head + quote
+        start = bisect_left(entries, (text,), self.start, self.end)
+        if start < self.end and entries[start][0].startswith(text):
+            if not quote:
+                end = bisect_left(entries, (text + b"\xff",), start, self.end)
+                return AnyKey(members, text, start, end)
+            state = members.finish(entries[start][1])
+            return state.feed(rest) if state and rest else state
+        return super().feed(data)
 
-
-def _groups(form: ObjectForm, starts: Trie) -> tuple[set[int], set[int]]:
-    """The bit of each name that a text spells out, and the set of names that each text starts."""
-    by_text = {starts: -1}
-    if not form.escapable and starts.children.keys().isdisjoint(form.initials):
-        return set(), {-1}
-    inside, ending = reach(form, form.entries, 0, starts)
-    for node, index in inside:
-        by_text[node] = by_text.get(node, 0) | 1 << index
-    return {1 << index for _, index in ending}, set(by_text.values())
+    def signature(self, table: StateTable) -> Signature:
+        members, text, index = self.next, self.text, table.index
+        place, free = members.place(table), members.after_free_key(table)
+        base, rests = free[0], list[Hashable]()
+        if type(base) is not int or index.closed_with_escapes:
+            return super().signature(table)
+        # Otherwise the names are opaque, so that no token ends one from its start.
+        for name, bit in members.form.entries[self.start : self.end] if text else ():
+            if (rest := name[len(text) :]) in index.closed:
+                after = members.finish(bit)
+                rests.append((rest, key := after and table.key(after)))
+                base = base if key is None else max(base, key)
+        echoed = text if text in index.quoted else None
+        return (base, AnyKey, free, echoed, *rests), place and (text, *place)

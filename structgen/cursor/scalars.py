@@ -1,7 +1,7 @@
 """Positions inside a string or a number."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from math import inf
 
 from structgen.cursor.state import Signature, State, StateTable, Stretch, with_count
@@ -17,6 +17,7 @@ QUOTE = ord('"')
 # Stands for text that a token would add but that is not spelled out. No real text equals it.
 UNSPELLED = b"\xff"
 CHUNK = 256  # a long text is kept in pieces of this size, which the positions along it share
+_UNBOUNDED: tuple[int, float] = 0, inf
 _ROOM = 2  # characters of free text, which have more values than an output can use up
 
 
@@ -85,6 +86,9 @@ class Scalar(State):
         lex = self.lex.step(byte)
         if lex is not None:
             return self._add(lex, self.lex.counts, bytes((byte,)))
+        return self._leave(byte)
+
+    def _leave(self, byte: int) -> State | None:
         if self.form.quoted:
             return self.close() if byte == self.form.quote[0] else None
         closed = self.close()
@@ -96,10 +100,12 @@ class Scalar(State):
             following = lex.moves.get(byte) or lex.step(byte)
             if following is None:
                 last = self._add(lex, chars, data[:index]) if index else self
-                state = last and last.step(byte)
-                return state and state.feed(data[index + 1 :])
+                state, rest = last and last._leave(byte), data[index + 1 :]
+                return state.feed(rest) if state and rest else state
             chars += lex.counts
             lex = following
+        if lex is self.lex and self.text is None and not self.form.counted:
+            return self
         return self._add(lex, chars, data)
 
     def _add(self, lex: Lex, chars: int, data: bytes) -> "Scalar | None":
@@ -189,14 +195,14 @@ class Scalar(State):
 
     def signature(self, table: StateTable) -> Signature:
         key, form = table.key(self.next), self.form
-        detail = self.next.detail
-        bounds: Hashable = None
+        detail = None if self.next.detail is None else (form, *self.next.detail)
+        bounds = _UNBOUNDED
         if form.counted:
             bounds = self.bounds(table.horizon)
             if bounds != (max(form.low - self.count, 0), form.high - self.count):
                 detail = with_count(self.count, detail)
         if self.text is None:
-            return (form, self.lex, bounds, key), detail
+            return (key, self.lex, form.quote, bounds), detail
         # Outputs share a state only while the text matches a rival, such as a key's name.
         short = self.rivals.size and not self.earlier
         detail = (self.text, *detail) if detail is not None and short else None
@@ -206,7 +212,7 @@ class Scalar(State):
         index = table.index
         near = self.rivals.within_a_token(index)
         echoed = not self.earlier and split_unfinished(self.text)[0] in index.quoted
-        return (form, self.lex, bounds, key, self.text if echoed else None, near), detail
+        return (key, form, self.lex, bounds, self.text if echoed else None, near), detail
 
     def _has_countless_endings(self) -> bool:
         """If so, taking this string leaves a way on from each of its prefixes."""

@@ -127,7 +127,7 @@ class Spaced(State):
         return self.place.take(byte) if self.lex.accepting else None
 
     def signature(self, table: StateTable) -> Signature:
-        return (self.lex, table.key(self.place)), self.place.detail
+        return (table.key(self.place), Spaced, self.lex), self.place.detail
 
     def stretch(self) -> Stretch | None:
         if self.lex.accepting and self.place.space.accepting:
@@ -155,4 +155,4 @@ class Mark(Place):
         return bytes((self.byte,)), self.next
 
     def signature(self, table: StateTable) -> Signature:
-        return (Mark, self.byte, table.key(self.next)), self.next.detail
+        return (table.key(self.next), Mark, self.space, self.byte), self.next.detail

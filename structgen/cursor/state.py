@@ -8,20 +8,25 @@ from typing import Any
 
 from structgen.lazy import lazy
 from structgen.limits import tick
+from structgen.untracked import untrack
 from structgen.vocabulary.index import TokenIndex
 
 MAX_ALTERNATIVES = 4096
 _MAX_RUN = 128  # longer text is fed a byte at a time, since `feed` calls itself
 _MAX_SHARED_COUNT = 512
 _BATCH = 32
+_FEW_KEYS = 4
 
 # The part of a state that its key leaves out. States with equal keys and details are equal.
 # None if the state holds something that outputs seldom share, such as its text.
-Detail = tuple[int | bytes, ...] | None
+Detail = tuple[Hashable, ...] | None
+# The values that a key is made from, and the detail. A negative key is common to all grammars. A
+# signature gets one if it starts with one, and must then hold no object of a single grammar.
 Signature = tuple[tuple[Hashable, ...], Detail]
 Stretch = tuple[bytes, "State"]  # the first bytes of a completion, and the state after them
 
-_keys = itertools.count()
+COMMON = -1  # starts a common signature that depends on no other state
+_own_keys, _common_keys = itertools.count(), itertools.count(-2, -1)
 _VALUE_MAY_BEGIN = re.compile(rb"[:,\[]").search
 
 
@@ -75,7 +80,7 @@ class State:
     forced: bytes | None = None
     reserving: Any = None  # closing's own completion from here, in a tuple
     _completion: Completion | None = None
-    _planned = False
+    _planned = _interned = False
 
     @abstractmethod
     def step(self, byte: int) -> "State | None": ...
@@ -158,7 +163,7 @@ class End(State):
         return None
 
     def signature(self, table: "StateTable") -> Signature:
-        return (End,), ()
+        return (COMMON, End), ()
 
     def stretch(self) -> None:
         return None
@@ -203,15 +208,11 @@ class Union(State):
         return found
 
     def signature(self, table: "StateTable") -> Signature:
-        keys: list[Hashable] = [Union]
-        details: list[int | bytes] | None = []
-        for part in _ticking(self.parts):
-            keys.append(table.key(part))
-            if details is None or part.detail is None:
-                details = None
-            else:
-                details += part.detail
-        return tuple(keys), None if details is None else tuple(details)
+        keys = [table.key(part) for part in _ticking(self.parts)]
+        details = [part.detail for part in self.parts]
+        distinct = frozenset(keys)
+        base = max(distinct) if len(distinct) <= _FEW_KEYS else Union
+        return (base, distinct), None if None in details else (tuple(keys), tuple(details))
 
     def stretch(self) -> Stretch | None:
         completions = [
@@ -240,8 +241,10 @@ def union(states: Iterable[State | None]) -> State | None:
     alive = [state for state in states if state is not None]
     if len(alive) < 2:
         return alive[0] if alive else None
-    if len(alive) == 2 and len({type(alive[0]), type(alive[1]), Union}) == 3:
-        return Union((alive[0], alive[1]))
+    one, other = alive[:2]
+    nested = isinstance(one, Union) or isinstance(other, Union)
+    if len(alive) == 2 and type(one) is not type(other) and not nested:
+        return Union((one, other))
     found: dict[Hashable, Any] = {}
     followers: dict[Hashable, list[State]] = {}
     for state in _ticking(alive):
@@ -263,14 +266,16 @@ def union(states: Iterable[State | None]) -> State | None:
 class StateTable:
     """Gives one grammar's states their keys, and interns the states that outputs share.
 
-    A key leaves out whatever no single token of the vocabulary can depend on.
+    A key leaves out whatever no single token of the vocabulary can depend on. `common_keys` is the
+    table of those that all grammars share.
     """
 
-    def __init__(self, index: TokenIndex) -> None:
+    def __init__(self, index: TokenIndex, common_keys: dict[Hashable, int]) -> None:
+        self._common_keys = common_keys
+        self.common_size = 0  # keys that this table added to those
         self.index = index
         self.horizon = index.horizon
         self.sharing = False  # only worth its memory once a second output comes
-        self._has_wide_union = False  # such a step is slow, so even the first output shares
         self.size = 0.0  # keys and shared states
         self._keys: dict[Hashable, int] = {}
         self._shared: dict[Hashable, State] = {}
@@ -281,12 +286,27 @@ class StateTable:
         key = state.key
         if key is None:
             signature, state.detail = state.signature(self)
-            key = self._keys.get(signature)
-            if key is None:
-                key = self._keys[signature] = next(_keys)
+            if type(base := signature[0]) is int and base < 0:
+                if (key := self._common_keys.get(signature)) is None:
+                    key = self._common_keys[signature] = next(_common_keys)
+                    untrack(signature)
+                    self.common_size += 1
+                    self.size += 0.5
+            elif (key := self._keys.get(signature)) is None:
+                key = self._keys[signature] = next(_own_keys)
                 self.size += 1
             state.key = key
         return key
+
+    def identity(self, state: State) -> State | None:
+        """One object for all equal states that have a key. None if it has no detail."""
+        if state.detail is None:
+            return None
+        found = self._shared.setdefault((state.key, state.detail), state)
+        if found is state and not state._interned:
+            state._interned = True
+            self.size += 1
+        return found
 
     def tables(self) -> Iterable[dict[Any, Any]]:
         """Any of them may be emptied at any time."""
@@ -298,17 +318,15 @@ class StateTable:
 
     def settle(self, state: State) -> State:
         """The shared state that equals this one, if there is to be one. It caches transitions."""
-        key = self.key(state)
-        if not (self.sharing or self._has_wide_union):
+        self.key(state)
+        if not self.sharing:
             if type(state) is not Union or len(state.parts) <= _BATCH:
                 return state
-            self._has_wide_union = True
-        if state.detail is None:
+            self.sharing = True  # such a step is slow, so even the first output shares
+        if (shared := self.identity(state)) is None:
             return state
-        shared = self._shared.setdefault((key, state.detail), state)
         if shared.transitions is None:
             shared.transitions = {}
-            self.size += 1
         return shared
 
 

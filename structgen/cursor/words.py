@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from structgen.cursor.scalars import Recorder
@@ -13,7 +12,7 @@ from structgen.regex.spellings import BACKSLASH
 from structgen.schema.escapes import escapable_at, escapes_of
 from structgen.schema.forms import Entries
 
-_text = itemgetter(0)
+_FEW = 4
 
 
 class Word(State):
@@ -54,7 +53,7 @@ class Word(State):
         """The first entry from `start` on that lacks the prefix. UTF-8 has no byte 0xFF."""
         if start >= end or self.entries[end - 1][0].startswith(prefix):
             return end
-        return bisect_left(self.entries, prefix + b"\xff", start, end, key=_text)
+        return bisect_left(self.entries, (prefix + b"\xff",), start, end)
 
     def rests(self) -> Iterator[tuple[bytes, int]]:
         """The rest of each word that is still possible, with its index."""
@@ -73,13 +72,13 @@ class Word(State):
         entries, start = self.entries, self.start
         text = entries[start][0][: self.depth] + data
         if self.end - start > 1:
-            start = bisect_left(entries, text, start, self.end, key=_text)
+            start = bisect_left(entries, (text,), start, self.end)
             if start == self.end or not entries[start][0].startswith(text):
                 start = max(start - 1, self.start)
         word, index = entries[start]
         if text.startswith(word):
             following = self.finish(index)
-            return following and following.feed(text[len(word) :]) if text != word else following
+            return following.feed(text[len(word) :]) if following and text != word else following
         if not word.startswith(text):
             return None
         end = self.end if start + 1 == self.end else self.past(text, start + 1, self.end)
@@ -131,6 +130,14 @@ class JsonWord(Word):
     @property
     def plain_first(self) -> Iterable[int]:
         return super().first
+
+    def signature(self, table: StateTable) -> Signature:
+        if self.end - self.start > _FEW or type(self) is not JsonWord:
+            return super().signature(table)
+        key, depth, detail = table.key(self.next), self.depth, self.next.detail
+        rests = [text[depth:] for text, _ in self.entries[self.start : self.end]]
+        detail = None if detail is None else (self.source, self.start, depth, *detail)
+        return (key, JsonWord, *rests), detail
 
     def feed(self, data: bytes) -> State | None:
         if BACKSLASH not in data:

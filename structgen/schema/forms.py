@@ -1,7 +1,7 @@
 """The rewritten tree as the cursor reads it: a node is a union of forms."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -19,7 +19,6 @@ from structgen.schema.numbers import number_of
 from structgen.schema.shapes import Conjunction, NumberShape, StringShape
 
 _FEW = 500
-_FEW_WORDS = 3
 
 Entries = Sequence[tuple[bytes, int]]  # words in sorted order, each with an index
 
@@ -69,21 +68,6 @@ class Node:
             for byte in form.first:
                 found[byte] = found[byte] + alone if byte in found else alone
         return found
-
-    @lazy
-    def outline(self) -> Hashable:
-        """Equal for simple nodes of any schema that take the same texts. None for the others."""
-        if self.anything:
-            return True
-        parts: list[Hashable] = []
-        for form in self.forms:
-            if isinstance(form, WordsForm) and len(form.texts) <= _FEW_WORDS:
-                parts += form.texts
-            elif isinstance(form, ScalarForm):
-                parts.append(form)
-            else:
-                return None
-        return tuple(parts)
 
 
 NodeOf = Callable[[Conjunction], Node]

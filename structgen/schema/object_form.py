@@ -15,7 +15,7 @@ from structgen.lazy import lazy
 from structgen.limits import tick
 from structgen.regex.spellings import spell
 from structgen.schema import algebra, escapes
-from structgen.schema.bans import Bans
+from structgen.schema.bans import NO_BANS, Bans
 from structgen.schema.evaluate import satisfies
 from structgen.schema.forms import (
     Entries,
@@ -80,6 +80,7 @@ class ObjectForm(Form):
         self.checks = shape.checks
         self._needs = tuple(self._tracked_needs(shape))
         self.all_owed = (1 << len(self._needs)) - 1
+        self.is_counted = bool(self._needs or self.low or self.high < inf)
 
         def keys(more: Conjunction = ()) -> list[StringShape]:
             conjunction = (_ANY_STRING, *shape.names, *more)
@@ -243,6 +244,12 @@ class ObjectForm(Form):
         return optional.bit_count() > 2 and not (self._skipped_are_lost or self._needs)
 
     @lazy
+    def takes_any_key(self) -> bool:
+        """Whether all other keys are alike and unlimited, and each name has one spelling."""
+        keys = [extra.key for extra in self.usable_extras]
+        return keys == [NO_BANS.any_key] and not self.escapable
+
+    @lazy
     def initials(self) -> bytes:
         return bytes({text[0] for text in self.texts})
 
@@ -275,7 +282,7 @@ class ObjectForm(Form):
             others = {text + b'"' for texts in few for text in texts or ()}.difference(self.texts)
             if None not in few and self._usable.bit_count() + len(others) < self.low:
                 return inf
-        if self._needs or self.low or self.high < inf:
+        if self.is_counted:
             return 2 + self.way_out(0, 0, self.all_owed)[0]
         if self.required & ~self._usable:
             return inf
@@ -310,7 +317,7 @@ class ObjectForm(Form):
 
     def next_values(self, index: int, gone: int, count: int, owed: int) -> list[Option]:
         """The options for the value of a name that is not gone, which leave a way to the end."""
-        if not (self._needs or self.low or self.high < inf):
+        if not self.is_counted:
             return self.members[index]
         after = self.passing(gone, index)
         return [

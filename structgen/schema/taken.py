@@ -186,7 +186,7 @@ class Taken(Rivals):
 
     def within_a_token(self, index: TokenIndex) -> frozenset[bytes]:
         texts, start = self._texts, self._start
-        if texts is None or self.size > _BUCKET:
+        if texts is None or (self.size > _BUCKET and (start or self.memo)):
             return super().within_a_token(index)
         longest = start + index.horizon
         found = index.closed.intersection([text[start:] for text in texts if len(text) <= longest])

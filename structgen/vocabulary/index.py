@@ -71,8 +71,11 @@ class TokenIndex:
         self.closed_trie = Trie.of((text, 0) for text in self.closed)
         # Those that may spell a character in another way than `json.dumps` does.
         self.closed_with_escapes = tuple(filter(re.compile(rb"\\[u/]").search, self.closed))
-        # The starts of keys that tokens hold: after a comma, and after nothing but whitespace.
-        self.after_comma = _following(rb'(?=,\s*"(.*))', with_quotes)
+        # The starts of keys that tokens hold: after a comma or brace, and after only whitespace.
+        self.after_mark = _following(rb'(?=[,{]\s*"(.*))', with_quotes)
+        # Whether a token holds a whole key, with the mark before it and the colon after it.
+        spans = re.compile(rb'[,{]\s*".*"\s*:', re.DOTALL).search
+        self.spans_key = any(spans(text) for text, _ in with_quotes)
         self.after_quote = _following(rb'\A\s*"(.*)', with_quotes)
 
     def _note_echo(self, head: bytes, rest: bytes, later: bytes, token_id: int) -> None:

@@ -2,12 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from operator import itemgetter
 
 from structgen.untracked import untrack
 
 _Run = tuple[Sequence[tuple[bytes, int]], int, int, int]  # sorted entries, start, end, depth
-_text = itemgetter(0)
 _NO_CHILDREN: dict[int, "Trie"] = {}
 
 
@@ -55,7 +53,7 @@ class Trie:
                         stop = end
                     elif stop < end:
                         following = text[:depth] + bytes((byte + 1,))
-                        stop = bisect_left(entries, following, stop, end, key=_text)
+                        stop = bisect_left(entries, (following,), stop, end)
                     runs.setdefault(byte, []).append((entries, start, stop, depth + 1))
                 start = stop
         self.children = {byte: Trie(tuple(child)) for byte, child in runs.items()}

@@ -2,6 +2,7 @@
 
 import gc
 import random
+import re
 import weakref
 from functools import cache
 
@@ -73,6 +74,64 @@ def test_the_mask_is_what_is_accepted(name):
 def test_the_mask_is_what_is_accepted_on_generated_schemas():
     for schema, options in satisfiable_cases(range(15)):
         check_token_by_token(schema, options, 15)
+
+
+@cache
+def tokens_with_no_whole_key():
+    """As in real vocabularies, so that most positions look alike in many schemas."""
+    whole = re.compile(rb'[,{]\s*".*"\s*:|[ab]"').search
+    tokens = [token for token in toy.vocabulary().tokens if token and not whole(token)]
+    tokens += [b'_"', b'_":"', b'"":', b'"":[', b',""', b'{"_', b'","c', b'"c', None]
+    return Vocabulary(tokens, [len(tokens) - 1])
+
+
+def test_masks_that_schemas_share_are_what_each_accepts():
+    vocabulary = tokens_with_no_whole_key()
+    compiler, rng = Compiler(vocabulary, Limits()), random.Random(0)
+
+    def draw(depth):
+        kind = rng.choice(["object", "object", "array", "leaf"]) if depth else "leaf"
+        if kind == "leaf":
+            types = [{"type": name} for name in ("string", "integer", "null", "object")]
+            return rng.choice([*types, {"enum": ["a", "c"]}, {"type": "string", "maxLength": 1}])
+        if kind == "array":
+            counts = rng.choice([{}, {"minItems": 2}, {"maxItems": 1}, {"maxItems": 3}])
+            return {"type": "array", "items": draw(depth - 1), **counts}
+        names = rng.sample(["a", "ab", "a_", "b", "c", "cb", "é", "_", ""], rng.randint(0, 4))
+        more = [{"maxProperties": len(names)}, {"additionalProperties": draw(0)}, {}, {}]
+        return {
+            "type": "object",
+            "properties": {name: draw(depth - 1) for name in names},
+            "required": [name for name in names if rng.random() < 0.4],
+            **rng.choice(more),
+        }
+
+    marks = list(b'{}[]",:abc_1')
+    for seed in range(60):
+        schema, options = draw(2), random_case(seed)[1]
+        params = GuidedDecodingParams(json=schema, **options)
+        matcher, text = compiler.compile(params.constraint()).matcher(), b""
+        while not matcher.is_complete() and len(text) < 25:
+            accepted = {i for i in range(vocabulary.logits_width) if matcher.validate_tokens([i])}
+            assert toy.allowed(matcher) == accepted, (schema, options, text)
+            byte = rng.choice([i for i in marks if i in accepted] or sorted(accepted)[:1])
+            assert matcher.accept_token(byte)
+            text += vocabulary.tokens[byte]
+
+
+def test_a_new_schema_takes_the_masks_of_an_earlier_one():
+    compiler = Compiler(tokens_with_no_whole_key(), Limits())
+
+    def known_masks(name):
+        schema = record(**{name: {"type": "array", "items": {"type": "integer"}}})
+        params = GuidedDecodingParams(json=schema, extra_keys=True)
+        matcher = compiler.compile(params.constraint()).matcher()
+        for byte in f'{{"{name}": [1, 2]}}'.encode():
+            matcher.mask()
+            assert matcher.accept_token(byte)
+        return len(compiler.store.common_masks)
+
+    assert 0 < known_masks("one") == known_masks("two")
 
 
 @cache

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from structgen.cursor.scalars import Scalar
 from structgen.cursor.source import ParsedConstraint
 from structgen.cursor.spacing import BLANKS
-from structgen.cursor.state import State, StateTable
+from structgen.cursor.state import State, StateTable, Union
 from structgen.cursor.tags.spans import next_parses
 from structgen.cursor.tags.tokens import AtToken
 from structgen.grammar.positions.by_id import TokensById
@@ -14,7 +14,7 @@ from structgen.grammar.positions.lexemes import LexemeMasks
 from structgen.grammar.positions.mask_walk import MaskWalk
 from structgen.grammar.positions.prices import Pricer
 from structgen.grammar.positions.state_cache import StateCache
-from structgen.grammar.positions.store import MaskStore
+from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
 from structgen.limits import Deadline, StepDeadline, in_force, tick
 from structgen.vocabulary.mask import Mask
 
@@ -57,7 +57,8 @@ class CursorGrammar:
         get = self._cache
         cache = get() if get else None
         if cache is None:
-            cache = StateCache(self.store, StateTable(self.store.index), self.parsed.start())
+            table = StateTable(self.store.index, self.store.common_keys)
+            cache = StateCache(self.store, table, self.parsed.start())
             self._cache = weakref.ref(cache)
             self.store.recent.append(cache)
             self.store.users.add(self)
@@ -66,7 +67,7 @@ class CursorGrammar:
     def enter(self) -> StateCache:
         """`state_cache`, for a new output. The second call makes outputs share their states."""
         cache = self.state_cache()
-        if self._used and not cache.table.sharing:
+        if self._used and isinstance(self._cache, weakref.ref):
             cache.table.sharing = True
             self._cache = lambda: cache
             self.store.users.add(self)
@@ -80,18 +81,23 @@ class CursorGrammar:
         return Pricer(self.store.index, banned, self.by_id.markers)
 
     def mask_at(self, cache: StateCache, state: State) -> Mask:
-        """Compute the mask of a position that has none yet, and keep it."""
+        """Find the mask of a position that has none yet, and keep it."""
+        store, key = self.store, state.key
+        assert key is not None
+        mask = store.common_masks.get((key, self.backend)) if key < 0 else None
+        if mask is not None:
+            return cache.keep(key, store.whole(mask) if cache.table.sharing else mask)
         find = self._compute_once if cache.table.sharing else self._compute
         if in_force():
             return find(cache, state)
-        with StepDeadline(self.store.limits.mask_seconds):
+        with StepDeadline(store.limits.mask_seconds):
             return find(cache, state)
 
     def _compute_once(self, cache: StateCache, state: State) -> Mask:
         return self.store.once(cache.masks, state.key, lambda: self._compute(cache, state))
 
     def _compute(self, cache: StateCache, state: State) -> Mask:
-        walk, by_id = MaskWalk(self.store, self.lexemes, cache), self.by_id
+        walk, by_id = MaskWalk(self.store, self.lexemes, cache, cache.table), self.by_id
         walk.start(state, self._has_counts)
         if by_id.markers or not by_id.by_text:
             walk.parts += (tokens for tokens, _ in by_id.options(state))
@@ -101,6 +107,9 @@ class CursorGrammar:
             tick()
             banned = [*banned, *(i for i in walk.suspects if by_id.take(state, i) is None)]
         mask = self.store.combine(walk.parts, banned)
+        if state.key is not None and state.key < 0:
+            self.store.common_masks[state.key, self.backend] = mask
+            self.store.charge(ENTRY_BYTES + (0 if mask.shared else mask.size_bytes))
         return cache.keep(state.key, self.store.whole(mask) if cache.table.sharing else mask)
 
 
@@ -193,7 +202,10 @@ class CursorRecognizer:
         if state is None or state is self.state:
             return state
         table = self._table
-        state = table.settle(state)
+        if table.sharing or type(state) is Union:
+            state = table.settle(state)
+        elif state.key is None:
+            table.key(state)
         if table.size > self.cache.charge_at:
             self.cache.charge()
         return state

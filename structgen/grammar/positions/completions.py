@@ -110,7 +110,7 @@ class Completions:
         return found
 
     def _stretch(self, state: State) -> tuple[bytes, State | None]:
-        if type(state) is not Union:
+        if not isinstance(state, Union):
             return state.stretch() or (b"", None)
         return b"", min(state.parts, key=self.length)
 

@@ -6,7 +6,8 @@ take quadratic time.
 
 import numpy as np
 
-from structgen.cursor.names import NameAmongMany, reach
+from structgen.cursor.names import NameAmongMany
+from structgen.cursor.outlines import reach
 from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
 from structgen.vocabulary.mask import Words, words_of
 from structgen.vocabulary.trie import Trie
@@ -21,7 +22,7 @@ class NameTokens:
 
     def __init__(self, name: NameAmongMany, node: Trie, store: MaskStore) -> None:
         form = name.source
-        inside, self.ending = reach(form, form.entries[name.start : name.end], name.depth, node)
+        inside, self.ending = reach(form.entries[name.start : name.end], name.depth, node)
         self._token_ids = np.array([i for at, _ in inside for i in at.values], np.intp)
         self._names = np.array([index for at, index in inside for _ in at.values], np.intp)
         self._num_bytes = len(form.names) // 8 + 1

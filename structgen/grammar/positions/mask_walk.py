@@ -1,20 +1,21 @@
 """The walk that makes a mask. It need not know where tokens lead, so it creates few states."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 
 from structgen.cursor.containers import CLOSE_OBJECT, COLON, COMMA, FreeKey, Members, Value
 from structgen.cursor.guard import Guarded, blind
 from structgen.cursor.names import Name, NameAmongMany
+from structgen.cursor.outlines import outline
 from structgen.cursor.scalars import QUOTE, Scalar
 from structgen.cursor.spacing import Mark, Place
-from structgen.cursor.state import END, State, Union
+from structgen.cursor.state import END, State, StateTable, Union
 from structgen.cursor.tags.formats import InLiteral
 from structgen.cursor.words import JsonWord, Word
 from structgen.grammar.positions import rivals
 from structgen.grammar.positions.lexemes import LexemeMasks
 from structgen.grammar.positions.many_names import NameTokens
 from structgen.grammar.positions.state_cache import StateCache
-from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
+from structgen.grammar.positions.store import ENTRY_BYTES, STATE_BYTES, MaskStore
 from structgen.grammar.positions.walk import Walk
 from structgen.limits import tick
 from structgen.regex.lexeme import Lex
@@ -35,16 +36,19 @@ class MaskWalk(Walk):
     banned: Collection[int] = ()
     _alone: State | None = None
 
-    def __init__(self, store: MaskStore, lexemes: LexemeMasks, cache: StateCache | None) -> None:
+    def __init__(
+        self, store: MaskStore, lexemes: LexemeMasks, cache: StateCache | None, table: StateTable
+    ) -> None:
         self.store = store
         self.lexemes = lexemes
         self.parts = []
         self.suspects = set()
         self._cache = cache
+        self._table = table
 
     def start(self, state: State, has_counts: bool) -> None:
         root, lexemes = self.store.index.trie, self.lexemes
-        if type(state) is Union and (key := self._free_key_alone(state)):
+        if isinstance(state, Union) and (key := self._free_key_alone(state)):
             state = key
         parses = list(state.parses())
         if has_counts:
@@ -60,7 +64,7 @@ class MaskWalk(Walk):
 
     def _ban_repeats(self, state: State, alone: bool) -> None:
         """Take out the tokens that `_guarded` let in, though they can only repeat an item."""
-        alone = alone and type(state) is not Union
+        alone = alone and not isinstance(state, Union)
         for part in state.alternatives():
             if type(part) is not Guarded:
                 continue
@@ -74,8 +78,13 @@ class MaskWalk(Walk):
 
     def _free_key_alone(self, state: Union) -> State | None:
         """The free key of a union with a name, if its mask is that of the whole union."""
-        name, key, *more = state.parts
-        if more or not isinstance(name, Name) or type(key) is not Scalar or not key.form.endless:
+        name, key = state.parts[0], state.parts[-1]
+        if (
+            len(state.parts) > 2
+            or not isinstance(name, Name)
+            or type(key) is not Scalar
+            or not key.form.endless
+        ):
             return None
         index, members = self.store.index, name.next
         same = getattr(key.next, "members", None) is members and not members.form.escapable
@@ -127,12 +136,19 @@ class MaskWalk(Walk):
         self, cache: StateCache, state: State, node: Trie, after: Callable[[], State] | None
     ) -> None:
         key = (cache.table.key(state) if state.key is None else state.key, node, after is None)
-        found = cache.beyond.get(key)
+        beyond = self.store.common_beyond if key[0] < 0 else cache.beyond
+        found = beyond.get(key)
         if found is None:
             before, suspects, self.suspects = len(self.parts), self.suspects, set()
             self.visit(after() if after else state, node)
-            cache.beyond[key] = tuple(self.parts[before:]), tuple(self.suspects)
-            cache.table.size += (3 + len(self.parts) - before + len(self.suspects)) / 100 + 0.3
+            found = beyond[key] = tuple(self.parts[before:]), tuple(self.suspects)
+            size = (3 + len(found[0]) + len(found[1])) / 100 + 0.3
+            if key[0] < 0:
+                for each in (key, found, found[0]):
+                    untrack(each)
+                self.store.charge(int(size * STATE_BYTES))
+            else:
+                cache.table.size += size
             self.suspects |= suspects
         else:
             self.parts += found[0]
@@ -148,8 +164,8 @@ class MaskWalk(Walk):
         elif type(place) is Mark:
             if child := rests.children.get(place.byte):
                 self._arrive(place.next, child)
-        elif type(place) is Value and not place.distinct and place.node.outline:
-            self._value(place, rests)
+        elif type(place) is Value and (value := self._outline(place)):
+            self._value(place, value, rests)
         else:
             super()._bytes(place, rests)
 
@@ -252,12 +268,15 @@ class MaskWalk(Walk):
             if colon := past and past.children.get(COLON):
                 self._arrive(members.after(extra.option, members.progress[0], members.taken), colon)
 
-    def _value(self, value: Value, node: Trie) -> None:
-        """A simple value is walked once for all schemas, as far as its end."""
-        store, key = self.store, (value.node.outline, value.space, node)
+    def _outline(self, value: Value) -> Hashable:
+        return None if value.distinct else outline(value.node, self._table)
+
+    def _value(self, value: Value, outlined: Hashable, node: Trie) -> None:
+        """A value that has an outline is walked once for all schemas, as far as its end."""
+        store, key = self.store, (outlined, value.space, node)
         found = store.values.get(key)
         if found is None:
-            walk = _ValueWalk(store, self.lexemes, value, node)
+            walk = _ValueWalk(self, value, node)
             rests = store.merge(walk.ends) if walk.ends else None
             found = store.values[key] = tuple(walk.parts), tuple(walk.suspects), rests
             for each in (key, found, found[0]):
@@ -272,8 +291,8 @@ class MaskWalk(Walk):
 class _ValueWalk(MaskWalk):
     """`ends` are the nodes at which the value can end. Nothing below them is walked."""
 
-    def __init__(self, store: MaskStore, lexemes: LexemeMasks, value: Value, node: Trie) -> None:
-        super().__init__(store, lexemes, None)
+    def __init__(self, outer: MaskWalk, value: Value, node: Trie) -> None:
+        super().__init__(outer.store, outer.lexemes, None, outer._table)
         self.ends: list[Trie] = []
         self.visit(Value(value.space, value.node, END, root=True), node)
 

@@ -4,6 +4,7 @@ A split depends on no schema, so one serves every request that has the lexeme.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from math import inf
 from typing import NamedTuple
 
@@ -30,6 +31,10 @@ class TokenGroup:
         untrack(self)
         self.values = tuple(values)
         self.mask = Mask(words_of(values, width)) if width and len(values) >= _MANY else None
+
+    @property
+    def size_bytes(self) -> int:
+        return 8 * len(self.values) + (self.mask.size_bytes if self.mask else 0)
 
 
 class Exit(NamedTuple):
@@ -74,21 +79,21 @@ class Split:
 
     The lexeme ends at the byte `quote` if there is one. Given `before`, it can end at any of those
     bytes once it has taken some text. Otherwise it ends where it can go no further. `merge` must
-    give the same trie whenever it is given the same tries.
+    give the same trie whenever it is given the same tries, and `group` does that for token ids.
     """
 
     def __init__(
         self,
         trie: Trie,
         start: Lex,
-        width: int,
+        group: Callable[[list[int]], TokenGroup],
         merge: Callable[[list[Trie]], Trie],
         quote: bytes,
         before: bytes | None,
     ) -> None:
         quoted = bool(quote)
         self._merge = merge
-        self._width = width
+        self._group = group
         groups: dict[tuple[Lex, int], list[int]] = {}
         self.exits: list[Exit] = []
         self._inside: dict[tuple[int, float], TokenGroup] = {}
@@ -131,11 +136,10 @@ class Split:
         self._most_chars = max((chars for _, chars in self.groups), default=0)
         size = sum(map(len, self.groups.values()))
         self.size_bytes = 1000 + 200 * (len(self.exits) + len(self.groups)) + 30 * size
-        self.size_bytes += width // 8 * (size >= _MANY)
 
     @lazy
     def whole(self) -> TokenGroup:
-        return TokenGroup([i for token_ids in self.groups.values() for i in token_ids], self._width)
+        return self._group([*chain.from_iterable(self.groups.values())])
 
     def inside(self, low: int, high: float) -> TokenGroup:
         """The tokens that leave room to end after `low` to `high` characters."""
@@ -144,10 +148,7 @@ class Split:
         low *= not self._free
         if (low, high) not in self._inside:
             groups = (ids for after, ids in self.groups.items() if fits(*after, low, high))
-            values = tuple(token_id for token_ids in groups for token_id in token_ids)
-            self._inside[low, high] = (
-                self.whole if values == self.whole.values else TokenGroup(values)
-            )
+            self._inside[low, high] = self._group([*chain.from_iterable(groups)])
         return self._inside[low, high]
 
     @lazy

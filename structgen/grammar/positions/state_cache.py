@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from structgen.cursor.state import State, StateTable
-from structgen.grammar.positions.store import STATE_BYTES, MaskStore, TokenSet
+from structgen.grammar.positions.store import STATE_BYTES, Beyond, MaskStore
 from structgen.vocabulary.mask import Mask
 from structgen.vocabulary.trie import Trie
 
@@ -22,8 +22,7 @@ class StateCache:
         self.table = table
         self.start = start
         self.masks: dict[Hashable, Mask] = {}
-        # The tokens below a node, and those among them that must be tried one by one.
-        self.beyond: dict[tuple[int, Trie, bool], tuple[tuple[TokenSet, ...], tuple[int, ...]]] = {}
+        self.beyond: dict[tuple[int, Trie, bool], Beyond] = {}
         # For closing: see `Completions` and `ClosingRecognizer`.
         self.completions: dict[Hashable, Any] = {}
         self.allowances: dict[Hashable, Any] = {}
@@ -44,7 +43,9 @@ class StateCache:
         self.charge_at = self.table.size + _BATCH
         size_bytes = int((self.charge_at - self._charged) * STATE_BYTES)
         self._charged = self.charge_at
-        self._size_bytes += size_bytes
+        # The common keys outlast this cache, and are not refunded.
+        self._size_bytes += size_bytes - self.table.common_size * STATE_BYTES // 2
+        self.table.common_size = 0
         self._store.charge(size_bytes)
 
     def forget(self) -> None:

@@ -26,6 +26,9 @@ TokenSet = Mask | TokenGroup | Trie
 # A value's tokens: those that stay inside, those to check one by one, and the others' tails.
 ValueTokens = tuple[tuple[TokenSet, ...], tuple[int, ...], Trie | None]
 
+# The tokens below a node, and those among them that must be tried one by one.
+Beyond = tuple[tuple[TokenSet, ...], tuple[int, ...]]
+
 ENTRY_BYTES = 200
 STATE_BYTES = 1000
 _FEW = 64  # up to so many bits, a plain loop sets them sooner than numpy
@@ -57,7 +60,8 @@ class MaskStore:
         self._made: dict[object, Any] = {}
         self._retired = Retired()
         self.once = once
-        self._merge = self.merge  # one bound method for all splits
+        self._merge, self._group = self.merge, self.group  # one bound method for all splits
+        self._groups: dict[tuple[int, ...], TokenGroup] = self.table()
         self._by_content: dict[bytes, Mask] = self.table()
         self._patched: dict[tuple[int, tuple[int, ...]], Mask] = self.table()
         self._by_parts: dict[tuple[TokenSet, ...], Mask] = self.table()
@@ -65,7 +69,11 @@ class MaskStore:
         self._merged: dict[frozenset[Trie], Trie] = self.table()
         self._holding: dict[bytes, tuple[Trie | None]] = self.table()
         self._leaving: dict[tuple[Lex, Mask], Trie] = self.table()
-        # By a simple value's outline, its whitespace and where it begins.
+        # For the states that look the same in many grammars: see `StateTable` and `StateCache`.
+        self.common_keys: dict[Hashable, int] = self.table()
+        self.common_masks: dict[tuple[int, str], Mask] = self.table()
+        self.common_beyond: dict[tuple[int, Trie, bool], Beyond] = self.table()
+        # By a value's outline, its whitespace and where it begins.
         self.values: dict[tuple[Hashable, Lex, Trie], ValueTokens] = self.table()
         # By a mask's id, a request's end-of-sequence ids, and whether those are allowed.
         self.with_ends: dict[tuple[int, frozenset[int], bool], Mask] = self.table()
@@ -162,7 +170,7 @@ class MaskStore:
 
     def _split(self, trie: Trie, lex: Lex, quote: bytes, before: bytes | None) -> Split:
         key = (trie, lex, quote, before)
-        split = self.splits[key] = Split(trie, lex, self.index.width, self._merge, quote, before)
+        split = self.splits[key] = Split(trie, lex, self._group, self._merge, quote, before)
         untrack(key)
         self.charge(split.size_bytes)
         return split
@@ -192,6 +200,15 @@ class MaskStore:
         return self._singles.get(token_id) or self._singles.setdefault(
             token_id, TokenGroup([token_id])
         )
+
+    def group(self, token_ids: list[int]) -> TokenGroup:
+        """Equal sets become one group, so that their unions are found again."""
+        key = tuple(sorted(token_ids))
+        group = self._groups.get(key)
+        if group is None:
+            group = self._groups[key] = TokenGroup(key, self.index.width)
+            self.charge(ENTRY_BYTES + group.size_bytes)
+        return group
 
     def merge(self, tries: list[Trie]) -> Trie:
         key = frozenset(tries)
