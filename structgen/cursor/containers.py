@@ -8,7 +8,7 @@ from structgen.cursor.guard import Guard, Guarded, Verdict
 from structgen.cursor.names import AnyKey, BeforeKey, Name, NameAmongMany
 from structgen.cursor.outlines import NameGroups, next_keys, outline, rest_of_array
 from structgen.cursor.scalars import QUOTE, UNSPELLED, Recorder, Scalar
-from structgen.cursor.spacing import Mark, Place
+from structgen.cursor.spacing import Gaps, Mark, Place
 from structgen.cursor.state import (
     COMMON,
     Detail,
@@ -23,7 +23,6 @@ from structgen.cursor.state import (
 from structgen.cursor.words import DistinctWord, JsonWord, Word
 from structgen.lazy import lazy
 from structgen.limits import tick
-from structgen.regex.lexeme import Lex
 from structgen.schema import numbers
 from structgen.schema.array_form import ArrayForm, Hits
 from structgen.schema.forms import Form, Node, NumberForm, Option, ScalarForm, WordsForm
@@ -38,12 +37,23 @@ OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
 
 
 class Value(Place):
-    """Before a value. With `distinct`, the value must differ from those that `next` has taken."""
+    """Before a value. With `distinct`, the value must differ from those that `next` has taken.
+
+    It follows a comma or a colon, unless it is the `root` or the `opening` item of an array.
+    """
 
     def __init__(
-        self, space: Lex, node: Node, following: State, distinct: bool = False, root: bool = False
+        self,
+        gaps: Gaps,
+        node: Node,
+        following: State,
+        distinct: bool = False,
+        root: bool = False,
+        opening: bool = False,
     ) -> None:
-        self.space = space
+        self.gaps = gaps
+        self.opening = opening
+        self.space = gaps.elsewhere if opening else gaps.after_separator
         self.node = node
         self.next = following
         self.distinct = distinct
@@ -54,17 +64,17 @@ class Value(Place):
         return {}
 
     def local(self) -> Hashable:
-        return self if self.distinct else (self.node, self.spaced)
+        return self if self.distinct else (self.node, self.spaced, self.opening)
 
     def followed_by(self, following: State) -> State:
-        return Value(self.space, self.node, following, root=not self.spaced)
+        return Value(self.gaps, self.node, following, False, not self.spaced, self.opening)
 
     def signature(self, table: StateTable) -> Signature:
         key, detail = table.key(self.next), self.next.detail
         if self.distinct or (value := outline(self.node, table)) is None:
-            return (self.node, key, self.distinct, self.spaced), detail
+            return (self.node, key, self.distinct, self.spaced, self.opening), detail
         detail = None if detail is None else (self.node, *detail)
-        return (key, Value, value, self.space, self.spaced), detail
+        return (key, Value, value, self.gaps, self.opening, self.spaced), detail
 
     @property
     def first(self) -> Iterable[int]:
@@ -106,10 +116,10 @@ class Value(Place):
         if isinstance(form, ArrayForm):
             return self._items(form, following).opened()
         assert isinstance(form, ObjectForm)
-        return Members(self.space, form, 0, 0, form.all_owed, NONE, following, b'"}')
+        return Members(self.gaps, form, 0, 0, form.all_owed, NONE, following, b'"}')
 
     def _items(self, form: ArrayForm, following: State) -> "Items":
-        return Items(self.space, form, 0, (0,) * len(form.contains), NONE, following)
+        return Items(self.gaps, form, 0, (0,) * len(form.contains), NONE, following)
 
     def _word(self, form: WordsForm) -> Word | None:
         if not self.distinct:
@@ -178,7 +188,7 @@ class Items(Place, Recorder):
 
     def __init__(
         self,
-        space: Lex,
+        gaps: Gaps,
         form: ArrayForm,
         count: int,
         hits: Hits,
@@ -186,7 +196,8 @@ class Items(Place, Recorder):
         following: State,
         containers: TakenContainers = NO_CONTAINERS,
     ) -> None:
-        self.space = space
+        self.gaps = gaps
+        self.space = gaps.elsewhere
         self.form = form
         self.count = count
         self.hits = hits
@@ -198,11 +209,11 @@ class Items(Place, Recorder):
         return self.form, self.count, self.hits, self.taken.key()
 
     def followed_by(self, following: State) -> State:
-        place = self.space, self.form, self.count, self.hits
+        place = self.gaps, self.form, self.count, self.hits
         return Items(*place, self.taken, following, self.containers)
 
     def _with(self, taken: Taken, containers: TakenContainers) -> "Items":
-        return Items(self.space, self.form, self.count, self.hits, taken, self.next, containers)
+        return Items(self.gaps, self.form, self.count, self.hits, taken, self.next, containers)
 
     def record(self, text: bytes, form: ScalarForm | None) -> State | None:
         texts = [text]
@@ -221,29 +232,37 @@ class Items(Place, Recorder):
 
     def opened(self) -> State | None:
         can_close = self.form.can_close(self.count, self.hits)
-        return union((self._item, Mark(self.space, CLOSE_ARRAY, self.next) if can_close else None))
+        item = self._any_item(opening=True) if self._opens_apart else self._item
+        return union((item, Mark(self.space, CLOSE_ARRAY, self.next) if can_close else None))
+
+    @property
+    def _opens_apart(self) -> bool:
+        """Whether the first item has other whitespace before it than the rest."""
+        return self.gaps.after_separator is not self.space
 
     def opened_cheaply(self) -> State | None:
         """Only the reading with the shortest completion. Another one could nest without end."""
         if self.form.can_close(self.count, self.hits):
             return Mark(self.space, CLOSE_ARRAY, self.next)
-        stretch = self.onward()
-        return stretch[1] if stretch else None
+        return self._cheapest_item(self._opens_apart)
 
-    def _values(self) -> Iterator[tuple[Option, Value]]:
+    def _values(self, opening: bool) -> Iterator[tuple[Option, Value]]:
         form = self.form
         count = form.next_count(self.count)
         for option, hits in form.moves(self.count, self.hits):
             if not form.contains or form.way_out(count, hits)[0] < inf:
-                after = Items(self.space, form, count, hits, self.taken, self.next, self.containers)
-                yield option, Value(self.space, option.node, after, form.unique)
+                after = Items(self.gaps, form, count, hits, self.taken, self.next, self.containers)
+                yield option, Value(self.gaps, option.node, after, form.unique, opening=opening)
 
     def _open_ones(self, values: Iterable[Value]) -> Iterable[Value]:
         return filter(Value.is_open, values) if self.taken.size else values
 
     @lazy
     def _item(self) -> State | None:
-        return union(self._open_ones(value for _, value in self._values()))
+        return self._any_item(opening=False)
+
+    def _any_item(self, opening: bool) -> State | None:
+        return union(self._open_ones(value for _, value in self._values(opening)))
 
     def take(self, byte: int) -> State | None:
         if byte == COMMA:
@@ -252,27 +271,31 @@ class Items(Place, Recorder):
         return self.next if closes else None
 
     def onward(self) -> Stretch | None:
-        tick()
         if self.form.can_close(self.count, self.hits):
             return b"]", self.next
+        item = self._cheapest_item(opening=False)
+        return (b",", item) if item else None
+
+    def _cheapest_item(self, opening: bool) -> Value | None:
+        tick()
         form = self.form
         wanted = form.way_out(self.count, self.hits)[1]
         # The wanted items may all be taken. Then another helps only if it adds to some count.
         fills = self.count < max(form.low, len(form.slots) - 1)
-        values = [(option, value) for option, value in self._values() if fills or option.meets]
+        values = [pair for pair in self._values(opening) if fills or pair[0].meets]
         values.sort(key=lambda pair: pair[0] != wanted)
         if not values:
             return None
         # The last needs no test: if it is used up too, it has no completion.
         *preferred, last = (value for _, value in values)
-        return b",", next(iter(self._open_ones(preferred)), last)
+        return next(iter(self._open_ones(preferred)), last)
 
     def signature(self, table: StateTable) -> Signature:
         form, key = self.form, table.key(self.next)
         count, taken, parent = self.count, self.taken.key(), table.identity(self.next)
         detail = with_count(count, parent and (form, parent))
         if rest := rest_of_array(form, count, table):
-            return (key, rest, self.space), detail
+            return (key, rest, self.gaps), detail
         reach = count + table.index.most_items
         if count >= len(form.slots) - 1:
             if count >= form.low and reach + form.owing < form.high:
@@ -300,7 +323,7 @@ class Members(Place, BeforeKey):
 
     def __init__(
         self,
-        space: Lex,
+        gaps: Gaps,
         form: ObjectForm,
         gone: int,
         count: int,
@@ -309,7 +332,8 @@ class Members(Place, BeforeKey):
         following: State,
         first: bytes = b",}",
     ) -> None:
-        self.space = space
+        self.gaps = gaps
+        self.space = gaps.after_separator if first == b'"' else gaps.elsewhere
         self.form = form
         self.progress = (gone, count, owed)
         self.taken = taken
@@ -320,7 +344,7 @@ class Members(Place, BeforeKey):
         return self.form, self.progress, self.taken.key(), self.first
 
     def followed_by(self, following: State) -> State:
-        return Members(self.space, self.form, *self.progress, self.taken, following, self.first)
+        return Members(self.gaps, self.form, *self.progress, self.taken, following, self.first)
 
     def take(self, byte: int) -> State | None:
         if byte not in self.first:
@@ -331,7 +355,7 @@ class Members(Place, BeforeKey):
             return self._key()
         if not self.has_key():
             return None
-        state = Members(self.space, self.form, *self.progress, self.taken, self.next, b'"')
+        state = Members(self.gaps, self.form, *self.progress, self.taken, self.next, b'"')
         state.allowed, state._outlook, state._place = self.allowed, self._outlook, self._place
         return state
 
@@ -368,15 +392,15 @@ class Members(Place, BeforeKey):
         _, count, owed = self.progress
         progress = (gone, self.form.next_count(count), owed & ~option.meets)
         return Value(
-            self.space, option.node, Members(self.space, self.form, *progress, taken, self.next)
+            self.gaps, option.node, Members(self.gaps, self.form, *progress, taken, self.next)
         )
 
     def named(self, index: int, options: Sequence[Option]) -> State | None:
         gone = self.form.passing(self.progress[0], index)
         if len(options) == 1:
-            return Mark(self.space, COLON, self.after(options[0], gone, self.taken))
+            return Mark(self.gaps.elsewhere, COLON, self.after(options[0], gone, self.taken))
         value = union([self.after(option, gone, self.taken) for option in options])
-        return value and Mark(self.space, COLON, value)
+        return value and Mark(self.gaps.elsewhere, COLON, value)
 
     def onward(self) -> Stretch | None:
         tick()
@@ -409,7 +433,7 @@ class Members(Place, BeforeKey):
         if extras:
             return (*self.after_free_key(table), first, keys), detail
         base = outlook[0] if CLOSE_OBJECT in first else COMMON
-        return (base, Members, self.space, CLOSE_OBJECT in first and outlook[2], keys), detail
+        return (base, Members, self.gaps, first, CLOSE_OBJECT in first and outlook[2], keys), detail
 
     def after_free_key(self, table: StateTable) -> tuple[Hashable, ...]:
         form, outlook = self.form, self.outlook(table)
@@ -424,7 +448,7 @@ class Members(Place, BeforeKey):
             parent = None if self.taken.size else table.identity(self.next)
             if parent and form.keeps_skipped and not NameGroups.of(form, table).is_shared(gone):
                 parent = None
-            self._place = parent and (form, self.progress, self.space, parent)
+            self._place = parent and (form, self.progress, self.gaps, parent)
         return self._place
 
     def outlook(self, table: StateTable) -> tuple[Hashable, ...]:
@@ -437,7 +461,7 @@ class Members(Place, BeforeKey):
             else:
                 closes, free = form.can_close(*progress), bool(form.next_extras(*progress))
                 keys = next_keys(names.after_mark, self.allowed, free, form)
-                self._outlook = table.key(self.next) if closes else COMMON, self.space, closes, keys
+                self._outlook = table.key(self.next) if closes else COMMON, self.gaps, closes, keys
         return self._outlook
 
     def past_name(self, table: StateTable) -> tuple[Hashable, ...]:
@@ -472,13 +496,13 @@ class FreeKey(Recorder):
         value = members.after(
             self.extra.option, members.progress[0], members.rivals.add(text + b'"')
         )
-        return Mark(members.space, COLON, value)
+        return Mark(members.gaps.elsewhere, COLON, value)
 
     def unrecorded(self) -> State:
         """`record` without taking the key. The mask walk tests tokens that repeat it apart."""
         members = self.members
         value = members.after(self.extra.option, members.progress[0], members.taken)
-        return Mark(members.space, COLON, value)
+        return Mark(members.gaps.elsewhere, COLON, value)
 
     def signature(self, table: StateTable) -> Signature:
         place = self.members.place(table)

@@ -9,7 +9,7 @@ from structgen.constraint import Constraint
 from structgen.cursor.containers import Value
 from structgen.cursor.grammars import grammar_format
 from structgen.cursor.scalars import Scalar
-from structgen.cursor.spacing import whitespace_of
+from structgen.cursor.spacing import spacing_of
 from structgen.cursor.state import END, State
 from structgen.cursor.tags.context import Context, Tokens
 from structgen.cursor.tags.reader import read_tag
@@ -56,7 +56,7 @@ def parse_constraint(constraint: Constraint, limits: Limits, tokens: Tokens) -> 
 
 
 def _json(constraint: Constraint, limits: Limits) -> ParsedConstraint:
-    space = whitespace_of(constraint)
+    space = spacing_of(constraint)
     tree = build_tree(constraint, limits)
     return ParsedConstraint(
         lambda: Value(space.start, tree.root, END, root=True),

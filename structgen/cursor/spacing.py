@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from math import inf
+from typing import NamedTuple
 
 from structgen.constraint import Constraint
 from structgen.cursor.state import Signature, State, StateTable, Stretch
@@ -17,7 +18,34 @@ from structgen.regex.terms import Op, Term
 
 BLANKS = frozenset(b" \t\n\r")
 DEFAULT_PATTERN = r"[ \t]{0,16}(?:(?:\r?\n){1,2}[ \t]{0,128})?"
+SPACED = "spaced"  # in place of a pattern: a space after each comma and colon, and none elsewhere
 _MAX_RUN = 256  # blanks that a pattern may require; its automaton has a state for each
+
+
+class Gaps(NamedTuple):
+    """The start of the whitespace after a comma or a colon, and of that elsewhere."""
+
+    after_separator: Lex
+    elsewhere: Lex
+
+
+class Spacing(NamedTuple):
+    """`Gaps` as a constraint holds them, since a lexeme's states can be dropped."""
+
+    after_separator: Text
+    elsewhere: Text
+
+    @property
+    def start(self) -> Gaps:
+        return Gaps(self.after_separator.start, self.elsewhere.start)
+
+
+def spacing_of(constraint: Constraint) -> Spacing:
+    if constraint.whitespace_pattern == SPACED:
+        return Spacing(
+            *(whitespace_of(Constraint("json", "", whitespace_pattern=gap)) for gap in (" ", ""))
+        )
+    return Spacing(*[whitespace_of(constraint)] * 2)
 
 
 def whitespace_of(constraint: Constraint) -> Text:
@@ -50,7 +78,8 @@ def _only_blanks(term: Term, source: str) -> Term:
         term = terms.both((term, _plain_blanks(loose)))
     if has_other or automaton_of(term).start.distance == inf:
         raise ConstraintError(
-            f"whitespace_pattern {source!r} must match spaces, tabs and line ends, and no more"
+            f"whitespace_pattern {source!r} must match spaces, tabs and line ends, and no more",
+            hint=f'the word {SPACED!r} asks for ", " and ": "',
         )
     return term
 

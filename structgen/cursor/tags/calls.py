@@ -6,12 +6,12 @@ from math import inf
 
 from structgen.constraint import Constraint
 from structgen.cursor.grammars import grammar_format
-from structgen.cursor.spacing import whitespace_of
+from structgen.cursor.spacing import SPACED, whitespace_of
 from structgen.cursor.tags import free_text
 from structgen.cursor.tags.context import Context, NeedsBackendError
 from structgen.cursor.tags.fields import Fields
 from structgen.cursor.tags.formats import EMPTY, Format, choice, optional, repeat, sequence
-from structgen.cursor.tags.patterns import pattern_format, placeholder, plain
+from structgen.cursor.tags.patterns import pattern_format, placeholder, plain, spaced
 from structgen.cursor.tags.schemas import Setting
 from structgen.cursor.tags.spans import Span
 from structgen.errors import ConstraintError, printable
@@ -66,6 +66,8 @@ class _Builder:
         self._family = family
         self._any_order = fields.flag("any_order", True)
         self._parallel = fields.flag("parallel", True)
+        is_spaced = context.constraint.whitespace_pattern == SPACED and not family.style
+        self._respell: Callable[[str], str] = spaced if is_spaced else str
         if family.style:
             context.literals.append(family.style.markers)
         if any("WORD" in text for text in family.framing):
@@ -75,7 +77,7 @@ class _Builder:
         self._framing = self._one_of(family.framing)
 
     def _pattern(self, pattern: str) -> Format:
-        return pattern_format(pattern, _GAP, self._context.literal)
+        return pattern_format(self._respell(pattern), _GAP, self._context.literal)
 
     def _one_of(self, patterns: Iterable[str]) -> Format:
         return choice(map(self._pattern, patterns))
@@ -93,7 +95,7 @@ class _Builder:
             if family.spell(name) not in rests:
                 rests[family.spell(name)] = self._rest(tool, name, tail)
         heads = []
-        for head in family.heads:
+        for head in dict.fromkeys(map(self._respell, family.heads)):
             before, after = map(self._pattern, head.split("NAME"))
             named = (sequence(plain(name), after, rest) for name, rest in rests.items())
             heads.append(sequence(before, choice(named)))

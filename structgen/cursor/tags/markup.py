@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from math import inf
 
+from structgen.cursor.spacing import Spacing
 from structgen.cursor.tags import raw
 from structgen.cursor.tags.formats import (
     EMPTY,
@@ -46,7 +47,14 @@ class Markup:
     """
 
     def __init__(
-        self, style: Style, root: Node, gap: Text, space: Text, notes: Notes, tool: Tool, tail: str
+        self,
+        style: Style,
+        root: Node,
+        gap: Text,
+        space: Spacing,
+        notes: Notes,
+        tool: Tool,
+        tail: str,
     ) -> None:
         self.style = style
         self.texts: dict[Text, None] = {}

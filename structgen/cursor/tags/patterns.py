@@ -1,5 +1,6 @@
 """The patterns of `tool_formats` as formats."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 
@@ -19,6 +20,12 @@ def placeholder(name: str) -> Span:
 
 def plain(text: str) -> Format:
     return literal(text.encode(errors="replace"))
+
+
+def spaced(pattern: str) -> str:
+    """The pattern with `", "` and `": "` in its JSON, and no other whitespace there."""
+    pattern = re.sub(r"(?<=[{\[])[~\n]+|~(?=[,:}\]])", "", pattern)
+    return re.sub(r'(^,|(?<=")[,:])[~ ]?', r"\1 ", pattern)
 
 
 def pattern_format(pattern: str, gap: Format, fixed: Callable[[str], Format] = plain) -> Format:

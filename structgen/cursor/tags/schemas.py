@@ -9,7 +9,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from structgen.constraint import Constraint, may_quote
-from structgen.cursor.spacing import whitespace_of
+from structgen.cursor.spacing import spacing_of, whitespace_of
 from structgen.cursor.tags.formats import Format
 from structgen.cursor.tags.markup import Markup
 from structgen.cursor.tags.values import json_value
@@ -106,7 +106,7 @@ def _body_of(schema: str, options: Constraint, setting: Setting, limits: Limits)
 
 
 def _build(constraint: Constraint, setting: Setting, limits: Limits) -> Body:
-    space = whitespace_of(constraint)
+    space = spacing_of(constraint)
     tree = build_tree(constraint, limits, _bans(setting))
     objects: list[Form] = [form for form in tree.root.forms if isinstance(form, ObjectForm)]
     if setting.is_tool and not objects:
@@ -117,10 +117,9 @@ def _build(constraint: Constraint, setting: Setting, limits: Limits) -> Body:
             json_value(forms, space), dict.fromkeys(tree.texts), tree.notes, tree.size_bytes
         )
     # JSON's whitespace options would ban the line ends that the model's template writes.
-    fixed = constraint.disable_any_whitespace or not (
-        space.start.accepting and space.start.step(10)
-    )
-    gap = whitespace_of(_ONE_LINE_END) if fixed else space
+    blank = space.elsewhere.start
+    fixed = constraint.disable_any_whitespace or not (blank.accepting and blank.step(10))
+    gap = whitespace_of(_ONE_LINE_END) if fixed else space.elsewhere
     tool = Tool("", json.loads(constraint.text) or True)
     markup = Markup(setting.style, tree.root, gap, space, tree.notes, tool, setting.tail)
     return Body(

@@ -3,34 +3,32 @@
 from collections.abc import Hashable, Iterable
 
 from structgen.cursor.containers import Value
+from structgen.cursor.spacing import Spacing
 from structgen.cursor.state import State
 from structgen.cursor.tags.formats import NOTHING, Format, choice
 from structgen.cursor.tags.spans import Span
-from structgen.regex.lexeme import Lex
-from structgen.regex.strings import Text
 from structgen.schema.forms import Form, Node, NumberForm
 
 
 class _Delimited(Format):
     """Values whose own text tells where they end."""
 
-    def __init__(self, node: Node, space: Text) -> None:
+    def __init__(self, node: Node, space: Spacing) -> None:
         self._node = node
         self._space = space
         self.cost = node.cost
 
     def starts(self, following: State) -> State:
-        start: Lex = self._space.start
-        return Value(start, self._node, following, root=True)
+        return Value(self._space.start, self._node, following, root=True)
 
     def enter(self, following: State) -> State:
         return self.starts(following)
 
     def parts(self) -> Iterable[tuple[Hashable, float]]:
-        return (self._node, 0), (self._space.start, 0)
+        return (self._node, 0), (self._space.after_separator.start, 0)
 
 
-def json_value(forms: list[Form], space: Text) -> Format:
+def json_value(forms: list[Form], space: Spacing) -> Format:
     """A number is a span here, since what follows it may begin as more of it would."""
     numbers = [Span(form, narrow=True) for form in forms if isinstance(form, NumberForm)]
     node = Node("", anything=False)

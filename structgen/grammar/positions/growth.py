@@ -102,7 +102,7 @@ def _growth(parsed: ParsedConstraint, graph: "_Graph", index: TokenIndex) -> Gro
     except (RecursionError, _UnboundedError):
         return Growth(inf, inf)
     if isinstance(start, Value):
-        graph.bound(start.space)
+        graph.bound(start.gaps.after_separator)  # The other gaps are the same, or empty.
     scale, object_lap, array_lap, markup_lap, after_lap = graph.facts
     # A lap takes the colon after a key, an opening bracket, or in markup at least a byte.
     per_token = object_lap * index.most_members + array_lap * index.most_arrays

@@ -155,7 +155,7 @@ class MaskWalk(Walk):
             self.suspects.update(found[1])
 
     def _blanks(self, parse: State, place: Place, lex: Lex, node: Trie) -> None:
-        if type(parse) is Guarded or not place.space.accepting:
+        if type(parse) is Guarded:
             super()._blanks(parse, place, lex, node)
         elif (rests := self._past_blanks(lex, node)) is None:
             return
@@ -166,8 +166,10 @@ class MaskWalk(Walk):
                 self._arrive(place.next, child)
         elif type(place) is Value and (value := self._outline(place)):
             self._value(place, value, rests)
-        else:
+        elif place.space.accepting:
             super()._bytes(place, rests)
+        else:
+            super()._blanks(parse, place, lex, node)
 
     def _past_blanks(self, lex: Lex, node: Trie) -> Trie | None:
         split = self.store.splits.get((node, lex, b"", None)) or self.store.split(node, lex)
@@ -236,7 +238,7 @@ class MaskWalk(Walk):
             return
         if COMMA in first:
             self.parts.append(node)
-            past = self._past_blanks(members.space, node)
+            past = self._past_blanks(members.gaps.after_separator, node)
             if (node := past and past.children.get(QUOTE)) is None:
                 return
         self.parts.append(node)
@@ -264,7 +266,7 @@ class MaskWalk(Walk):
         if split.exits:
             self.suspects.update(self.store.index.echoes.get((b"", b":"), ()))
             self.parts.append(split.all_rests)
-            past = self._past_blanks(members.space, split.all_rests)
+            past = self._past_blanks(members.gaps.elsewhere, split.all_rests)
             if colon := past and past.children.get(COLON):
                 self._arrive(members.after(extra.option, members.progress[0], members.taken), colon)
 
@@ -273,7 +275,7 @@ class MaskWalk(Walk):
 
     def _value(self, value: Value, outlined: Hashable, node: Trie) -> None:
         """A value that has an outline is walked once for all schemas, as far as its end."""
-        store, key = self.store, (outlined, value.space, node)
+        store, key = self.store, (outlined, value.gaps, node)
         found = store.values.get(key)
         if found is None:
             walk = _ValueWalk(self, value, node)
@@ -294,7 +296,7 @@ class _ValueWalk(MaskWalk):
     def __init__(self, outer: MaskWalk, value: Value, node: Trie) -> None:
         super().__init__(outer.store, outer.lexemes, None, outer._table)
         self.ends: list[Trie] = []
-        self.visit(Value(value.space, value.node, END, root=True), node)
+        self.visit(Value(value.gaps, value.node, END, root=True), node)
 
     def visit(self, state: State, node: Trie) -> None:
         for parse in state.parses():
