@@ -293,7 +293,7 @@ class Items(Place, Recorder):
     def signature(self, table: StateTable) -> Signature:
         form, key = self.form, table.key(self.next)
         count, taken, parent = self.count, self.taken.key(), table.identity(self.next)
-        detail = with_count(count, parent and (form, parent))
+        detail = with_count(count, (form, parent) if parent else None)
         if rest := rest_of_array(form, count, table):
             return (key, rest, self.gaps), detail
         reach = count + table.index.most_items
@@ -448,7 +448,7 @@ class Members(Place, BeforeKey):
             parent = None if self.taken.size else table.identity(self.next)
             if parent and form.keeps_skipped and not NameGroups.of(form, table).is_shared(gone):
                 parent = None
-            self._place = parent and (form, self.progress, self.gaps, parent)
+            self._place = (form, self.progress, self.gaps, parent) if parent else None
         return self._place
 
     def outlook(self, table: StateTable) -> tuple[Hashable, ...]:

@@ -133,7 +133,7 @@ class AnyKey(Union):
         self.text, self.start, self.end = text, start, end
 
     @lazy
-    def parts(self) -> tuple[State, ...]:  # type: ignore[override]
+    def parts(self) -> tuple[State, ...]:
         members = self.next
         starts = members.name(), members.free_key(members.form.usable_extras[0])
         found = (each.feed(self.text) if each and self.text else each for each in starts)
@@ -162,7 +162,7 @@ class AnyKey(Union):
         for name, bit in members.form.entries[self.start : self.end] if text else ():
             if (rest := name[len(text) :]) in index.closed:
                 after = members.finish(bit)
-                rests.append((rest, key := after and table.key(after)))
+                rests.append((rest, key := table.key(after) if after else None))
                 base = base if key is None else max(base, key)
         echoed = text if text in index.quoted else None
         return (base, AnyKey, free, echoed, *rests), place and (text, *place)
