@@ -25,6 +25,7 @@ _NUMBER_SO_FAR = re.compile(r"-?[0-9][0-9.eE+\-]*")
 _INSIDE = {q: re.compile(rf"(?:[^{q}\\]+|\\[^x]|\\x..)*", re.DOTALL) for q in "\"'"}
 _NOT_JSON = re.compile(r'\\.|"', re.DOTALL)
 _AS_JSON = {"\\'": "'", '"': '\\"', "\\x": "\\u00"}
+_LINE_ENDS = str.maketrans({"\n": "\\n", "\r": "\\r", "\t": "\\t"})
 _WORD_END = one_of(*",)]} \t\r\n")
 _STRING = frozenset({Kind.STRING})
 _NO_STRING = frozenset(Kind) - _STRING
@@ -38,7 +39,7 @@ def read_json(stream: Stream, write: Write) -> Reading[None]:
     yield from stream.take(one_of("~{"))
     if stream.final:
         with suppress(ValueError, RecursionError):
-            start, stream.at = stream.at - 1, _decoder.raw_decode(stream.text, stream.at - 1)[1]
+            start, stream.at = stream.at - 1, decoder.raw_decode(stream.text, stream.at - 1)[1]
             write(stream.text[start : stream.at])
             return
     write("{")
@@ -76,7 +77,7 @@ def _refuse(constant: str) -> None:
     raise ValueError(constant)
 
 
-_decoder = json.JSONDecoder(parse_constant=_refuse)
+decoder = json.JSONDecoder(parse_constant=_refuse)
 
 
 class MarkupReader:
@@ -114,6 +115,9 @@ class MarkupReader:
 
     def _write_text(self, text: str) -> None:
         self._write(encode_basestring(text)[1:-1])
+
+    def _write_lines(self, text: str) -> None:
+        self._write(text.translate(_LINE_ENDS))
 
     def _settled(self) -> str:
         """The likeliest typing that the schema takes: with the fewest second choices, or all."""
@@ -170,7 +174,11 @@ class MarkupReader:
         if self._quotes:
             found = yield from stream.skip(one_of(*(quotes.opener for quotes in self._quotes)))
             if found is not None:
-                yield from self._string(self._quotes[found])
+                quotes = self._quotes[found]
+                if style.enclosed and style.literals and len(path) == 1 and not found:
+                    yield from self._raw(path, quotes.closer, self._tool.types.kinds(path))
+                else:
+                    yield from self._string(quotes)
                 if closer:
                     yield from stream.take(one_of(closer))
                 return
@@ -195,7 +203,8 @@ class MarkupReader:
     def _string(self, quotes: Quotes) -> Reading[None]:
         self._write('"')
         if quotes.escapes:
-            yield from _escaped(self._stream, quotes.closer, self._write)
+            write = self._write_lines if quotes.raw_lines else self._write
+            yield from _escaped(self._stream, quotes.closer, write)
         else:
             yield from self._stream.until(one_of(quotes.closer), self._write_text)
         self._stream.at += len(quotes.closer)
@@ -222,6 +231,11 @@ class MarkupReader:
         if self._style.trims_newlines:
             yield from stream.skip(one_of("\n"))
             end = one_of(f"\n{closer}", closer)
+        literals = Kind.STRING not in kinds.allowed and self._style.literals
+        if literals and (yield from stream.peek(one_of(*_OPENS))):
+            yield from MarkupReader(stream, literals, _UNTYPED, self._write).read_item()
+            yield from stream.take(end)
+            return
         write: Write | None = None
         size = 0
 
@@ -246,7 +260,7 @@ class MarkupReader:
     def _begin(self, head: str, kinds: Kinds) -> Write | None:
         """How to hand on a value that starts so, if that tells its type."""
         kind = Kind.NUMBER if _NUMBER_SO_FAR.fullmatch(head[:_HEAD]) else _OPENS.get(head[0])
-        if self._style.item and kind is not Kind.NUMBER:
+        if self._style.nests_elements and kind is not Kind.NUMBER:
             if not head.strip():
                 return None
             kind = None
@@ -257,21 +271,24 @@ class MarkupReader:
 
     def _other_than_text(self, text: str) -> tuple[str, Any] | None:
         """The value as JSON text and decoded, if it can be something else than a string."""
-        text = self._style.words.get(text, text)
+        literals = self._style.literals
+        text = (literals or self._style).words.get(text, text)
+        if text != text.strip() or text[:1] == '"':
+            return None
         try:
-            return (
-                (text, _decoder.decode(text)) if text == text.strip() and text[:1] != '"' else None
-            )
+            if literals and text[:1] in _OPENS:
+                text = _as_json(literals, _UNTYPED, text, MarkupReader.read_item, whole=True)
+            return text, decoder.decode(text)
         except (ValueError, RecursionError):
             return None
 
     def _whole(self, path: Path, text: str, kinds: Kinds) -> None:
-        """Where the schema allows both, `7` is the number and `null` is null."""
+        """Where the schema allows both, `7` is the number and `null` is null, but for in quotes."""
         options = list(filter(None, [self._other_than_text(text)]))
-        if self._style.item:
+        if self._style.nests_elements:
             options = [each for each in options if not isinstance(each[1], list | dict)]
-        options.append((encode_basestring(text), text))
-        if self._style.item and not text.strip():
+        options.insert(0 if self._style.brackets else 1, (encode_basestring(text), text))
+        if self._style.nests_elements and not text.strip():
             options += [("[]", []), ("{}", {})]
         options = [
             o for o in options if kind_of(o[1]) in (kinds.stated or kinds.allowed)
@@ -294,7 +311,11 @@ def arguments_as_json(style: Style, tool: Tool, tail: str, text: str) -> str:
 
 
 def _as_json(
-    style: Style, tool: Tool, text: str, read: Callable[[MarkupReader], Reading[None]]
+    style: Style,
+    tool: Tool,
+    text: str,
+    read: Callable[[MarkupReader], Reading[None]],
+    whole: bool = False,
 ) -> str:
     stream, parts = Stream(), list[str]()
     stream.add(text, final=True)
@@ -302,4 +323,6 @@ def _as_json(
         next(read(MarkupReader(stream, style, tool, parts.append)), None)
     except (CutOffError, MismatchError):
         raise ValueError(text) from None
+    if whole and stream.at < len(text):
+        raise ValueError(text)
     return "".join(parts)

@@ -56,13 +56,14 @@ def _dsml(section: str, *others: str, gap: str = "", style: Style = styles.DEEPS
 
 
 def _deepseek(head: str, tail: str) -> Family:
-    section = _between("<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>", _BLANKS)
+    """R1's template leaves the section open after a single call."""
+    section = Group("<｜tool▁calls▁begin｜>~", ("~<｜tool▁calls▁end｜>", ""), _BLANKS)
     heads, tail = (f"<｜tool▁call▁begin｜>{head}",), f"{tail}<｜tool▁call▁end｜>"
     return Family((section,), heads, tail, trims=False)
 
 
-def _python(*groups: Group) -> Family:
-    return Family(groups, ("NAME(",), ")", styles.PYTHON)
+def _python(*groups: Group, style: Style = styles.PYTHON) -> Family:
+    return Family(groups, ("NAME(",), ")", style)
 
 
 def _hunyuan(suffix: str, separated: bool) -> Family:
@@ -90,7 +91,8 @@ _GLM = Family((Group("<tool_call>~"),), ("NAME",), "</tool_call>", styles.key_an
 _LLAMA_SEPARATOR = ("~;~", "~")
 _LLAMA = _json(
     Group("", separator=_LLAMA_SEPARATOR, opens=Opens.FIRST),
-    Group("<|python_tag|>~", separator=_LLAMA_SEPARATOR),
+    # Its built-in tools take code after the same marker.
+    Group("<|python_tag|>~", separator=_LLAMA_SEPARATOR, opens=Opens.HEAD),
     keys=("parameters", "arguments"),
 )
 _LLAMA = replace(
@@ -120,6 +122,7 @@ _MUSE = _invoke(
     thought=Thought((" to=self<|message|>", "to=self<|message|>"), ("<|eom|>", "<|message|>")),
     whole_turn=True,
 )
+_MISTRAL_TAILS = ("~}", '~,~"id"~:~"RANDOM"~}')
 _INKLING_CALL = "<|content_invoke_tool_json|>"
 
 FAMILIES: dict[str, Family] = {
@@ -134,8 +137,8 @@ FAMILIES: dict[str, Family] = {
         _LLAMA,
         groups=(
             *_LLAMA.groups,
-            Group("<|python_start|>~", ("~<|python_end|>",), _LLAMA_SEPARATOR),
-            Group("<|python_start|><|python_end|>", separator=_LLAMA_SEPARATOR),
+            Group("<|python_start|>~", ("~<|python_end|>",), _LLAMA_SEPARATOR, Opens.HEAD),
+            Group("<|python_start|><|python_end|>", separator=_LLAMA_SEPARATOR, opens=Opens.HEAD),
         ),
     ),
     "internlm": _json(
@@ -184,7 +187,7 @@ FAMILIES: dict[str, Family] = {
     ),
     "mistral": Family(
         (Group("[TOOL_CALLS]~"),),
-        ("NAME[ARGS]~", "NAME"),
+        ("NAME[ARGS]~", "NAME", "NAME[CALL_ID]RANDOM[ARGS]~"),
         id="RANDOM",
         thought=Thought(("[THINK]", "<think>"), ("[/THINK]", "</think>", "")),
         whole_turn=True,
@@ -210,15 +213,28 @@ FAMILIES: dict[str, Family] = {
         _list("<tool_call>", "</tool_call>"),
     ),
     "apertus": Family((_list("<|tools_prefix|>", "<|tools_suffix|>"),), ('{~"NAME":~',), "~}"),
-    "mistral_v3": _json(_list("[TOOL_CALLS]"), id="RANDOM", trims=False),
+    "mistral_v3": Family(
+        (
+            Group(
+                "[TOOL_CALLS]~[~",
+                tuple(f"{tail}~]" for tail in _MISTRAL_TAILS),
+                tuple(f"{tail}~,~" for tail in _MISTRAL_TAILS),
+            ),
+        ),
+        _HERMES.heads,
+        id="RANDOM",
+        trims=False,
+    ),
     "cohere_command3": _cohere("RESPONSE", "TEXT"),
     "cohere_command4": _cohere("TEXT", "RESPONSE"),
     # Python.
     "pythonic": _python(_list("", opens=Opens.FIRST)),
     "llama4_pythonic": _python(
-        _list("", opens=Opens.FIRST), _list("<|python_start|>", "<|python_end|>")
+        _list("", opens=Opens.FIRST),
+        _list("<|python_start|>", "<|python_end|>", Opens.HEAD),
+        style=styles.PYTHON_LINES,
     ),
-    "lfm2": _python(_list("<|tool_call_start|>", "<|tool_call_end|>")),
+    "lfm2": _python(_list("<|tool_call_start|>", "<|tool_call_end|>"), style=styles.PYTHON_LINES),
     "olmo3": _python(
         _between("<function_calls>", "</function_calls>", ("\n~", *_COMMA)),
         Group("", separator=("\n",), opens=Opens.FIRST),
@@ -228,7 +244,7 @@ FAMILIES: dict[str, Family] = {
     "step5": replace(_qwen(), trims=False),
     "qwen4": replace(_qwen(), groups=_qwen().groups[:1]),
     "mimo": _qwen(style=styles.MIMO),
-    "seed_oss": _qwen("seed:tool_call"),
+    "seed_oss": _qwen("seed:tool_call", styles.SEED),
     **dict.fromkeys(("zaya", "zaya_xml"), _qwen("zyphra_tool_call")),
     # GLM's.
     **dict.fromkeys(("glm45", "glm47", "ling3"), _GLM),

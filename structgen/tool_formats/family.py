@@ -1,7 +1,8 @@
 """The row that describes a family's calls.
 
-Its texts are patterns: `~` is optional whitespace, NAME the tool's name, NUMBER a few digits and
-WORD an identifier. All else is literal. A tuple of patterns gives the spellings to choose from.
+Its texts are patterns: `~` is optional whitespace, NAME the tool's name, NUMBER a few digits,
+WORD an identifier and RANDOM nine letters or digits. All else is literal. A tuple of patterns gives
+the spellings to choose from.
 """
 
 import json
@@ -15,11 +16,15 @@ from structgen.tool_formats.styles import Style
 
 Patterns = tuple[str, ...]
 
-WORD = r"[A-Za-z0-9_.\-]{1,64}"
-NUMBER = "[0-9]{1,6}"
+RANDOM_LENGTH = 9
+PLACEHOLDERS = {
+    "WORD": r"[A-Za-z0-9_.\-]{1,64}",
+    "NUMBER": "[0-9]{1,6}",
+    "RANDOM": f"[A-Za-z0-9]{{{RANDOM_LENGTH}}}",
+}
 _MAX_NAME = 256
 # The even parts are literal text, and the odd ones placeholders.
-split = re.compile("(~|NAME|NUMBER|WORD|KEY|TYPE)").split
+split = re.compile("(~|NAME|NUMBER|WORD|RANDOM|KEY|TYPE)").split
 
 
 class Opens(Enum):
@@ -54,7 +59,7 @@ class Family:
     heads: Patterns
     tail: str = ""
     style: Style | None = None  # of the arguments; None for JSON
-    id: str = ""  # where the template needs one: from NAME and NUMBER, or RANDOM for nine signs
+    id: str = ""  # where the template needs one: from NAME and NUMBER, or RANDOM
     trims: bool = True  # the blanks between text and a call are no content
     framing: Patterns = ()  # may stand anywhere outside a call, and is no content
     greeting: str = ""  # the same, at the start alone

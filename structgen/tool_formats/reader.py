@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from structgen.tool_formats.arguments import MarkupReader, read_json
 from structgen.tool_formats.families import family_of
-from structgen.tool_formats.family import Family, Opens, split
+from structgen.tool_formats.family import RANDOM_LENGTH, Family, Opens, split
 from structgen.tool_formats.request import ToolUse
 from structgen.tool_formats.stream import (
     CutOffError,
@@ -20,6 +20,7 @@ from structgen.tool_formats.stream import (
     Stream,
     one_of,
 )
+from structgen.tool_formats.unmasked import unmasked_calls
 
 _FRAMING, _THOUGHT = 0, 1  # among the alternatives of `_Patterns.in_text`
 
@@ -57,6 +58,11 @@ class _Patterns:
         first = family.openings(Opens.FIRST)
         self.first = Expected([[("~",), first, heads]], name)
         self.opening = Expected([[("~",), (g.begin,), heads] for g in family.groups], name)
+        bare = [group for group in family.groups if group.opens is not Opens.MARKER]
+        self.unmasked = {
+            Expected([[("~", *group.separator), (group.begin,), ('{~"',)]]): group
+            for group in bare * (family.style is None)
+        }
         self.heads = one_of(*heads, name=name)
         self.another = {
             group: Expected([[group.separator, heads]], name) for group in family.groups
@@ -70,16 +76,21 @@ _patterns_of = lru_cache(maxsize=128)(_Patterns)
 
 
 class ReplyReader:
-    """Unless it `unwraps`, the row's framing and thoughts stay in the content."""
+    """Unless it `unwraps`, the row's framing and thoughts stay in the content.
 
-    def __init__(self, use: ToolUse, *, unwraps: bool = True) -> None:
+    If the text comes `after_reasoning`, a blank line at its start is the template's.
+    """
+
+    def __init__(
+        self, use: ToolUse, *, unwraps: bool = True, after_reasoning: bool = False
+    ) -> None:
         self._use = use
         self._family = family_of(use.family)
         self._patterns = _patterns_of(self._family)
         self._unwraps = unwraps
         self._tools = {tool.name: tool for tool in reversed(use.tools)}
         self._stream = Stream()
-        self._reading = self._read()
+        self._reading = self._read(after_reasoning)
         self._reasoning: list[str] = []
         self._content: list[str] = []
         self._calls: list[tuple[Call, list[str]]] = []
@@ -87,6 +98,7 @@ class ReplyReader:
         self._in_text = False  # more than blanks came since the last call
         self._num_calls = 0
         self.in_call = False  # after the last piece, the reply was cut off inside a call
+        self.invalid: list[str] = []  # tools whose call no mask held, and that is left as text
 
     def feed(self, text: str, *, final: bool = False) -> Reply:
         """What this piece adds. The parts of a call's arguments join to JSON text."""
@@ -122,8 +134,10 @@ class ReplyReader:
             self._content += self._blanks
         self._blanks, self._in_text = [], False
 
-    def _read(self) -> Reading[None]:
+    def _read(self, after_reasoning: bool) -> Reading[None]:
         with suppress(CutOffError):
+            if after_reasoning and self._use.answer is None:
+                yield from self._stream.skip(one_of("\n\n", "\n"))
             if self._use.thinking:
                 yield from self._thought()
             if self._use.answer is None:
@@ -137,17 +151,50 @@ class ReplyReader:
         if self._family.greeting:
             yield from stream.skip(one_of(f"~{self._family.greeting}"))
         at_call = bool((yield from stream.peek(patterns.first)))
+        may_be_unmasked = bool(patterns.unmasked)
         while True:
             if not at_call:
+                if may_be_unmasked:
+                    yield from self._unmasked_calls()
                 yield from stream.until(patterns.in_text, self._write_content)
+            may_be_unmasked = False
             if at_call or not (yield from self._wrapping()):
                 try:
                     yield from self._group()
+                    may_be_unmasked = bool(patterns.unmasked)
                 except (MismatchError, ValueError, RecursionError):
                     self.in_call = False
                     self._write_content(stream.text[stream.at : stream.at + 1])
                     stream.at += 1
             at_call = False
+
+    def _unmasked_calls(self) -> Reading[None]:
+        """Calls in JSON with no marker, whose keys come in an order that the masks took for text.
+
+        Servers' own parsers read those as calls. Here one counts only if it is valid.
+        """
+        stream, patterns = self._stream, self._patterns
+        if (yield from stream.peek(patterns.opening)):
+            return
+        for opening in patterns.unmasked:
+            if found := (yield from stream.peek(opening)):
+                break
+        else:
+            return
+        group, skipped = patterns.unmasked[opening], found[1][0].rindex("{")
+        text = yield from stream.rest()
+        stream.add(text, final=True)
+        calls, end = unmasked_calls(group, text, skipped)
+        tools = [(self._tools.get(name), arguments) for name, arguments in calls]
+        self.invalid += (t.name for t, arguments in tools if t and not t.takes(arguments))
+        if self.invalid or not calls or not all(tool for tool, _ in tools):
+            return
+        self._end_text(beside_calls=True)
+        for name, arguments in calls:
+            call = Call(self._num_calls, name, finished=True)
+            self._calls.append((call, [json.dumps(arguments, ensure_ascii=False)]))
+            self._num_calls += 1
+        stream.at = end
 
     def _wrapping(self) -> Reading[bool]:
         """Step past framing or a thought, if one is here."""
@@ -197,6 +244,8 @@ class ReplyReader:
         captured = (part for part in split(family.heads[index]) if part in ("NAME", "NUMBER"))
         fields = dict(zip(captured, head.groups(), strict=True))
         name = json.loads(f'"{fields["NAME"]}"') if family.quotes_names else fields["NAME"].strip()
+        if family.id == "RANDOM" and name not in self._tools:
+            name = name[:-RANDOM_LENGTH]  # Mistral's tokenizers drop the marker before an id.
         if name not in self._tools:
             stream.at = start
             raise MismatchError
@@ -224,17 +273,15 @@ class ReplyReader:
             if not (yield from self._wrapping()):
                 break
         found = yield from stream.peek(self._patterns.opening)
-        if found and is_json and family.groups[found[0]].opens is Opens.MARKER:
+        if found and is_json and family.groups[found[0]].opens is not Opens.FIRST:
             yield from self._text_and_calls()
         elif not (found and (yield from self._valid_calls())):
             yield from self._answer()
 
     def _valid_calls(self) -> Reading[bool]:
         """An answer may begin as a call does. Only the whole text tells them apart."""
-        stream, parts = self._stream, list[str]()
-        with suppress(CutOffError):
-            yield from stream.until(one_of(), parts.append)
-        text = "".join(parts)
+        stream = self._stream
+        text = yield from stream.rest()
         reader = ReplyReader(replace(self._use, answer=None, thinking=False))
         reply = reader.read(text)
         calls = [(self._tools[call.name or ""], call.arguments) for call in reply.calls]
@@ -261,5 +308,5 @@ class ReplyReader:
 
 def _call_id(family: Family, fields: dict[str, str]) -> str | None:
     if family.id == "RANDOM":
-        return "".join(random.choices(string.ascii_letters + string.digits, k=9))
+        return "".join(random.choices(string.ascii_letters + string.digits, k=RANDOM_LENGTH))
     return "".join(fields.get(part, part) for part in split(family.id)) or None

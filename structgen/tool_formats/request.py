@@ -42,6 +42,10 @@ class Tool:
     def types(self) -> ArgumentTypes:
         return types_of(json.dumps(self.schema))
 
+    def takes(self, arguments: Any) -> bool:
+        """Whether they are sure to be valid. Only masks can tell that of a grammar."""
+        return not self.enforced or (self.grammar is None and self.types.holds(arguments))
+
 
 def _says_more(entry: tuple[str, Any]) -> bool:
     key, value = entry

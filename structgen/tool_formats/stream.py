@@ -5,12 +5,12 @@ from collections.abc import Callable, Generator, Sequence
 from functools import lru_cache
 from typing import TypeVar
 
-from structgen.tool_formats.family import NUMBER, WORD, Patterns, split
+from structgen.tool_formats.family import PLACEHOLDERS, Patterns, split
 
 T = TypeVar("T")
 Reading = Generator[None, None, T]
 
-_PLACEHOLDERS = {"~": r"[ \t\r\n]*", "NUMBER": NUMBER, "WORD": WORD, "KEY": "[^>]+", "TYPE": r"\w+"}
+_PLACEHOLDERS = PLACEHOLDERS | {"~": r"[ \t\r\n]*", "KEY": "[^>]+", "TYPE": r"\w+"}
 
 
 class CutOffError(Exception):
@@ -51,6 +51,8 @@ class Expected:
     def _placeholder(self, part: str, atom: str) -> str:
         if part == "NAME" and atom != "%s":
             return rf"{self._name}(?:\\\Z)?|\\\Z"  # The text may end inside an escape.
+        if part == "RANDOM" and atom != "%s":
+            part = "WORD"  # It may end after fewer characters.
         regex = self._name if part == "NAME" else _PLACEHOLDERS[part]
         return f"({regex})" if part in ("NAME", "NUMBER", "TYPE") else regex
 
@@ -75,6 +77,16 @@ class Stream:
         if self.final:
             raise CutOffError
         yield
+
+    def rest(self) -> Reading[str]:
+        """All that is still to come."""
+        parts = []
+        while True:
+            parts.append(self.text[self.at :])
+            self.at = len(self.text)
+            if self.final:
+                return "".join(parts)
+            yield
 
     def peek(self, expected: Expected) -> Reading[tuple[int, re.Match[str]] | None]:
         """The alternative that matches here, the longest or else the first, and its match."""

@@ -34,16 +34,23 @@ class Member(NamedTuple):
 
 
 class Quotes(NamedTuple):
-    """Around a string. With `escapes` it has JSON's backslash escapes, and else none."""
+    """Around a string. With `escapes` it has JSON's backslash escapes, and else none.
+
+    With `raw_lines`, line ends and tabs need no escape.
+    """
 
     opener: str = ""
     closer: str = ""
     escapes: bool = False
+    raw_lines: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Style:
-    """Without `item`, arrays and objects inside a member are JSON."""
+    """Without `item`, arrays and objects inside a member are JSON, or else in `literals`.
+
+    A style with quotes and `literals` may have any argument in its first quotes, not just a string.
+    """
 
     member: Member
     types: Mapping[Type, tuple[str, ...]] = field(default_factory=dict)
@@ -54,6 +61,7 @@ class Style:
     enclosed: bool = False  # so do the arguments as a whole
     quotes: tuple[Quotes, ...] = (Quotes(),)
     trims_newlines: bool = False  # one at each end of a value is padding
+    literals: "Style | None" = None
     # Further spellings of true, false and null.
     words: Mapping[str, str] = field(default_factory=lambda: {"True": "true", "False": "false"})
 
@@ -64,6 +72,11 @@ class Style:
             return self.member.opener
         quotes = self.quotes[0]
         return self.member.closer or ("" if quotes.escapes else quotes.closer)
+
+    @property
+    def nests_elements(self) -> bool:
+        """Whether a value without quotes may be members or items in the same markup."""
+        return bool(self.item) and not self.brackets
 
     @property
     def markers(self) -> str:
@@ -98,9 +111,23 @@ _BARE_KEY = Member("", ":~", marks=",{}[]")
 _JSON_KEY = Member('"', '"~:~')
 JSON_QUOTES = Quotes('"', '"', escapes=True)
 
+PYTHON = Style(
+    Member("", "=~", marks=",(){}[]' "),
+    item=("", ""),
+    nested=(_JSON_KEY, Member("'", "'~:~")),
+    separator=",",
+    brackets=True,
+    quotes=(JSON_QUOTES, Quotes("'", "'", escapes=True)),
+    words=_PYTHON_WORDS,
+)
+PYTHON_LINES = replace(
+    PYTHON, quotes=tuple(quotes._replace(raw_lines=True) for quotes in PYTHON.quotes)
+)
+
 # Qwen's template puts each value on lines of its own. MiMo shares the markup and not the lines.
 MIMO = Style(Member("<parameter=", ">", "</parameter>"), words=_PYTHON_WORDS)
 QWEN = replace(MIMO, trims_newlines=True)
+SEED = replace(QWEN, literals=PYTHON)
 DEEPSEEK, DEEPSEEK_SPACED = _dsml(""), _dsml(" ")
 KIMI = Style(
     Member('<|open|>argument key="', '" type="TYPE"<|sep|>', "<|close|>argument<|sep|>"),
@@ -110,7 +137,12 @@ MINIMAX_M3 = Style(
     Member("]<]minimax[>[<", ">", "]<]minimax[>[</KEY>", marks="/"),
     item=("]<]minimax[>[<item>", "]<]minimax[>[</item>"),
 )
-MINICPM = replace(element("param"), quotes=(Quotes("<![CDATA[", "]]>"), Quotes()))
+MINICPM = replace(
+    element("param"),
+    quotes=(Quotes("<![CDATA[", "]]>"), Quotes()),
+    literals=PYTHON,
+    words=_PYTHON_WORDS,
+)
 GEMMA = Style(
     _BARE_KEY,
     item=("", ""),
@@ -118,22 +150,13 @@ GEMMA = Style(
     brackets=True,
     enclosed=True,
     quotes=(Quotes('<|"|>', '<|"|>'),),
-    words={},
+    words={"None": "null"},
 )
 FUNCTION_GEMMA = replace(
     GEMMA,
-    nested=(_JSON_KEY, _BARE_KEY),
+    nested=(_JSON_KEY, _BARE_KEY._replace(marks=f"{_BARE_KEY.marks}<")),
     quotes=(Quotes("<escape>", "<escape>"), JSON_QUOTES),
-    words={"None": "null"},
-)
-PYTHON = Style(
-    Member("", "=~", marks=",(){}[]' "),
-    item=("", ""),
-    nested=(_JSON_KEY, Member("'", "'~:~")),
-    separator=",",
-    brackets=True,
-    quotes=(JSON_QUOTES, Quotes("'", "'", escapes=True)),
-    words=_PYTHON_WORDS,
+    literals=PYTHON,
 )
 
 # By XGrammar's names, for the `style` of a structural tag.

@@ -52,6 +52,7 @@ def grammar_for(use, vocabulary=BYTES, **options):
 
 
 def filled(pattern, name="", number=0):
+    pattern = pattern.replace("RANDOM", "abcdefgh0")
     return pattern.replace("~", "").replace("NUMBER", str(number)).replace("NAME", name)
 
 

@@ -54,6 +54,55 @@ TEMPLATES = {
     '<atem:parameter name="n">[1, {"k": "v"}]</atem:parameter>\n'
     '<atem:parameter name="b">true</atem:parameter>\n</atem:invoke>\n</atem:function_calls>',
 }
+# Other forms that real templates write, by `benchmarks.tool_templates`.
+SEED = "<seed:tool_call>\n<function=f>\n%s</function>\n</seed:tool_call>"
+DEEPSEEK = "<｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n{}\n```<｜tool▁call▁end｜>"
+INKLING = 'f<|content_invoke_tool_json|>{"name":"f","args":{}}<|end_message|>'
+NESTED = {"n": [1, {"k": "it's", "z": None}], "b": True}
+REPR = repr(NESTED["n"])
+FORMS = [
+    (
+        "seed_oss",
+        SEED % f"<parameter=n>{REPR}</parameter>\n<parameter=b>True</parameter>\n",
+        [NESTED],
+    ),
+    (
+        "seed_oss",
+        SEED % "<parameter=u>['a']</parameter><parameter=s>['a']</parameter>",
+        [{"u": ["a"], "s": "['a']"}],
+    ),
+    ("seed_oss", SEED % "<parameter=u>['a'] or so</parameter>", [{"u": "['a'] or so"}]),
+    ("minicpm5", '<function name="f"><param name="n">None</param></function>', [{"n": None}]),
+    (
+        "minicpm5",
+        f'<function name="f"><param name="n">{REPR}</param></function>',
+        [{"n": NESTED["n"]}],
+    ),
+    ("gemma4", "<|tool_call>call:f{n:[None]}<tool_call|><|tool_response>", [{"n": [None]}]),
+    (
+        "functiongemma",
+        f"<start_function_call>call:f{{n:<escape>{REPR}<escape>,b:<escape>True<escape>,"
+        "u:<escape>7<escape>}<end_function_call>",
+        [NESTED | {"u": "7"}],
+    ),
+    ("lfm2", "<|tool_call_start|>[f(s='a\n\tb')]<|tool_call_end|>", [{"s": "a\n\tb"}]),
+    ("mistral", "[TOOL_CALLS]f[CALL_ID]abcdefgh0[ARGS]{}" * 2, [{}, {}]),
+    (
+        "mistral_v3",
+        "[TOOL_CALLS] " + json.dumps([{"name": "f", "arguments": {}, "id": "abcdefgh0"}] * 2),
+        [{}, {}],
+    ),
+    ("deepseek_v3", f"<｜tool▁calls▁begin｜>{DEEPSEEK}", [{}]),
+    (
+        "deepseek_v3",
+        f"<｜tool▁calls▁begin｜>{DEEPSEEK}{' ' * 16}\n{DEEPSEEK}<｜tool▁calls▁end｜>",
+        [{}, {}],
+    ),
+    ("inkling", f"{INKLING}<|message_model|>{INKLING}<|content_model_end_sampling|>", [{}, {}]),
+    ("qwen3_coder", "\n<tool_call>\n<function=f>\n</function>\n</tool_call>\n", [{}]),
+    ("llama4_json", '{"name": "f", "parameters": {}}\n', [{}]),
+    ("gigachat3", '<|function_call|>{"name": "f", "arguments": {}}<|message_sep|>\n\n', [{}]),
+]
 
 
 def read(use, text):
@@ -66,7 +115,69 @@ def read(use, text):
 def test_a_templates_own_form_is_generable(name):
     assert read(ToolUse(name, TYPED), TEMPLATES[name]) == ("", "", [("f", VALUES)])
     forced = ToolUse(name, TYPED, required=True)
-    assert read(forced, TEMPLATES[name].rstrip()) == ("", "", [("f", VALUES)])
+    assert read(forced, TEMPLATES[name]) == ("", "", [("f", VALUES)])
+
+
+@pytest.mark.parametrize(("name", "text", "calls"), FORMS, ids=[form[0] for form in FORMS])
+def test_so_are_its_other_forms(name, text, calls):
+    tools = [Tool("f", {"properties": TYPED[0].parameters["properties"] | {"u": {}}})]
+    for required, parallel in ((False, True), (True, True), (False, len(calls) > 1)):
+        use = ToolUse(name, tools, required, parallel)
+        assert read(use, text) == ("", "", [("f", each) for each in calls])
+
+
+def test_a_mistral_id_may_have_lost_its_marker():
+    assert whole(ToolUse("mistral", ANY), "[TOOL_CALLS]fabcdefgh0[ARGS]{}")[2] == [("f", {})]
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("llama3_json", '{"parameters": %s, "name": "f"}'),
+        ("llama3_json", ' {"name": "f", "id": 1, "arguments": %s}'),
+        ("llama3_json", '<|python_tag|>{"type": "function", "parameters": %s, "name": "f"}'),
+        ("llama4_json", '<|python_start|>{"parameters": %s, "name": "f"}<|python_end|>'),
+        ("xlam", '```json\n[{"arguments": %s, "name": "f"}]\n```'),
+    ],
+)
+def test_a_call_that_the_masks_took_for_text_counts_if_it_is_valid(name, form):
+    use = ToolUse(name, TYPED)
+    assert read(use, form % JSON) == ("", "", [("f", VALUES)])
+    for text in (form % '{"s": 1}', (form % JSON).replace('"f"', '"g"'), (form % JSON)[:40]):
+        assert read(use, text) == ("", text, [])
+    reader = ReplyReader(use)
+    assert not reader.read(form % "{}").calls and reader.invalid == ["f"]
+
+
+def test_such_calls_may_stand_beside_others():
+    usual, other = (
+        f'{{"name": "f", "parameters": {JSON}}}',
+        f'{{"parameters": {JSON}, "name": "f"}}',
+    )
+    use = ToolUse("llama3_json", TYPED)
+    for text in (f"{usual}; {other}", f"{other}; {usual}"):
+        assert read(use, f"{text} Done.") == ("", " Done.", [("f", VALUES)] * 2)
+    text = f'{other}; {{"name": "f", "parameters": {{}}}}'
+    assert read(use, text) == ("", text, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("llama3_json", "<|python_tag|>print(1)"),
+        ("llama3_json", '<|python_tag|>brave_search.call(query="a")'),
+        ("llama4_json", "<|python_start|>print(1)<|python_end|>"),
+        ("llama4_pythonic", "<|python_start|>[1, 2]<|python_end|>"),
+    ],
+)
+def test_code_after_llamas_marker_is_text(name, text):
+    assert read(ToolUse(name, TYPED), text) == ("", text, [])
+
+
+def test_the_blank_line_after_reasoning_is_no_content():
+    for after_reasoning, content in ((True, "    a"), (False, "\n\n    a")):
+        reader = ReplyReader(ToolUse("hermes", TYPED), after_reasoning=after_reasoning)
+        assert reader.read("\n\n    a").content == content
 
 
 @pytest.mark.parametrize(

@@ -83,3 +83,11 @@ def test_a_custom_tool_follows_its_grammar(server):
     assert reply.parsed_calls() == [("act", patch)]
     reply = server.ask(THOUGHT + call({"input": "???"}), RESPONSES, **body)
     assert reply.cut or re.fullmatch(r"BEGIN\n([+-].*\n)+END", json.loads(reply.calls[0][1]))
+    cut = THOUGHT + call({"input": "BEGIN\n" + "+and so on\n" * 60})
+    reply = server.ask_both_ways(cut, RESPONSES, **body)
+    assert reply.cut and not reply.calls and "not finished" in reply.told["warnings"][0]
+
+
+def test_an_indented_answer_loses_the_blank_line_before_it_as_any_other_does(server):
+    for answer in ("No.", "    return 1"):
+        assert server.ask_both_ways(THOUGHT + answer, tools=tools(act=MODE)).text == answer

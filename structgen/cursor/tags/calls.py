@@ -23,7 +23,7 @@ from structgen.regex.strings import containing, text_of
 from structgen.regex.terms import ANYTHING, NOTHING, Term
 from structgen.schema.forms import ScalarForm
 from structgen.tool_formats import FAMILIES, family_of
-from structgen.tool_formats.family import Family, Group, Opens, Patterns, split
+from structgen.tool_formats.family import PLACEHOLDERS, Family, Group, Opens, Patterns, split
 from structgen.tool_formats.request import INPUT
 from structgen.tool_formats.styles import JSON_QUOTES, Type
 
@@ -34,8 +34,8 @@ def _blanks(pattern: str) -> Span:
 
 
 # Both are short, since a model that is denied its text takes all the blanks that it can get.
-_GAP = _blanks(r" ?(?:\r?\n){0,2}[ \t]{0,12}")
-_BEFORE_CALL = _blanks(r" ?\n{0,2}")
+_GAP = _blanks(r" {0,16}(?:\r?\n){0,2}[ \t]{0,12}")
+_AROUND_CALLS = _blanks(r" ?\n{0,2}")
 _MAX_WRAPPINGS = 8  # pieces of framing or thoughts in a row, where the model may not chat
 
 
@@ -47,12 +47,12 @@ def read_calls(context: Context, fields: Fields, answer_of: Callable[[Fields], F
     builder = _Builder(context, family, fields)
     try:
         if fields.flag("required"):
-            reply = builder.calls_alone(_BEFORE_CALL)
+            reply = builder.calls_alone(_AROUND_CALLS)
         elif fields.get("answer", dict, None) is None:
             reply = builder.text_with_calls()
         else:
             # Blanks must not commit the model to a call.
-            gap = _BEFORE_CALL if "json_schema" in fields.child("answer").keys else EMPTY
+            gap = _AROUND_CALLS if "json_schema" in fields.child("answer").keys else EMPTY
             reply = builder.calls_alone(gap, answer_of(fields.child("answer")))
     except NeedsBackendError as error:
         reason = f"beside tools, a grammar must be plain GBNF or Lark: {error.__cause__}"
@@ -70,13 +70,14 @@ class _Builder:
         self._respell: Callable[[str], str] = spaced if is_spaced else str
         if family.style:
             context.literals.append(family.style.markers)
-        if any("WORD" in text for text in family.framing):
-            context.keep(placeholder("WORD"))
         self._call = self._any_call(fields.children("tools"))
         self._groups = {group: self._group(group) for group in family.groups}
         self._framing = self._one_of(family.framing)
 
     def _pattern(self, pattern: str) -> Format:
+        for name in ("WORD", "RANDOM"):
+            if name in pattern:
+                self._context.keep(placeholder(name))
         return pattern_format(self._respell(pattern), _GAP, self._context.literal)
 
     def _one_of(self, patterns: Iterable[str]) -> Format:
@@ -183,7 +184,10 @@ class _Builder:
         return choice([closed, sequence(self._calls_in_thought(begun=True), self._trailer())])
 
     def _trailer(self) -> Format:
-        return repeat(self._framing, 0, _MAX_WRAPPINGS)
+        """Some templates end a line after the last call. That must not commit to another."""
+        return sequence(
+            _AROUND_CALLS, repeat(sequence(self._framing, _AROUND_CALLS), 0, _MAX_WRAPPINGS)
+        )
 
     def calls_alone(self, gap: Format, answer: Format | None = None) -> Format:
         later = self._groups_that_open(Opens.MARKER, Opens.HEAD)
@@ -194,8 +198,10 @@ class _Builder:
         more = repeat(sequence(_GAP, lead, later), 0, inf) if self._parallel else EMPTY
         first = self._groups_that_open(Opens.FIRST)
         calls = sequence(choice([later, self._calls_in_thought()]) if thinks else later, more)
-        rest = choice([calls, answer]) if answer else calls
-        return sequence(gap, choice([first, sequence(lead, rest)]), self._trailer())
+        first, rest = sequence(first, more, self._trailer()), sequence(calls, self._trailer())
+        if answer:
+            rest = choice([rest, sequence(answer, repeat(self._framing, 0, _MAX_WRAPPINGS))])
+        return sequence(gap, choice([first, sequence(lead, rest)]))
 
     def text_with_calls(self) -> Format:
         family, keep = self._family, self._context.keep
@@ -208,7 +214,7 @@ class _Builder:
         if not self._parallel:
             thoughts = repeat(sequence(thought, text), 0, inf)
             last = optional(sequence(calls, self._trailer()))
-            return choice([first, sequence(opening, thoughts, last)])
+            return choice([sequence(first, self._trailer()), sequence(opening, thoughts, last)])
         # Where a group has no end, text that goes on as another call would is taken for one.
         endless = (g.separator for g in family.groups if "" in g.end)
         after = keep(_text(family, tuple(dict.fromkeys(t for each in endless for t in each))))
@@ -230,12 +236,13 @@ def _text(family: Family, not_first: Patterns) -> Span:
 
 def _term(family: Family, patterns: Patterns) -> Term:
     """At least what the reader takes for one of them."""
-    regexes = {"~": r"[ \t\r\n]*", "NAME": f"{family.name_chars}+", "WORD": r"[\w.\-]+"}
+    regexes = {"~": r"[ \t\r\n]*", "NAME": f"{family.name_chars}+"}
+    regexes |= dict.fromkeys(PLACEHOLDERS, r"[\w.\-]+")
     return terms.alt(
         terms.cat(
             *(
                 pattern_of(regexes[part], search=False).wide if index % 2 else terms.words([part])
-                for index, part in enumerate(split(pattern.replace("NUMBER", "WORD")))
+                for index, part in enumerate(split(pattern))
             )
         )
         for pattern in patterns

@@ -40,22 +40,12 @@ _WORD_TYPES = {ord('"'): Type.STRING, ord("n"): Type.NULL}
 
 
 class Markup:
-    """`root` is the format, and `texts` are its lexemes that need a backend.
+    """`texts` are the lexemes of its formats that need a backend.
 
-    `gap` is the whitespace between members, and `space` that in JSON. A `tool`'s arguments take
-    the `tail` of their call with them, which tells the guard where they end.
+    `gap` is the whitespace between members, and `space` that in JSON.
     """
 
-    def __init__(
-        self,
-        style: Style,
-        root: Node,
-        gap: Text,
-        space: Spacing,
-        notes: Notes,
-        tool: Tool,
-        tail: str,
-    ) -> None:
+    def __init__(self, style: Style, gap: Text, space: Spacing, notes: Notes) -> None:
         self.style = style
         self.texts: dict[Text, None] = {}
         self.gap = Span(ScalarForm(gap, False), narrow=True)
@@ -68,12 +58,19 @@ class Markup:
         self._items: dict[Node, list[Item]] = {}
         self._keys: dict[tuple[Extra, Member], ScalarForm] = {}
         self._pending: list[tuple[Node, ArrayForm | ObjectForm, tuple[Member, ...]]] = []
+        self._literals = style.literals and Markup(style.literals, gap, space, notes)
+
+    def format(self, root: Node, tool: Tool, tail: str) -> Format:
+        """A `tool`'s arguments take the `tail` of their call, so the guard sees where they end."""
         if objects := [form for form in root.forms if isinstance(form, ObjectForm)]:
-            self.root = choice(self._arguments(root, form, tool, tail) for form in objects)
+            format = choice(self._arguments(root, form, tool, tail) for form in objects)
         else:
-            self.root = choice(self._content(root).values())
-        for node, form, members in self._pending:
-            self._prepare(node, form, members)
+            format = choice(self._content(root).values())
+        for markup in filter(None, (self, self._literals)):
+            for node, form, members in markup._pending:
+                markup._prepare(node, form, members)
+            self.texts |= markup.texts
+        return format
 
     def _prepare(
         self, node: Node, form: ArrayForm | ObjectForm, members: tuple[Member, ...]
@@ -110,6 +107,9 @@ class Markup:
     def _arguments(self, node: Node, form: ObjectForm, tool: Tool, tail: str) -> Format:
         style = self.style
         members = self._container(node, form, (style.member,))
+        if self._literals and style.enclosed:
+            for child in form.children():
+                self._literals._content(child)
         if style.enclosed:
             members = sequence(plain("{"), members, plain("}"))
         members = sequence(members, pattern_format(tail, self.gap))
@@ -171,6 +171,8 @@ class Markup:
                 words = {text for f in forms if isinstance(f, WordsForm) for text in f.texts}
                 others = (plain(k) for k, word in style.words.items() if word.encode() in words)
                 content = choice([json_value(forms, self._space), *others])
+                if self._literals and kind in (Type.ARRAY, Type.OBJECT):
+                    content = choice([content, self._literals._content(node)[kind]])
                 content = raw.padded(content) if style.trims_newlines else content
             found[kind] = content
         return found
@@ -201,9 +203,23 @@ class Markup:
             head, closer = (
                 (member.key_end[1:], member.closer) if member else self.style.item or ("", "")
             )
-            value = self._framed(self._content(node), head, closer.replace("KEY", key))
+            contents = self._content(node)
+            if self._literals and self.style.enclosed and member == self.style.member:
+                contents = self._also_in_quotes(contents, self._literals._content(node))
+            value = self._framed(contents, head, closer.replace("KEY", key))
             self._values[node, member, key] = sequence(value, self.gap)
         return self._values[node, member, key]
+
+    def _also_in_quotes(
+        self, contents: dict[Type, Format], literals: dict[Type, Format]
+    ) -> dict[Type, Format]:
+        opener, closer = plain(self.style.quotes[0].opener), plain(self.style.quotes[0].closer)
+        if Type.STRING in contents:
+            return contents
+        return {
+            kind: choice([content, sequence(opener, literals[kind], closer)])
+            for kind, content in contents.items()
+        }
 
     def _framed(self, contents: dict[Type, Format], head: str, closer: str) -> Format:
         start, typed, end = head.partition("TYPE")

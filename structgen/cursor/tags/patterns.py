@@ -9,12 +9,12 @@ from structgen.cursor.tags.spans import Span
 from structgen.regex.patterns import pattern_of
 from structgen.regex.spellings import Spelling
 from structgen.schema.forms import text_form
-from structgen.tool_formats.family import NUMBER, WORD, split
+from structgen.tool_formats.family import PLACEHOLDERS, split
 
 
 @cache
 def placeholder(name: str) -> Span:
-    term = pattern_of({"NUMBER": NUMBER, "WORD": WORD}[name], search=False).narrow
+    term = pattern_of(PLACEHOLDERS[name], search=False).narrow
     return Span(text_form(term, Spelling.BARE), narrow=name == "NUMBER")
 
 

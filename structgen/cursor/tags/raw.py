@@ -95,10 +95,11 @@ def _escaped(form: ScalarForm, quotes: Quotes, span: SpanOf, python: bool) -> Fo
     """JSON has no escape for a single quote, so with JSON's there is none between those."""
     text = form.lexeme
     assert isinstance(text, Text)
-    is_free = text.term is ANYTHING and text.avoided is NOTHING and not form.counted
+    is_free = text.term is ANYTHING and not form.counted
     if python and is_free and type(text) is Text:
-        inside = rf"(?:[^{quotes.closer}\\\x00-\x1f]|{_PYTHON_ESCAPE})*"
-        text = text_of(pattern_of(inside, search=False).narrow, Spelling.BARE)
+        lines = r"|[\t\n\r]" * quotes.raw_lines
+        inside = rf"(?:[^{quotes.closer}\\\x00-\x1f]|{_PYTHON_ESCAPE}{lines})*"
+        text = text_of(pattern_of(inside, search=False).narrow, Spelling.BARE, text.avoided)
     elif quotes.closer == "'":
         avoided = terms.alt((text.avoided, containing(terms.words(["'"]))))
         text = text.but(text.term, Spelling.CANONICAL, avoided)

@@ -121,10 +121,9 @@ def _build(constraint: Constraint, setting: Setting, limits: Limits) -> Body:
     fixed = constraint.disable_any_whitespace or not (blank.accepting and blank.step(10))
     gap = whitespace_of(_ONE_LINE_END) if fixed else space.elsewhere
     tool = Tool("", json.loads(constraint.text) or True)
-    markup = Markup(setting.style, tree.root, gap, space, tree.notes, tool, setting.tail)
-    return Body(
-        markup.root, dict.fromkeys(tree.texts) | markup.texts, tree.notes, 2 * tree.size_bytes
-    )
+    markup = Markup(setting.style, gap, space, tree.notes)
+    format = markup.format(tree.root, tool, setting.tail)
+    return Body(format, dict.fromkeys(tree.texts) | markup.texts, tree.notes, 2 * tree.size_bytes)
 
 
 def _lenient(constraint: Constraint, setting: Setting, limits: Limits) -> Body:

@@ -1,23 +1,23 @@
 """Wraps the server's parser, so that a constrained answer reaches the client as it was written.
 
 vLLM's parsers look for their markers in the whole reply, and cut an answer that spells one. Here
-the reasoning parser sees only what came before the answer, and the tool parser only an answer
-that may hold a call.
+the reasoning parser sees only what came before the answer, and one of `readers.py` the answer.
 """
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from vllm.entrypoints.generate.base.protocol import DeltaMessage
-from vllm.exceptions import VLLMValidationError
 from vllm.parser.abstract_parser import DelegatingParser
 from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 
-from structgen.vllm.front_end import calls, options, replies
+from structgen.tool_formats import FAMILIES, ReplyReader, family_of
+from structgen.vllm.front_end import options, replies
 from structgen.vllm.front_end.answers import WithAnswer
+from structgen.vllm.front_end.calls import Adjusting
+from structgen.vllm.front_end.readers import ByRow, ByVllm, Document, Reader, WithCitations
 
-# Families whose call may be bare JSON, and so be what a client's own schema describes.
+# Where no row reads the reply: vLLM's formats whose call may be bare JSON, as a client's own is.
 _UNMARKED = (None, "llama")
 
 
@@ -26,72 +26,33 @@ def wrap_get_parser(original: Any) -> Any:
         stock = original(tool_parser_name, *args, **kwargs)
         if stock is None or options.serving is None:
             return stock
-        members: dict[str, Any] = {}
+        members: dict[str, Any] = {
+            "_frames_answers": stock.adjust_request is not DelegatingParser.adjust_request,
+            "_for_thoughts": type(stock.__name__, (stock,), {"tool_parser_cls": None}),
+            "_for_answers": type(stock.__name__, (stock,), {"reasoning_parser_cls": None}),
+        }
         if stock.tool_strict_level is None:
             members["tool_strict_level"] = ToolStrictLevel.PARAMETER
-        members["_frames_answers"] = stock.adjust_request is not DelegatingParser.adjust_request
-        members["_for_thoughts"] = type(stock.__name__, (stock,), {"tool_parser_cls": None})
-        stock = calls.reading_calls(stock, tool_parser_name)
-        members["_for_answers"] = type(stock.__name__, (stock,), {"reasoning_parser_cls": None})
-        return type(stock.__name__, (_Splitting, _Adjusting, stock), members)
+        # A plugin may have taken the name of one of vLLM's tool parsers, and Harmony ignores it.
+        is_vllms = getattr(stock.tool_parser_cls, "__module__", "").startswith("vllm.")
+        if tool_parser_name in FAMILIES and is_vllms and "Harmony" not in stock.__name__:
+            members["family_name"] = tool_parser_name
+        return type(stock.__name__, (_Reading, stock), members)
 
     return get_parser
 
 
-_Parser: Any = object  # Each of the two is put in front of one of vLLM's classes.
-
-
-class _Adjusting(_Parser):  # type: ignore[misc]
-    def adjust_request(self, request: Any) -> Any:
-        """The prompt has been made by now, so it shows all tools, allowed or not."""
-        own, tools = request.extract_structured_outputs(), request.tools
-        if request._structgen.allowed_tools:
-            request.tools = _allowed(tools or (), request._structgen.allowed_tools)
-        request = super().adjust_request(request)
-        request.tools = tools
-        if request.extract_structured_outputs() != own:
-            request._structgen = dataclasses.replace(request._structgen, rewritten=True)
-        if tools and request.tool_choice != "none":
-            request.vllm_xargs = options.never_closed_by_default(request.vllm_xargs)
-        return request
-
-
-def _allowed(tools: Sequence[Any], entries: Sequence[Mapping[str, Any]]) -> list[Any]:
-    def names(tool: Any, entry: Mapping[str, Any]) -> bool:
-        named = getattr(tool, "function", tool)
-        return entry.get("type") == tool.type and all(
-            entry.get(key) == getattr(named, key, None) for key in ("name", "server_label")
-        )
-
-    for entry in entries:
-        if not any(names(tool, entry) for tool in tools):
-            raise VLLMValidationError(
-                f"allowed_tools names {entry.get('name', entry.get('type'))!r}, "
-                "which is not among the tools",
-                parameter="tool_choice",
-            )
-    return [tool for tool in tools if any(names(tool, entry) for entry in entries)]
-
-
-class _Splitting(_Parser):  # type: ignore[misc]
+class _Reading(Adjusting):
     """One for each choice of a reply."""
 
     # Whether vLLM's parser may put a frame of its own around an answer, and take it off again.
     _frames_answers: bool
-    # In a stream: what takes the next delta, and how many tokens have come before the answer.
-    _read_delta: Any = None
-    _num_tokens = 0
+    # In a stream: what takes the next piece, and the reasoning so far.
+    _reader: Reader | None = None
     _thinker: Any = None
-    _prompt: Sequence[int] | None = None
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._arguments = args, kwargs
-        self._pieces: list[str] = []
-
-    def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
-        self._prompt = prompt_token_ids
-        super().set_prompt_token_ids(prompt_token_ids)
+    _pieces: list[str]
+    _num_tokens = 0
+    _finished = False
 
     def parse(
         self,
@@ -101,18 +62,14 @@ class _Splitting(_Parser):  # type: ignore[misc]
         model_output_token_ids: Sequence[int] = (),
     ) -> Any:
         text, token_ids = model_output, model_output_token_ids
-        if self.reasoning_parser is None and self._is_document(request):
-            return None, text, []
         if not (isinstance(text, WithAnswer) and self._is_split_at(text, request)):
-            return super().parse(text, request, enable_auto_tools, token_ids)
+            return self._reader_of_all(request).whole(text, token_ids, enable_auto_tools)
         reasoning = None
         if text.num_tokens:
             parser, before = self._sibling(self._for_thoughts), token_ids[: text.num_tokens]
             reasoning = _all_text(*parser.parse(text.before, request, False, before)[:2])
-        if self._is_document(request):
-            return reasoning, text.answer, []
-        parser, token_ids = self._sibling(self._for_answers), token_ids[text.num_tokens :]
-        thought, *rest = parser.parse(text.answer, request, enable_auto_tools, token_ids)
+        reader, token_ids = self._reader_of_answer(text, request), token_ids[text.num_tokens :]
+        thought, *rest = reader.whole(text.answer, token_ids, enable_auto_tools)
         return (reasoning or "") + (thought or "") or None, *rest
 
     def parse_delta(
@@ -124,38 +81,28 @@ class _Splitting(_Parser):  # type: ignore[misc]
         *,
         finished: bool,
     ) -> Any:
-        if self._read_delta is None:
-            if self.reasoning_parser is not None and self._awaits_answer(request):
-                self._read_delta = self._reasoning_delta
-            elif self.reasoning_parser is None and self._is_document(request):
-                self._read_delta = _document_delta
-            else:
-                self._read_delta = super().parse_delta
-        read = self._read_delta
-        return read(delta_text, delta_token_ids, request, prompt_token_ids, finished=finished)
+        text, token_ids, prompt = delta_text, delta_token_ids, prompt_token_ids
+        if self._reader is None:
+            if isinstance(text, WithAnswer):
+                if self._is_split_at(text, request):
+                    return self._first_of_answer(text, token_ids, request, prompt, finished)
+            elif self._thinker or self._awaits_answer(request):
+                thought = self._thought(text, token_ids, request, prompt, finished)
+                return DeltaMessage(reasoning=thought) if thought else None
+            self._reader = self._reader_of_all(request)
+        self._finished = finished
+        return self._reader.piece(text, token_ids, prompt, finished)
 
-    def _reasoning_delta(
-        self, text: str, token_ids: list[int], request: Any, prompt: Any, *, finished: bool
+    def _first_of_answer(
+        self, text: WithAnswer, token_ids: list[int], request: Any, prompt: Any, finished: bool
     ) -> Any:
-        if not isinstance(text, WithAnswer):
-            self._num_tokens += len(token_ids)
-            self._pieces.append(text)
-            thought = self._thought(text, token_ids, request, prompt, finished)
-            return DeltaMessage(reasoning=thought) if thought else None
-        if not self._is_split_at(text, request):
-            self._read_delta = super().parse_delta
-            return self._read_delta(text, token_ids, request, prompt, finished=finished)
         if text.start < 0:
             text = "".join(self._pieces)[text.start :] + text
-        first = max(text.num_tokens - self._num_tokens, 0)
-        thought = None
+        first, thought = max(text.num_tokens - self._num_tokens, 0), None
         if text.num_tokens:
             thought = self._thought(text.before, token_ids[:first], request, prompt, True)
-        is_document = self._is_document(request)
-        self._read_delta = (
-            _document_delta if is_document else self._sibling(self._for_answers).parse_delta
-        )
-        delta = self._read_delta(text.answer, token_ids[first:], request, prompt, finished=finished)
+        self._reader = self._reader_of_answer(text, request)
+        delta = self._reader.piece(text.answer, token_ids[first:], prompt, finished)
         if thought:
             delta = delta or DeltaMessage()
             delta.reasoning = thought + (delta.reasoning or "")
@@ -164,7 +111,10 @@ class _Splitting(_Parser):  # type: ignore[misc]
     def _thought(
         self, text: str, token_ids: list[int], request: Any, prompt: Any, finished: bool
     ) -> str | None:
-        self._thinker = self._thinker or self._sibling(self._for_thoughts)
+        if self._thinker is None:
+            self._thinker, self._pieces = self._sibling(self._for_thoughts), []
+        self._num_tokens += len(token_ids)
+        self._pieces.append(text)
         if not (text or token_ids or self.reasoning_parser.engine_based_streaming):
             return None  # Only an engine holds text back, and some of the others need a token.
         delta = self._thinker.parse_delta(text, token_ids, request, prompt, finished=finished)
@@ -172,8 +122,49 @@ class _Splitting(_Parser):  # type: ignore[misc]
             return None
         return _all_text(delta.reasoning, delta.content)
 
+    def _reader_of_all(self, request: Any) -> Reader:
+        """For a reply in which the scheduler has marked no answer."""
+        use, reasons = request._structgen.tool_use, self.reasoning_parser is not None
+        if use is None:
+            is_document = not reasons and self._is_document(request)
+            return Document() if is_document else ByVllm(super(), request)
+        if use.family.startswith("cohere"):
+            return WithCitations(self._by_row(request, cites=True), ByVllm(super(), request))
+        if reasons and not family_of(use.family).whole_turn:
+            return ByVllm(super(), request)  # It hands the text after the reasoning to the row.
+        return self._by_row(request)
+
+    def _reader_of_answer(self, text: WithAnswer, request: Any) -> Reader:
+        if request._structgen.tool_use is not None:
+            return self._by_row(request, after_reasoning=text.num_tokens > 0)
+        if self._is_document(request):
+            return Document()
+        return ByVllm(self._sibling(self._for_answers), request)
+
+    def _by_row(self, request: Any, *, cites: bool = False, after_reasoning: bool = False) -> ByRow:
+        use = request._structgen.tool_use
+        unwraps = self.reasoning_parser is not None or bool(family_of(use.family).framing)
+        reader = ReplyReader(use, unwraps=unwraps and not cites, after_reasoning=after_reasoning)
+        end = request.include_stop_str_in_output and getattr(self.model_tokenizer, "eos_token", "")
+        return ByRow(reader, request, end or "")
+
+    def _extract_tool_calls(
+        self, content: str | None, request: Any, enable_auto_tools: bool = False
+    ) -> Any:
+        if request._structgen.tool_use is None:
+            return super()._extract_tool_calls(content, request, enable_auto_tools)
+        _, content, calls = self._by_row(request).whole(content or "", (), enable_auto_tools)
+        return calls, content
+
+    def _extract_tool_calls_streaming(self, *, delta_text: str, request: Any, **others: Any) -> Any:
+        if request._structgen.tool_use is None or not isinstance(self._reader, ByVllm):
+            stock = super()._extract_tool_calls_streaming
+            return stock(delta_text=delta_text, request=request, **others)
+        rest = self._reader.rest = self._by_row(request)
+        return rest.piece(delta_text, [], None, self._finished), False
+
     def _sibling(self, kind: Any) -> Any:
-        """A parser for the same reply, that reads only its reasoning or only its answer."""
+        """A parser of vLLM's for the same reply, that reads only its reasoning or its answer."""
         args, kwargs = self._arguments
         parser = kind(*args, **kwargs)
         if self._prompt is not None:
@@ -183,7 +174,8 @@ class _Splitting(_Parser):  # type: ignore[misc]
     def _awaits_answer(self, request: Any) -> bool:
         """Whether the scheduler will say where the answer starts."""
         return (
-            replies.current.get() is not None
+            self.reasoning_parser is not None
+            and replies.current.get() is not None
             and options.serving is not None
             and not options.serving.constrains_reasoning
             and not request._grammar_from_parser
@@ -220,10 +212,6 @@ class _Splitting(_Parser):  # type: ignore[misc]
 def _all_text(reasoning: str | None, content: str | None) -> str | None:
     """Before the answer all is reasoning, even what vLLM's parser takes for content."""
     return (reasoning or "") + (content if content and not content.isspace() else "") or None
-
-
-def _document_delta(text: str, *_: Any, finished: bool) -> Any:
-    return DeltaMessage(content=text) if text else None
 
 
 def wrap_mistral(original: Any) -> Any:

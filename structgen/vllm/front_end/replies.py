@@ -82,6 +82,12 @@ def _prompt_index(request_id: str) -> int:
 current: ContextVar[Report | None] = ContextVar(NAME, default=None)
 
 
+def warn(warning: str) -> None:
+    """Tell the client of the request at hand, if there is one."""
+    if (report := current.get()) is not None:
+        report.warn(warning)
+
+
 def wrap_route(original: Any) -> Any:
     async def route(*args: Any, **kwargs: Any) -> Any:
         if current.get() is not None:  # Some routes are built on the chat route.

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from vllm.parser.abstract_parser import structured_outputs_to_format
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.tool_parsers.utils import flat_namespace_tool_name, get_function_tools
 
+from structgen.constraint import Constraint
 from structgen.errors import ConstraintError, printable
 from structgen.schema.document import escape
 from structgen.tool_formats import Grammar, Tool, ToolUse, family_of
@@ -133,6 +135,38 @@ def require_text(name: str, node: Any, pointer: str = "") -> None:
     if isinstance(node, dict | list):
         for key, child in node.items() if isinstance(node, dict) else enumerate(node):
             require_text(name, child, f"{pointer}/{escape(str(key))}")
+
+
+def runs_on(constraint: Constraint) -> bool:
+    """Whether it is free text with calls in it, which has no end of its own."""
+    with suppress(ValueError, RecursionError, LookupError, TypeError):
+        if constraint.kind == "structural_tag":
+            calls = json.loads(constraint.text)["format"]
+            return calls["type"] == "tool_calls" and not (calls["required"] or calls["answer"])
+    return False
+
+
+def wrap_call_done(original: Any) -> Any:
+    """A custom call has no status, so a client would run one that was cut off."""
+
+    def close_current(self: Any, *args: Any, **kwargs: Any) -> Any:
+        state, num_items = self.state, len(self.output_items)
+        is_cut = state.tool_call_is_custom and _is_unfinished(state.accumulated_text)
+        events = original(self, *args, **kwargs)
+        if not is_cut or options.serving is None:
+            return events
+        del self.output_items[num_items:]
+        return []
+
+    return close_current
+
+
+def _is_unfinished(arguments: str) -> bool:
+    try:
+        json.loads(arguments)
+    except (ValueError, RecursionError):
+        return arguments.lstrip()[:1] in ("", "{")  # vLLM passes other text on as the input.
+    return False
 
 
 def wrap_xgrammar_supports(original: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The seams of tool calls. `front_end/calls.py` overrides these methods in a subclass."""
+"""The seams of tool calls. A subclass in `front_end/parsers.py` overrides the parser's methods."""
 
 from structgen.vllm.seams.seam import Seam
 
@@ -18,6 +18,14 @@ SEAMS = (
             reason="a parser with no row drops the tools beside a format that XGrammar cannot take",
         )
         for module in ("abstract_parser", "beam")
+    ),
+    Seam(
+        "entrypoints.openai.responses.streaming_events:SimpleStreamingEventProcessor.close_current",
+        "self status",
+        wrapper="front_end.tools:wrap_call_done",
+        reason="a custom call that is cut off is sent as done, with its JSON wrapper for its input",
+        needs="uvicorn",
+        since=(0, 36),
     ),
     Seam("parser.abstract_parser:structured_outputs_to_format", "params"),
     Seam("parser.metrics:record_tool_parser_invocation", "is_tool_called is_streaming request"),
