@@ -78,6 +78,7 @@ class State:
     mask: Any = None
     ends: object = None
     forced: bytes | None = None
+    is_deep = False  # closing must look at its budget again on arriving here
     reserving: Any = None  # closing's own completion from here, in a tuple
     _completion: Completion | None = None
     _planned = _interned = False

@@ -28,6 +28,7 @@ class Form:
 
     cost: float = inf
     checks: Conjunction = ()
+    is_recursive = False  # set by closing, for at least one form on each cycle
 
     def few_texts(self, limit: int) -> Collection[bytes] | None:
         """A spelling of each of its values, if it is known to have under `limit`."""

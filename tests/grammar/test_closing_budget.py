@@ -14,6 +14,7 @@ import pydantic as p
 import pytest
 
 from benchmarks import contenders, llama3
+from benchmarks.judge import judge_of
 from structgen import GuidedDecodingParams, compile_grammar
 from structgen.grammar.compiler import Compiler
 from structgen.grammar.positions import closing, prices
@@ -24,7 +25,7 @@ from tests import toy
 from tests.cursor.support import TEXT, const, of_schema, tag, triggered, whole
 from tests.grammar.examples import BOOLEAN, INTEGER, SCHEMAS, STRING, array, record
 from tests.grammar.test_masks import satisfiable_cases
-from tests.walks import draw_token
+from tests.walks import draw_token, walk
 
 AMPLE = 4000
 PROSE = " ".join(["the quick brown fox jumps over the lazy dog and runs far away"] * 30)
@@ -129,7 +130,7 @@ def test_so_it_is_for_generated_schemas():
 def test_the_completion_never_outgrows_its_bound(name):
     params = GuidedDecodingParams(**CONSTRAINTS[name], close_on_limit=True)
     grammar = compile_grammar(params, toy.vocabulary())
-    once, per_token = grammar._closing().growth
+    once, per_token, _ = grammar._closing().growth
     pricer = grammar.compiled.pricer(frozenset())
     for seed in range(6):
         matcher, rng, lengths = grammar.matcher(), random.Random(seed), []
@@ -139,6 +140,33 @@ def test_the_completion_never_outgrows_its_bound(name):
                 assert length <= earlier + once + steps * per_token + 12  # the rest of an escape
             lengths.append(length)
             assert matcher.accept_token(draw_token(matcher.mask().words, toy.vocabulary(), rng, 0))
+
+
+TREE = record(name={"enum": ["a"]}, children={"type": "array", "items": {"$ref": "#"}})
+
+
+@pytest.mark.parametrize(
+    ("schema", "level"), [({}, b"["), ({}, b'{"a":'), (TREE, b'{"name":"a","children":[')]
+)
+def test_an_output_that_only_nests_is_closed_in_time(schema, level):
+    grammar, judge = toy.compiled(schema, close_on_limit=True), judge_of(schema)
+    for budget in (None, 400, 400, 300):  # The later ones meet the steps that others have shared.
+        matcher, token_ids = grammar.matcher(budget), []
+        for token_id in toy.tokenize(level * 400)[:400]:
+            if token_id not in matcher.mask():
+                break
+            assert matcher.accept_token(token_id)
+            token_ids.append(token_id)
+        if budget:
+            rest = walk(matcher, toy.vocabulary(), random.Random(0), budget - len(token_ids))
+            assert rest.outcome == "stop"
+            assert judge(toy.vocabulary().decode(token_ids) + rest.data) == ("valid", "")
+
+
+def test_recursion_that_is_not_used_leaves_closing_nothing_to_do():
+    matcher = toy.compiled({}, close_on_limit=True).matcher(1000)
+    assert all(map(matcher.accept_token, b'{"a":[1,{"b":2}],'))
+    assert matcher._recognizer.plain_until > 700
 
 
 def written(options, text, max_tokens):

@@ -45,6 +45,7 @@ class Closing:
         if grammar.parsed.least_bytes > MAX_PLAN_BYTES or self._cost(frozenset(), inf) == inf:
             raise ConstraintError(NO_PLAN)
         self.growth = growth_of(grammar.parsed, grammar.store)
+        grammar.watches_nesting = 0 < self.growth.shallow < inf
 
     def _cost(self, banned: frozenset[int], within: float, *, exact: bool = False) -> float:
         """Of the completion from the start."""
@@ -140,7 +141,10 @@ class ClosingRecognizer(CursorRecognizer):
 
     def advance(self, token_id: int) -> bool:
         if self._is_far():
-            return super().advance(token_id)
+            moved = super().advance(token_id)
+            if self.state.is_deep:
+                self.plain_until = 0
+            return moved
         mask, loss = self._steer()
         if not (0 <= token_id < len(self._texts) and token_id in mask):
             return False
@@ -201,7 +205,7 @@ class ClosingRecognizer(CursorRecognizer):
         step = len(self.history)
         if step < self.plain_until:
             return True
-        once, per_token = self._growth
+        once, per_token, shallow = self._growth
         spare = self._left - once - self._shared_reserve - _FAR_MARGIN
         if self._current is not None or spare <= per_token or step in self._plans:
             return False
@@ -217,7 +221,8 @@ class ClosingRecognizer(CursorRecognizer):
             spare -= GUARDED_TOKENS
         if spare <= per_token:
             return False
-        self._plain_since, self.plain_until = step, step + int(spare // (1 + per_token))
+        steps = max(spare // (1 + per_token), spare - shallow)
+        self._plain_since, self.plain_until = step, step + int(steps)
         return True
 
     def _plan(self) -> Plan:

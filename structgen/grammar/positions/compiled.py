@@ -1,5 +1,6 @@
 """A constraint compiled for one vocabulary, and the recognizer that steps an output through it."""
 
+import re
 import weakref
 from collections.abc import Callable, Collection
 
@@ -10,6 +11,7 @@ from structgen.cursor.state import State, StateTable, Union
 from structgen.cursor.tags.spans import next_parses
 from structgen.cursor.tags.tokens import AtToken
 from structgen.grammar.positions.by_id import TokensById
+from structgen.grammar.positions.growth import nests_deeply
 from structgen.grammar.positions.lexemes import LexemeMasks
 from structgen.grammar.positions.mask_walk import MaskWalk
 from structgen.grammar.positions.prices import Pricer
@@ -19,6 +21,7 @@ from structgen.limits import Deadline, StepDeadline, in_force, tick
 from structgen.vocabulary.mask import Mask
 
 _MAX_FORCED = 1024
+_OPENS = re.compile(rb"[\[{]").search
 _ENDLESS = (1 << 30) - 1  # steps; the largest integer that Python compares quickly
 _TRANSITION_WEIGHT = 0.1  # of a state, in memory
 
@@ -35,6 +38,7 @@ class CursorGrammar:
         """`named` are the ids that the constraint asks for."""
         self.by_id = TokensById(parsed, named, store)
         self.special_tokens = self.by_id.special_tokens
+        self._pricer = Pricer(store.index, frozenset(), self.by_id.markers)
         self.parsed = parsed
         self.backend = backend
         self.store = store
@@ -42,6 +46,7 @@ class CursorGrammar:
         self.lexemes = LexemeMasks(store, backend, parsed.texts, deadline)
         self.size_bytes = parsed.size_bytes + self.lexemes.size_bytes
         self._has_counts = any(text.term.counting for text in parsed.texts)
+        self.watches_nesting = False  # for closing, if the constraint is recursive
         self._used = False
         self._cache: Callable[[], StateCache | None] | None = None
 
@@ -78,7 +83,7 @@ class CursorGrammar:
         return CursorRecognizer(self)
 
     def pricer(self, banned: frozenset[int]) -> Pricer:
-        return Pricer(self.store.index, banned, self.by_id.markers)
+        return Pricer(self.store.index, banned, self.by_id.markers) if banned else self._pricer
 
     def mask_at(self, cache: StateCache, state: State) -> Mask:
         """Find the mask of a position that has none yet, and keep it."""
@@ -153,9 +158,9 @@ class CursorRecognizer:
             return None
         text, by_id = self._texts[token_id], self._grammar.by_id
         if not (text and by_id.by_text):
-            return self._settled(by_id.take(state, token_id))
+            return self._settled(by_id.take(state, token_id), text or b"")
         if state.transitions is None:
-            return self._settled(state.feed(text))
+            return self._settled(state.feed(text), text)
         following = None
         if type(state) is Scalar and state.text is None:
             following = self._inside(state, text)
@@ -196,13 +201,17 @@ class CursorRecognizer:
         return following
 
     def _after(self, data: bytes) -> State | None:
-        return self._settled(self.state.feed(data))
+        return self._settled(self.state.feed(data), data)
 
-    def _settled(self, state: State | None) -> State | None:
+    def _settled(self, state: State | None, text: bytes) -> State | None:
+        """The state that the text has led to, with its key, or its equal that outputs share."""
         if state is None or state is self.state:
             return state
         table = self._table
-        if table.sharing or type(state) is Union:
+        if self._grammar.watches_nesting and _OPENS(text) and nests_deeply(state):
+            table.key(state)  # Unshared, so that no lookup can pass over it.
+            state.is_deep = True
+        elif table.sharing or type(state) is Union:
             state = table.settle(state)
         elif state.key is None:
             table.key(state)

@@ -10,12 +10,15 @@ from math import inf, prod
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from structgen.cursor.containers import Value
+from structgen.cursor.containers import FreeKey, Items, Members, Value
+from structgen.cursor.guard import Guarded
 from structgen.cursor.scalars import Scalar
 from structgen.cursor.source import ParsedConstraint
+from structgen.cursor.spacing import Spaced
 from structgen.cursor.state import END, State
 from structgen.cursor.tags.formats import EMPTY, Before, Format, InLiteral
 from structgen.cursor.tags.schemas import Body
+from structgen.cursor.words import Escape
 from structgen.grammar.positions.store import MaskStore
 from structgen.limits import tick
 from structgen.regex import terms
@@ -34,6 +37,7 @@ from structgen.vocabulary.index import TokenIndex
 # A value that the guard judges has no bound. This much is taken to be ample for it.
 GUARDED_TOKENS = 320
 _SMALL = 128
+_SHALLOW = 3
 _ESCAPE_BYTES = 6
 _DISTINCT_TOKENS = 8  # to make an item differ from the others
 _CHANGE_TOKENS = 64  # by which such an item may be longer than the shortest
@@ -45,6 +49,8 @@ class Growth(NamedTuple):
 
     once: float
     per_token: float  # zero without recursion
+    # What all tokens together add to `once`, up to and including the first that `nests_deeply`.
+    shallow: float = inf
 
 
 class _UnboundedError(Exception):
@@ -89,7 +95,7 @@ def _known_bodies(store: MaskStore) -> WeakKeyDictionary[Body, tuple[_Bound, _Fa
 def growth_of(parsed: ParsedConstraint, store: MaskStore) -> Growth:
     # Most keys are so short that counting their tokens would not repay its time.
     growth = _growth(parsed, _Graph(store, len), store.index)
-    if sum(growth) > _SMALL and not parsed.bodies:
+    if growth.once + growth.per_token > _SMALL and not parsed.bodies:
         return _growth(parsed, _Graph(store, store.index.count), store.index)
     return growth
 
@@ -107,7 +113,29 @@ def _growth(parsed: ParsedConstraint, graph: "_Graph", index: TokenIndex) -> Gro
     # A lap takes the colon after a key, an opening bracket, or in markup at least a byte.
     per_token = object_lap * index.most_members + array_lap * index.most_arrays
     per_token += markup_lap * index.horizon
-    return Growth(scale * max(bound.longest, bound.lap + after_lap), scale * per_token)
+    shallow = inf if markup_lap else per_token + (_SHALLOW + 1) * max(object_lap, array_lap)
+    once = max(bound.longest, bound.lap + after_lap)
+    return Growth(scale * once, scale * per_token, scale * shallow)
+
+
+def nests_deeply(state: State) -> bool:
+    """Whether more than a few recursive arrays and objects are open. Each may end in a lap."""
+    pending, seen = [(state, 0)], set()
+    for state, count in pending:
+        while following := getattr(state, "next", None):
+            if isinstance(state, Members | Items):
+                count += state.form.is_recursive
+            if count > _SHALLOW:
+                return True
+            state = following
+        if isinstance(state, Guarded | Escape):  # rare, and so taken to be deep
+            return True
+        inner = (state.place,) if isinstance(state, Spaced) else getattr(state, "parts", ())
+        for each in (state.members,) if isinstance(state, FreeKey) else inner:
+            if (each, count) not in seen:
+                seen.add((each, count))
+                pending.append((each, count))
+    return False
 
 
 def _root_of(start: State) -> Hashable:
@@ -173,6 +201,9 @@ class _Graph:
         if vertex in self._reentered and isinstance(vertex, Format):
             self._note(_Facts(markup_lap=found.lap, after_lap=found.longest))
         elif vertex in self._reentered:
+            for form in vertex.forms if isinstance(vertex, Node) else (vertex,):
+                if isinstance(form, ArrayForm | ObjectForm):
+                    form.is_recursive = True
             self._note(_Facts(1, found.lap, found.array_lap, after_lap=found.longest))
         return found
 
