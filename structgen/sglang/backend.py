@@ -13,6 +13,7 @@ from structgen.runtime.manager import Manager
 from structgen.runtime.workers.cores import usable_cores
 from structgen.sglang.grammar import Grammar, Opening, Runner
 from structgen.sglang.requests import Requests
+from structgen.sglang.stop_patterns import StopPatterns
 from structgen.vocabulary import Vocabulary
 
 logger = logging.getLogger("structgen")
@@ -35,8 +36,8 @@ class Backend(BaseGrammarBackend):  # type: ignore[misc]
     def get_cached_or_future_value(self, key: Any, require_reasoning: bool) -> tuple[Any, bool]:
         assert self.asking is not None
         self.runner.begin_step()
-        guide = self._guide(*self.asking)
-        opening = Opening(Grammar(guide, self.runner), _log_warnings)
+        patterns = StopPatterns.of(self.asking[0].sampling_params)
+        opening = Opening(Grammar(self._guide(*self.asking), self.runner, patterns), _log_warnings)
         # Whether it is ready at once differs between ranks. They agree on those in the queue.
         if opening.done() and not self.runner.rank_groups:
             return opening.result(), True
@@ -56,7 +57,7 @@ class Backend(BaseGrammarBackend):  # type: ignore[misc]
             guide.fail(error)
         # The guide decides where these hold. Other samples of the prompt may share the object.
         params = request.sampling_params = copy.copy(request.sampling_params)
-        params.stop_strs, params.min_new_tokens = [], 0
+        params.stop_strs, params.stop_regex_strs, params.min_new_tokens = [], [], 0
         return guide
 
 

@@ -8,9 +8,13 @@ from typing import Any
 
 from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject, InvalidGrammarObject
 
+from structgen.errors import ConstraintError
 from structgen.masks import MaskLedger, MaskTable
 from structgen.runtime.guide import Guide
+from structgen.runtime.hints import for_http
 from structgen.runtime.manager import Manager
+from structgen.runtime.options import NAME
+from structgen.sglang.stop_patterns import StopPatterns
 
 _POLL_SECONDS = 0.05
 # A request may hold up its batch for `mask_seconds` in all, and so much more for each token.
@@ -53,11 +57,13 @@ class Grammar(BaseGrammarObject):  # type: ignore[misc]
     """A fault is kept in the guide, and becomes the request's `failure` on all ranks at once."""
 
     failure: str | None = None
+    has_told_start = False  # the front end knows where the answer starts
 
-    def __init__(self, guide: Guide, runner: Runner) -> None:
+    def __init__(self, guide: Guide, runner: Runner, patterns: StopPatterns | None) -> None:
         super().__init__()
         self.guide = guide
         self.runner = runner
+        self._patterns = patterns
         self._waited = 0.0
         # SGLang drops an aborted request in many places, and tells its grammar in none.
         self.release = weakref.finalize(self, runner.ended.append, guide)
@@ -65,6 +71,9 @@ class Grammar(BaseGrammarObject):  # type: ignore[misc]
     def accept_token(self, token: int) -> None:
         if not self.guide.follow(token):
             self.runner.run([self], lambda _: self.guide.accept(token))
+        if patterns := self._patterns:
+            vocabulary = self.runner.manager.masks.vocabulary
+            self.runner.run([self], lambda _: patterns.end_at_match(self.guide, vocabulary))
 
     def is_terminated(self) -> bool:
         return self.guide.ending is not None
@@ -98,5 +107,8 @@ class Opening(Future[Any]):
             manager.flush()
             return False
         self._on_open(guide)
-        self.set_result(InvalidGrammarObject(str(guide.refusal)) if guide.refusal else grammar)
+        if refusal := guide.refusal:
+            hint = for_http(refusal.hint, f"custom_params.{NAME}.")
+            refusal = ConstraintError(refusal.reason, pointer=refusal.pointer, hint=hint)
+        self.set_result(InvalidGrammarObject(str(refusal)) if refusal else grammar)
         return True

@@ -14,9 +14,28 @@ from structgen.runtime.guide import Policy
 from structgen.runtime.marker import Marker
 from structgen.runtime.options import NAME, Defaults, request_options
 from structgen.runtime.reasoning import Reasoning, TokenIds, line_breaks
+from structgen.sglang.stop_patterns import is_plain
 from structgen.vocabulary import Vocabulary, encoder_of
 
+# Each kind of constraint, and the field of SGLang's sampling parameters that holds it.
+KINDS = {
+    "json": "json_schema",
+    "regex": "regex",
+    "grammar": "ebnf",
+    "structural_tag": "structural_tag",
+}
 _ANY_JSON = "$$ANY$$"  # SGLang's spelling of an empty schema
+_NOT_SERVED = {
+    "describe": "works only on /v1/chat/completions and /v1/messages",
+    "confidence": "does not work under SGLang, whose logprobs depend on the temperature",
+}
+
+
+def covers_reasoning(custom_params: Any, is_full_assistant: Any) -> bool:
+    """Whether SGLang has made the constraint for the whole turn, with its reasoning."""
+    return bool(
+        is_full_assistant or sampling_params.get_request_reasoning_in_grammar(custom_params)
+    )
 
 
 class Requests:
@@ -28,17 +47,12 @@ class Requests:
 
     def constraint(self, params: Any) -> Constraint:
         own = request_options(params.custom_params)
-        for name in ("describe", "confidence"):
+        for name, why in _NOT_SERVED.items():
             if own.pop(name, False):
-                raise ConstraintError(f"option {name!r} does not work under SGLang")
-        if params.stop_regex_strs:
-            raise ConstraintError("stop_regex could cut a constrained output", hint="use stop")
-        kinds = {
-            "json": {} if params.json_schema == _ANY_JSON else params.json_schema,
-            "regex": params.regex,
-            "grammar": params.ebnf,
-            "structural_tag": params.structural_tag,
-        }
+                raise ConstraintError(f"option {name!r} {why}")
+        kinds = {kind: getattr(params, field) for kind, field in KINDS.items()}
+        if kinds["json"] == _ANY_JSON:
+            kinds["json"] = {}
         return self._defaults.constraint(kinds, own)[1]
 
     def policy(self, request: Any, model_config: Any) -> Policy:
@@ -51,9 +65,11 @@ class Requests:
         )
         return Policy(
             end_ids=frozenset(i for i in end_ids if 0 <= i < width),
-            max_tokens=params.max_new_tokens,
+            max_tokens=params.max_new_tokens or None,  # With `n`, one request only fills the cache.
             min_tokens=params.min_new_tokens,
-            stop=tuple(filter(None, params.stop_strs)),
+            stop=tuple(
+                filter(None, [*params.stop_strs, *filter(is_plain, params.stop_regex_strs)])
+            ),
             include_stop=params.no_stop_trim,
             reasoning=self.reasoner.of(request, model_config) if self.reasoner else None,
             able_to_retract=False,
@@ -93,8 +109,7 @@ class Reasoner:
     def of(self, request: Any, model_config: Any) -> Reasoning | None:
         """None if the constraint holds from the first token."""
         params, custom = request.sampling_params, request.sampling_params.custom_params
-        whole_turn = sampling_params.get_request_reasoning_in_grammar(custom)
-        if whole_turn or params.ebnf_full_assistant or not request.require_reasoning:
+        if covers_reasoning(custom, params.ebnf_full_assistant) or not request.require_reasoning:
             return None
         allowed = getattr(model_config, "request_selectable_think_end_id_sequences", None)
         own = sampling_params.get_request_reasoning_end_token_ids(custom, allowed_sequences=allowed)

@@ -13,6 +13,9 @@ OLDEST = (1, 0, 1)  # The plugin's tests pass on it. A later release serves if i
 _RESULTS = "managers.scheduler_components.batch_result_processor:SchedulerBatchResultProcessor"
 _STREAM = "managers.scheduler_components.output_streamer:_GenerationStreamAccumulator"
 _DETOKENIZER = "managers.detokenizer_manager:DetokenizerManager"
+_TOKENIZER = "managers.tokenizer_manager:TokenizerManager"
+_OPENAI = "entrypoints.openai"
+_REASONING = "parser.reasoning_parser:ReasoningParser"
 _PARSER = "function_call.function_call_parser:FunctionCallParser"
 
 _CONFIGURATION = Seam(
@@ -71,33 +74,98 @@ ROLES = {
         ),
         Seam(
             "managers.req:Req",
-            attributes="customized_info eos_token_ids finished_len request_finish "
-            "require_reasoning send_token_offset to_finish",
+            attributes="eos_token_ids finished_len request_finish require_reasoning "
+            "send_token_offset to_finish",
         ),
+        Seam(_STREAM, attributes="customized_info rids"),
         Seam("managers.req_types:FINISH_ABORT", "message status_code err_type"),
         Seam(
             f"{_STREAM}.accept",
             "self req",
-            wrapper="text:wrap_accept",
-            reason="text that may yet be cut must not be sent",
+            wrapper="outputs:wrap_accept",
+            reason="it sends the guide's news, and no text that may yet be cut",
         ),
     ),
     "detokenizer": (
         Seam(
             f"{_DETOKENIZER}.trim_matched_stop",
             "self output finished_reason no_stop_trim",
-            wrapper="text:wrap_trim_matched_stop",
+            wrapper="outputs:wrap_trim_matched_stop",
             reason="it cuts at the first stop string, which may be inside a value",
         ),
         Seam(
             f"{_DETOKENIZER}._update_detokenize_states",
             "self recv_obj",
-            wrapper="text:wrap_update_detokenize_states",
-            reason="the blank line after reasoning is no part of the answer",
+            wrapper="outputs:wrap_update_detokenize_states",
+            reason="it alone knows the text of the tokens before the answer",
         ),
-        Seam("managers.incremental_detokenize:DetokenizeState", attributes="decode_ids"),
+        Seam(
+            "managers.incremental_detokenize:DetokenizeState",
+            attributes="decode_ids decoded_text_len header read_offset surr_offset",
+        ),
     ),
     "tokenizer": (
+        *(
+            Seam(
+                f"entrypoints.{route}",
+                "self request raw_request",
+                wrapper="routes:wrap_route",
+                reason="a request has options, and a reply has warnings",
+            )
+            for route in (
+                "openai.serving_base:OpenAIServingBase.handle_request",
+                "openai.serving_responses:OpenAIServingResponses.create_responses",
+                "anthropic.serving:AnthropicServing.handle_messages",
+                "ollama.serving:OllamaServing.handle_chat",
+                "ollama.serving:OllamaServing.handle_generate",
+            )
+        ),
+        Seam(
+            f"{_OPENAI}.serving_responses:OpenAIServingResponses.responses_full_generator",
+            wrapper="routes:wrap_responses_full_generator",
+            reason="a stored response has its warnings too",
+        ),
+        Seam(
+            f"{_OPENAI}.serving_chat:OpenAIServingChat._convert_to_internal_request",
+            "self request raw_request",
+            wrapper="routes:wrap_convert_chat",
+            reason="`describe` adds to the messages",
+        ),
+        *(
+            Seam(
+                f"{_OPENAI}.protocol:{request}.to_sampling_params",
+                wrapper="tools:wrap_to_sampling_params",
+                reason="it drops the tools' constraint beside another",
+            )
+            for request in ("ChatCompletionRequest", "ResponsesRequest")
+        ),
+        Seam(
+            f"{_TOKENIZER}.generate_request",
+            "self obj request",
+            wrapper="routes:wrap_generate_request",
+            reason="every route meets the engine there",
+        ),
+        Seam(
+            f"{_TOKENIZER}._handle_batch_output",
+            "self recv_obj",
+            wrapper="outputs:wrap_handle_batch_output",
+            reason="the guide's news arrives there",
+        ),
+        Seam(
+            f"{_TOKENIZER}._stream_one_response",
+            "self obj state request",
+            wrapper="outputs:wrap_stream_one_response",
+            reason="that news goes into `meta_info`",
+        ),
+        Seam("managers.tokenizer_manager:ReqState", record="outputs:Told"),
+        Seam(
+            f"{_REASONING}.__init__",
+            wrapper="reasoning:wrap_init",
+            reason="it cuts an answer that spells one of its markers",
+        ),
+        Seam(
+            _REASONING, attributes="detector parse_non_stream parse_stream_chunk parse_stream_end"
+        ),
         Seam(
             f"{_PARSER}.__init__",
             "self tools tool_call_parser tokenizer tool_choice prefix constrained",
@@ -110,6 +178,19 @@ ROLES = {
             wrapper="tools:wrap_get_structure_constraint",
             reason="it enforces only strict tools",
         ),
+        Seam(
+            f"{_PARSER}.parse_non_stream",
+            "self full_text preserve_incomplete",
+            wrapper="tools:wrap_parse_non_stream",
+            reason="calls that no row has held are checked",
+        ),
+        Seam(
+            f"{_PARSER}.parse_stream_segments",
+            "self chunk_text finished finish_reason stop_token_ids",
+            wrapper="tools:wrap_parse_stream_segments",
+            reason="so are those of a stream",
+        ),
+        Seam(_PARSER, record="tools:Streamed"),
         Seam(
             "function_call.base_format_detector:BaseFormatDetector",
             attributes="detect_and_parse finish has_tool_call parse_streaming_segments",

@@ -18,19 +18,14 @@ class Ended(BaseFinishReason):  # type: ignore[misc]
     """A valid end. One that `close_on_limit` has steered counts as cut off by the limit."""
 
     def __init__(self, guide: Guide) -> None:
-        assert guide.ending is not None and guide.opened is not None
-        ending, told = guide.ending, dict[str, Any]()
+        ending = guide.ending
+        assert ending is not None
         self.matched = guide.token_ids[-1] if ending.stop_string is None else ending.stop_string
         self._json: dict[str, Any] = {"type": "stop", "matched": self.matched}
         if ending.stop_string is not None:
-            told["cut"] = len(ending.cut.decode(errors="replace"))
+            self._json[NAME] = {"cut": len(ending.cut.decode(errors="replace"))}
         if ending.steered:
             self._json |= {"type": "length", "length": len(guide.token_ids)}
-            told["steered"] = list(ending.pointers)
-        if guide.opened.warnings:
-            told["warnings"] = list(guide.opened.warnings)
-        if told:
-            self._json[NAME] = told
 
     def to_json(self) -> dict[str, Any]:
         return dict(self._json)

@@ -1,19 +1,30 @@
-"""Puts a row of `tool_formats` in the place of SGLang's tool parser, where it has one."""
+"""Puts a row of `tool_formats` in the place of SGLang's tool parser, where it has one.
+
+Calls that no row has held are checked afterwards, and the client is told of any that fail.
+"""
 
 import json
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from sglang.srt.entrypoints.openai.protocol import ToolChoice
 from sglang.srt.function_call.base_format_detector import BaseFormatDetector
 from sglang.srt.function_call.core_types import StreamingParseResult, ToolCallItem
-from sglang.srt.runtime_context import get_server_args
 
-from structgen.runtime.options import NAME
-from structgen.tool_formats import Reply, ReplyReader, Tool, ToolUse, family_of
+from structgen.runtime import replies
+from structgen.sglang.reasoning import TEMPLATES
+from structgen.sglang.requests import KINDS
+from structgen.sglang.routes import Exchange, is_chosen
+from structgen.tool_formats import Grammar, Reply, ReplyReader, Tool, ToolUse, family_for, family_of
+
+_ROW = "row"  # a kind of tool constraint that only `wrap_to_sampling_params` sees
+_THOUGHT = {"type": "tag", "begin": "", "content": {"type": "any_text"}, "end": "</think>"}
+Streamed = dict[int, list[str]]  # by a call's index, its name and the pieces of its arguments
 
 _SAME_NAME = (
-    "dots gemma4 glm47 hermes kimi_k2 lfm2 ling3 mimo minicpm5 poolside_v1 pythonic qwen3_coder "
-    "step3 step3p5 step5"
+    "dots gemma4 gigachat3 glm47 granite_toolcall_parser hermes kimi_k2 lfm2 ling3 mimo minicpm5 "
+    "mistral poolside_v1 pythonic qwen3_coder qwen4 step3 step3p5 step5"
 )
 # SGLang's name for a parser, and its row.
 ROWS = {name: name for name in _SAME_NAME.split()} | {
@@ -23,11 +34,15 @@ ROWS = {name: name for name in _SAME_NAME.split()} | {
     "deepseekv32": "deepseek_v32",
     "deepseekv4": "deepseek_v4",
     "deepseekv41": "deepseek_v41",
+    "flint": "glm47",
     "glm": "glm45",
+    "hunyuan": "hy_v3",
     "llama3": "llama3_json",
     "minimax-m2": "minimax_m2",
     "minimax-m3": "minimax_m3",
+    "nanbeige": "qwen3_coder",
     "qwen": "hermes",
+    "zyphra_xml": "zaya_xml",
 }
 
 
@@ -44,13 +59,14 @@ class RowDetector(BaseFormatDetector):  # type: ignore[misc]
         return bool(reader.feed(text, final=True).calls) or reader.in_call
 
     def detect_and_parse(self, text: str, tools: Any) -> Any:
-        return _result(ReplyReader(self.use, unwraps=False).read(text))
+        reader = ReplyReader(self.use, unwraps=False)
+        return _last_result(reader.read(text), reader)
 
     def parse_streaming_segments(self, new_text: str, tools: Any) -> list[Any]:
         return [_result(self._reader.feed(new_text))]
 
     def finish(self, tools: Any) -> Any:
-        return _result(self._reader.feed("", final=True))
+        return _last_result(self._reader.feed("", final=True), self._reader)
 
     def structure_info(self) -> Any:
         raise NotImplementedError("the row makes the tag")
@@ -64,29 +80,37 @@ def _result(reply: Reply) -> Any:
     return StreamingParseResult(normal_text=reply.content, calls=calls)
 
 
-class _Tag:
-    """In the place of a Pydantic model of a structural tag."""
-
-    def __init__(self, use: ToolUse) -> None:
-        self._use = use
-
-    def model_dump(self, **options: Any) -> Any:
-        return json.loads(self._use.structural_tag())
+def _last_result(reply: Reply, reader: ReplyReader) -> Any:
+    if reader.in_call:
+        replies.warn(replies.UNFINISHED_CALL)
+    return _result(reply)
 
 
-def _is_chosen() -> bool:
-    """A process may start another engine later, without the flag."""
-    return bool(get_server_args().grammar_backend == NAME)
+def _offered(tools: Any) -> list[Tool]:
+    functions = (tool.function for tool in tools)
+    return [Tool(each.name, each.parameters, bool(each.strict)) for each in functions]
+
+
+@lru_cache(maxsize=8)
+def _family(row: str, tokenizer: Any) -> str:
+    return family_for(row, tokenizer.get_vocab(), {}) if tokenizer else row
 
 
 def wrap_init(original: Any) -> Any:
-    def __init__(self: Any, tools: Any, tool_call_parser: str, *args: Any, **kwargs: Any) -> None:
-        original(self, tools, tool_call_parser, *args, **kwargs)
-        if tools and (row := ROWS.get(tool_call_parser)) and _is_chosen():
-            functions = (tool.function for tool in tools)
-            offered = [Tool(each.name, each.parameters, bool(each.strict)) for each in functions]
-            if all(family_of(row).carries(tool.name) for tool in offered):
-                self.detector = RowDetector(ToolUse(row, offered))
+    def __init__(
+        self: Any, tools: Any, tool_call_parser: str, tokenizer: Any = None, *args: Any, **more: Any
+    ) -> None:
+        original(self, tools, tool_call_parser, tokenizer, *args, **more)
+        exchange: Exchange | None = replies.current.get()
+        if exchange and exchange.use:
+            self.detector = RowDetector(exchange.use)
+        elif exchange and exchange.is_document and tool_call_parser not in TEMPLATES:
+            exchange.warn("no tool can be called beside a JSON Schema, under this tool parser")
+            self.tools = []
+        elif tools and (row := ROWS.get(tool_call_parser)) and is_chosen():
+            use = ToolUse(_family(row, tokenizer), _offered(tools))
+            if all(family_of(use.family).carries(tool.name) for tool in use.tools):
+                self.detector = RowDetector(use)
 
     return __init__
 
@@ -101,7 +125,7 @@ def wrap_get_structure_constraint(original: Any) -> Any:
     ) -> Any:
         if not isinstance(self.detector, RowDetector):
             # SGLang allows that tag only to xgrammar, by name.
-            allowed = allow_auto_structural_tag or _is_chosen()
+            allowed = allow_auto_structural_tag or is_chosen()
             return original(self, tool_choice, parallel_tool_calls, thinking_mode, allowed)
         if tool_choice == "none":
             return None
@@ -109,6 +133,95 @@ def wrap_get_structure_constraint(original: Any) -> Any:
         tools = [tool for tool in self.detector.use.tools if named in (None, tool.name)]
         parallel = parallel_tool_calls is not False and named is None
         use = ToolUse(self.detector.use.family, tools, tool_choice != "auto", parallel)
-        return "structural_tag", _Tag(use)
+        # The prompt has opened a thought that no parser waits for. GLM's is claimed regardless.
+        return _ROW, (use, thinking_mode and use.family != "glm47")
 
     return get_structure_constraint
+
+
+def wrap_to_sampling_params(original: Any) -> Any:
+    def to_sampling_params(
+        self: Any, *args: Any, tool_call_constraint: Any = None, **others: Any
+    ) -> Any:
+        exchange: Exchange = replies.current.get() or Exchange({})
+        if tool_call_constraint and tool_call_constraint[0] == _ROW:
+            params, (use, thinks) = original(self, *args, **others), tool_call_constraint[1]
+            _constrain(params, _with_grammars(use, self.tools), thinks, exchange)
+            return params
+        params = original(self, *args, tool_call_constraint=tool_call_constraint, **others)
+        if self.tools and self.tool_choice != "none":
+            for name in _grammars(self.tools):
+                exchange.warn(f"tool {name!r}: not enforced: its grammar, under this tool parser")
+            exchange.is_document = self.tool_choice == "auto" and "json_schema" in params
+        return params
+
+    return to_sampling_params
+
+
+def _grammars(tools: Any) -> dict[str, Grammar]:
+    """SGLang shows a custom tool as a function of one string, and drops its grammar."""
+    return {
+        tool.name: Grammar(form.get("syntax", ""), form.get("definition", ""))
+        for tool in tools or ()
+        if tool.type == "custom" and (form := tool.format or {}).get("type") == "grammar"
+    }
+
+
+def _with_grammars(use: ToolUse, tools: Any) -> ToolUse:
+    grammars = _grammars(tools)
+    return replace(use, tools=[replace(t, grammar=grammars.get(t.name)) for t in use.tools])
+
+
+def _constrain(params: dict[str, Any], use: ToolUse, thinks: bool, exchange: Exchange) -> None:
+    """A forced call replaces the request's own constraint. Otherwise that is the other way."""
+    if params.get("structural_tag") and not use.required:
+        return  # The client's own tag says where calls may stand.
+    own = {kind: text for kind, field in KINDS.items() if (text := params.pop(field, None))}
+    if len(own) > 1:
+        raise ValueError(f"a request takes one constraint, and this has {' and '.join(own)}")
+    answer = None
+    if "json" in own:
+        answer = {"type": "json_schema", "json_schema": json.loads(own["json"])}
+    elif "regex" in own:
+        answer = {"type": "regex", "pattern": own["regex"]}
+    elif "grammar" in own:
+        answer = {"type": "grammar", "grammar": own["grammar"]}
+    any_order = exchange.options.get("key_order") in (None, "any")
+    exchange.use = replace(use, answer=None if use.required else answer, any_order=any_order)
+    tag = exchange.use.structural_tag()
+    if thinks:
+        formats = {"type": "sequence", "elements": [_THOUGHT, json.loads(tag)["format"]]}
+        tag = json.dumps({"type": "structural_tag", "format": formats})
+    params |= {"structural_tag": tag, "spaces_between_special_tokens": False}
+
+
+def _is_unheld(parser: Any) -> bool:
+    exchange: Exchange | None = replies.current.get()
+    return bool(exchange and exchange.use is None and parser.tools)
+
+
+def wrap_parse_non_stream(original: Any) -> Any:
+    def parse_non_stream(self: Any, *args: Any, **kwargs: Any) -> Any:
+        text, calls = original(self, *args, **kwargs)
+        if calls and _is_unheld(self):
+            replies.check_calls(_offered(self.tools), [(c.name, c.parameters) for c in calls])
+        return text, calls
+
+    return parse_non_stream
+
+
+def wrap_parse_stream_segments(original: Any) -> Any:
+    def parse_stream_segments(self: Any, text: str, *, finished: bool = False, **more: Any) -> Any:
+        segments = original(self, text, finished=finished, **more)
+        if _is_unheld(self):
+            calls = self._structgen = self._structgen or Streamed()
+            for part in (part for _, parts in segments for part in parts):
+                pieces = calls.setdefault(part.tool_index, [""])
+                pieces[0] = part.name or pieces[0]
+                pieces.append(part.parameters or "")
+            if finished:
+                joined = [(name, "".join(pieces) or "{}") for name, *pieces in calls.values()]
+                replies.check_calls(_offered(self.tools), joined)
+        return segments
+
+    return parse_stream_segments

@@ -68,6 +68,7 @@ def serve(*flags):
     with tempfile.TemporaryDirectory() as name:
         _write_model(folder := Path(name))
         server = Server(None, folder, free_port())
+        server.flags = flags
         server.script.write_text("")
         command = [sys.executable, "-m", "tests.sglang.scripted", f"--model-path={folder}"]
         command += [f"--port={server.port}", *FLAGS.split(), *flags]

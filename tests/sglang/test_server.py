@@ -3,6 +3,7 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.metadata import version
 
 import pytest
@@ -11,7 +12,8 @@ from jsonschema import validate
 from tests.bad_requests import moody_grammar
 from tests.runtime.cases import CASES, END, NOTE
 from tests.sglang.servers import serve
-from tests.vllm.scripted import CHAT, COMPLETIONS, RESPONSES, RefusedError
+from tests.tool_formats.support import record
+from tests.vllm.scripted import BODIES, CHAT, COMPLETIONS, MESSAGES, RESPONSES, SAID, RefusedError
 
 SERVERS = {
     "overlap": (),
@@ -19,7 +21,10 @@ SERVERS = {
     "drafts": ("--speculative-algorithm=NGRAM", "--speculative-num-draft-tokens=6"),
 }
 DAYS = {"type": "integer", "minimum": 1, "maximum": 7}
-WEATHER = {"name": "weather", "parameters": {"properties": {"days": DAYS}, "required": ["days"]}}
+WEATHER = {"name": "weather", "parameters": record(days=DAYS)}
+MISSPELLED = record(note={"type": "string", "maxlength": 9})
+WRITE = {"name": "write", "parameters": NOTE}
+ROUTES = (CHAT, RESPONSES, MESSAGES)
 TOOLS = [{"type": "function", "function": each} for each in (WEATHER, {"name": "now"})]
 
 
@@ -27,6 +32,35 @@ TOOLS = [{"type": "function", "function": each} for each in (WEATHER, {"name": "
 def server(request):
     with serve(*SERVERS[request.param]) as started:
         yield started
+
+
+@pytest.fixture(scope="module")
+def front_end(server):
+    """What happens in the routes alone is the same on every server."""
+    if server.flags:
+        pytest.skip("the first server shows it")
+    return server
+
+
+def asking_for(route, schema):
+    form = {"type": "json_schema", "schema": schema}
+    if route == RESPONSES:
+        return {"text": {"format": form | {"name": "answer"}}}
+    if route == MESSAGES:
+        return {"output_config": {"format": form}}
+    return {"response_format": as_format(schema)}
+
+
+def offering(route, *functions):
+    if route == MESSAGES:
+        return [{"name": each["name"], "input_schema": each["parameters"]} for each in functions]
+    return [{"type": "function", **({"function": f} if route == CHAT else f)} for f in functions]
+
+
+def thinking(route):
+    if route == MESSAGES:
+        return {"thinking": {"type": "adaptive"}}
+    return {"chat_template_kwargs": {"thinking": True}}
 
 
 def as_format(schema):
@@ -100,8 +134,17 @@ def test_options(server):
     assert json.loads(server.generate(writes, json_schema=schema)["text"]) == {"note": "a"}
     with pytest.raises(RefusedError, match=r"^400 .*no option 'extra'"):
         server.generate("", json_schema=schema, custom_params={"structgen": {"extra": True}})
-    with pytest.raises(RefusedError, match=r"^400 .*stop_regex"):
-        server.generate("", json_schema=schema, stop_regex="a")
+    with pytest.raises(RefusedError, match=r"^400 .*'confidence' does not work"):
+        server.generate("", json_schema=schema, custom_params={"structgen_confidence": True})
+
+
+def test_a_stop_regex_counts_only_at_a_valid_end(server):
+    body = {"regex": r"\(.*\)[a-z0-9 ]*"}
+    assert server.ask_both_ways("(a 1) b 2 c", stop_regex=r"\d", **body).text == "(a 1) b 2"
+    assert server.ask_both_ways("(a b) c b d", stop_regex="b", **body).text == "(a b) c "
+    assert server.ask_both_ways("So 1 and 2", stop_regex=r"\d", tools=TOOLS).text == "So 1"
+    reply = server.ask_both_ways(call("weather", '{"days": 3}'), stop_regex=r"\d", tools=TOOLS)
+    assert reply.parsed_calls() == [("weather", {"days": 3})]
 
 
 def test_the_native_route_names_the_values_that_closing_cut(server):
@@ -109,8 +152,15 @@ def test_the_native_route_names_the_values_that_closing_cut(server):
     writes = '{"note": "' + "word " * 40
     reply = server.generate(writes, max_new_tokens=12, skip_special_tokens=False, **options)
     validate(json.loads(reply["text"]), NOTE)
-    reason = reply["meta_info"]["finish_reason"]
-    assert (reason["type"], reason["structgen"]) == ("length", {"steered": ["/note"]})
+    assert reply["meta_info"]["finish_reason"]["type"] == "length"
+    assert reply["meta_info"]["structgen"] == {"steered": ["/note"]}
+
+
+def test_each_of_several_choices_is_closed_and_named(server):
+    body = {"response_format": as_format(NOTE), "structgen": {"close_on_limit": True}}
+    reply = server.ask_both_ways('{"note": "' + "word " * 40, n=2, max_tokens=12, **body)
+    validate(json.loads(reply.text), NOTE)
+    assert reply.told == {"choices": [{"index": i, "steered": ["/note"]} for i in (0, 1)]}
 
 
 def test_a_stop_string_of_several_tokens(server):
@@ -195,3 +245,138 @@ def test_a_backend_that_is_too_old_beside_sglang_says_so(server):
         pytest.skip("outlines-core is not SGLang's")
     with pytest.raises(RefusedError, match=r"^400 .*needs outlines-core 0\.2\.14"):
         server.generate("", regex="a+", custom_params={"structgen": {"backend": "outlines"}})
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("thought", ["", "Hm, é."])
+def test_an_answer_that_spells_markers_comes_whole(server, route, thought):
+    value = {"note": f"é <think>a{END}b <tool_call>"}
+    text, before = json.dumps(value, ensure_ascii=False), thought and f"{thought}{END}\n\n"
+    body = thinking(route) if thought else {}
+    for tools in ({}, {"tools": offering(route, WRITE)}):
+        reply = server.ask_both_ways(before + text, route, **asking_for(route, NOTE) | body | tools)
+        assert (reply.reasoning, reply.text, reply.calls) == (thought, text, [])
+    reply = server.ask_both_ways(before + call("write", text), route, **body | tools)
+    assert (reply.reasoning, reply.text, reply.parsed_calls()) == (thought, "", [("write", value)])
+
+
+def test_a_thought_that_was_not_asked_for_is_still_reasoning(front_end):
+    reply = front_end.ask_both_ways(f"<think>Hm.{END}{call('now', '{}')}", tools=TOOLS)
+    assert (reply.reasoning, reply.parsed_calls()) == ("Hm.", [("now", {})])
+    assert front_end.ask_both_ways("<", tools=TOOLS).text == "<"
+
+
+def test_the_native_route_says_where_the_answer_starts(server):
+    server.script.write_text(f"Hm.{END}\n\nab")
+    params = {"temperature": 0, "regex": "ab"}
+    body = {"text": "Go on.", "require_reasoning": True, "sampling_params": params}
+    reply = json.loads(server.fetch("/generate", body))
+    assert reply["text"][reply["meta_info"]["structgen"]["answer_start"] :] == "ab"
+
+
+@pytest.mark.parametrize("route", [*ROUTES, COMPLETIONS])
+def test_every_route_takes_options_and_tells_what_is_not_enforced(front_end, route):
+    writes, body = '{"note": "a", "b": 1}', asking_for(route, MISSPELLED)
+    for options in ({"custom_params": {"extra_keys": True}}, {"structgen": {"extra_keys": True}}):
+        reply = front_end.ask_both_ways(writes, route, **body, **options)
+        assert (
+            reply.text == writes
+            and "/properties/note/maxlength: not enforced" in reply.told["warnings"][0]
+        )
+    limit = {"max_output_tokens" if route == RESPONSES else "max_tokens": 2}
+    cut = front_end.ask_both_ways(writes, route, **body, **limit)
+    assert cut.cut and cut.told == reply.told
+    assert front_end.ask_both_ways(writes, route, **asking_for(route, NOTE)).told is None
+    with pytest.raises(RefusedError, match=r"^400 .*no option 'extra'"):
+        front_end.ask("", route, structgen_extra=True, **body)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_call_may_stand_beside_a_response_format(front_end, route):
+    body = {"tools": offering(route, WEATHER), **asking_for(route, NOTE)}
+    forced = {"tool_choice": {"type": "any"} if route == MESSAGES else "required"}
+    for choice in ({}, forced):
+        reply = front_end.ask_both_ways(call("weather", '{"days": 3}'), route, **body, **choice)
+        assert (reply.text, reply.parsed_calls()) == ("", [("weather", {"days": 3})])
+    assert front_end.ask_both_ways('{"note": "a", "b": 1}', route, **body).text == '{"note": "a"}'
+
+
+def test_a_call_may_stand_beside_a_regex_or_a_grammar(front_end):
+    for kind in ({"regex": "[a-c]{2}"}, {"ebnf": 'root ::= "ab"'}):
+        assert front_end.ask_both_ways("abc", tools=TOOLS, **kind).text == "ab"
+        assert front_end.ask_both_ways(call("now", "{}"), tools=TOOLS, **kind).calls
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_options_and_warnings_of_tools(front_end, route):
+    pair = {"name": "pair", "parameters": record(a=DAYS, b={"type": "integer", "max": 3})}
+    writes, tools = call("pair", '{"b": 1, "a": 2}'), offering(route, pair)
+    reply = front_end.ask_both_ways(writes, route, tools=tools)
+    assert reply.calls == [["pair", '{"b": 1, "a": 2}']]
+    assert re.search("'pair'.*/properties/b/max", reply.told["warnings"][0])
+    reply = front_end.ask_both_ways(writes, route, tools=tools, structgen_key_order="declared")
+    assert list(reply.parsed_calls()[0][1]) == ["a", "b"]
+
+
+def test_a_custom_tool_keeps_to_its_grammar(front_end):
+    form = {"type": "grammar", "syntax": "regex", "definition": "[a-c]{2}"}
+    tools = [{"type": "custom", "name": "code", "format": form}]
+    reply = front_end.ask_both_ways(call("code", '{"input": "abc"}'), RESPONSES, tools=tools)
+    assert reply.parsed_calls() == [("code", "ab")]
+
+
+def test_calls_that_no_row_holds_are_checked(front_end):
+    structure = {"begin": "<n>", "schema": DAYS, "end": "</n>"}
+    tag = {"type": "structural_tag", "structures": [structure], "triggers": ["<n>"]}
+    writes = call("weather", '{"days": 35}')
+    reply = front_end.ask_both_ways(writes, tools=TOOLS, response_format=tag)
+    assert "'weather' was called with arguments that do not" in reply.told["warnings"][0]
+
+
+def test_a_call_that_is_cut_off_is_told(front_end):
+    for stream in (False, True):
+        writes = call("write", '{"note": "' + "word " * 40)
+        reply = front_end.ask(writes, CHAT, stream, tools=offering(CHAT, WRITE), max_tokens=25)
+        assert reply.cut and "ends inside a tool call" in reply.told["warnings"][0]
+
+
+def test_describe_adds_to_the_prompt(front_end):
+    def prompt_tokens(path, **more):
+        body = {"model": "scripted", "max_tokens": 1, "response_format": as_format(NOTE)}
+        return json.loads(front_end.fetch(path, body | more))["usage"]["prompt_tokens"]
+
+    chat = partial(prompt_tokens, "/v1/chat/completions", messages=SAID)
+    assert chat(custom_params={"structgen": {"describe": True}}) > chat() + 5
+    with pytest.raises(RefusedError, match=r"^400 .*'describe' works only on"):
+        prompt_tokens("/v1/completions", prompt="Go on.", structgen_describe=True)
+
+
+def test_the_format_of_ollamas_routes_is_enforced(front_end):
+    front_end.script.write_text('{"note": "a", "b": 1}')
+    body = {
+        "model": "scripted",
+        "format": MISSPELLED,
+        "options": {"temperature": 0, "num_predict": 50},
+    }
+    reply = json.loads(front_end.fetch("/api/chat", body | {"messages": SAID, "stream": False}))
+    assert reply["message"]["content"] == '{"note": "a"}' and reply["structgen"]["warnings"]
+    lines = front_end.fetch("/api/generate", body | {"prompt": "Go on."}).splitlines()
+    assert "".join(json.loads(line)["response"] for line in lines) == '{"note": "a"}'
+    body |= {"prompt": "Go on.", "options": {"num_predict": 2}}
+    assert "cut off by num_predict" in front_end.fetch("/api/generate", body)
+
+
+@pytest.mark.parametrize("route", [RESPONSES, MESSAGES, COMPLETIONS])
+def test_a_refusal_on_the_other_routes_has_its_pointer(front_end, route):
+    body = asking_for(route, {"type": "object", "properties": {"a": {"$ref": "other.json"}}})
+    with pytest.raises(
+        RefusedError, match=r"^400 .*/properties/a/\$ref.*structgen.strict to false"
+    ):
+        front_end.ask("", route, **body)
+    try:  # A stream that has begun can only end with an error.
+        events = front_end.fetch(
+            f"/v1/{route}", BODIES[route] | body | {"model": "scripted", "stream": True}
+        )
+    except RefusedError as error:
+        events = str(error)
+    assert "at /properties/a/$ref" in events
