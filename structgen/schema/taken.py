@@ -204,20 +204,21 @@ def _branch(edges: dict[int, Taken], size: int, ends: bool) -> Taken:
 NONE = Taken(())
 
 
-class _AnyOrder(NamedTuple):
+class AnyOrder(NamedTuple):
     """An object's members, each as a list of parts."""
 
-    members: list[list["_Part"]]
+    members: list[list["Part"]]
+    separator: bytes = b","
 
 
-class _Number(NamedTuple):
+class OneOf(NamedTuple):
     spellings: set[bytes]
 
 
-_Part = bytes | _AnyOrder | _Number
+Part = bytes | AnyOrder | OneOf
 # The rest of a text, as a linked list: a part, how much of it is done, and what follows it.
 # That is an offset for bytes, and a bit for each member of an object.
-_Rest = tuple[_Part, int, "_Rest | None"]
+_Rest = tuple[Part, int, "_Rest | None"]
 
 
 class TakenContainers(Rivals):
@@ -256,31 +257,35 @@ class TakenContainers(Rivals):
             parts = _parts(json.loads(text, parse_int=_number, parse_float=_number))
         except (ValueError, RecursionError):  # a completion's stand-in text, or too deep to parse
             parts = [escapes.respelled(text)]
+        return self.with_parts(parts)
+
+    def with_parts(self, parts: Iterable[Part]) -> "TakenContainers":
+        """`add`, for a value in other markup than JSON. No text among the parts is empty."""
         return TakenContainers([_linked(parts, None)], self)
 
 
 NO_CONTAINERS = TakenContainers([], None)
 
 
-def _number(text: str) -> bytes | _Number:
+def _number(text: str) -> bytes | OneOf:
     whole, _, fraction = text.partition(".")
     if not fraction.isdigit() or not fraction.endswith("0"):
         return text.encode()
-    return _Number({text.encode(), f"{whole}.{fraction.rstrip('0')}".rstrip(".").encode()})
+    return OneOf({text.encode(), f"{whole}.{fraction.rstrip('0')}".rstrip(".").encode()})
 
 
-def _parts(value: Any) -> list[_Part]:
-    if isinstance(value, bytes | _Number):
+def _parts(value: Any) -> list[Part]:
+    if isinstance(value, bytes | OneOf):
         return [value]
     if isinstance(value, list):
         return [b"[", *[part for item in value for part in (b",", *_parts(item))][1:], b"]"]
     if isinstance(value, dict):
         members = [[*_parts(key), b":", *_parts(item)] for key, item in value.items()]
-        return [b"{", _AnyOrder(members), b"}"] if members else [b"{}"]
+        return [b"{", AnyOrder(members), b"}"] if members else [b"{}"]
     return [json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")]
 
 
-def _linked(parts: Iterable[_Part], rest: _Rest | None) -> _Rest:
+def _linked(parts: Iterable[Part], rest: _Rest | None) -> _Rest:
     for part in reversed(list(parts)):
         rest = (part, 0, rest)
     assert rest
@@ -292,12 +297,14 @@ def _steps(rest: _Rest) -> Iterator[tuple[int, _Rest | None]]:
     part, done, following = rest
     if isinstance(part, bytes):
         yield part[done], (part, done + 1, following) if done + 1 < len(part) else following
-    elif isinstance(part, _Number):
+    elif isinstance(part, OneOf):
         for spelling in part.spellings:
             yield from _steps((spelling, 0, following))
     else:
         last = done.bit_count() + 1 == len(part.members)
         for index, member in enumerate(part.members):
             if not done >> index & 1:
-                after = following if last else (b",", 0, (part, done | 1 << index, following))
+                after = following if last else (part, done | 1 << index, following)
+                if part.separator and not last:
+                    after = (part.separator, 0, after)
                 yield from _steps(_linked(member, after))

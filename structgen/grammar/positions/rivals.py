@@ -85,7 +85,7 @@ def along(rivals: Rivals, node: Trie) -> Iterator[int]:
 def repeating(state: Guarded, node: Trie, store: MaskStore, *, blanks: bool = True) -> Ids:
     """The tokens below the node after which an array or object could only repeat an item.
 
-    Those that close it are left out. The mask walk tries each of them anyway.
+    Those that close it are left to the mask walk, unless the blind guard has no `closers`.
     """
     memo = state.memo()
     found: Ids | None = memo.get((node, blanks))
@@ -94,6 +94,8 @@ def repeating(state: Guarded, node: Trie, store: MaskStore, *, blanks: bool = Tr
         token_ids: list[int] = []
         for byte in node.children.keys() & {*state.rivals.first, *state.guard.span_blanks}:
             after, child = state.step_unchecked(byte), node.children[byte]
+            if after is None and not state.guard.blind.closers and state.rivals.child(byte).size:
+                token_ids += child.token_ids()
             if not (state.is_inside(after) and after.rivals.size):
                 continue
             if not after.if_open():
