@@ -12,9 +12,7 @@ from pydantic import BaseModel, create_model
 
 from structgen.errors import ConstraintError, printable
 from structgen.runtime.options import NAME
-from structgen.tool_formats import Tool
-
-UNFINISHED_CALL = "the reply ends inside a tool call, which is not finished"
+from structgen.tool_formats import ReplyReader, Tool
 
 
 class Report:
@@ -113,6 +111,29 @@ current: ContextVar[Any] = ContextVar(NAME, default=None)
 def warn(*warnings: str) -> None:
     if (report := current.get()) is not None:
         report.warn(*warnings)
+
+
+def check_reading(reader: ReplyReader) -> None:
+    """Warn of the calls that a row's reader has not passed on, once it has had the whole reply."""
+    if reader.in_call:
+        warn("the reply ends inside a tool call, which is not finished")
+    for name in reader.invalid:
+        warn(f"a call of tool {name!r} is left as text, since it may not be valid")
+
+
+class StreamedCalls:
+    """Joins the parts of a stream's calls, for `check_calls`."""
+
+    def __init__(self) -> None:
+        self._names: dict[int, str] = {}
+        self._arguments: dict[int, list[str]] = {}
+
+    def add(self, index: int, name: str | None, arguments: str | None) -> None:
+        self._names[index] = self._names.get(index, "") + (name or "")
+        self._arguments.setdefault(index, []).append(arguments or "")
+
+    def joined(self) -> list[tuple[str, str]]:
+        return [(name, "".join(self._arguments[index])) for index, name in self._names.items()]
 
 
 def check_calls(tools: Iterable[Tool], calls: Iterable[tuple[str, str]]) -> None:

@@ -190,7 +190,7 @@ ROLES = {
             wrapper="tools:wrap_parse_stream_segments",
             reason="so are those of a stream",
         ),
-        Seam(_PARSER, record="tools:Streamed"),
+        Seam(_PARSER, record="tools:replies.StreamedCalls"),
         Seam(
             "function_call.base_format_detector:BaseFormatDetector",
             attributes="detect_and_parse finish has_tool_call parse_streaming_segments",

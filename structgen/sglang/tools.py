@@ -20,7 +20,7 @@ from structgen.tool_formats import Grammar, Reply, ReplyReader, Tool, ToolUse, f
 
 _ROW = "row"  # a kind of tool constraint that only `wrap_to_sampling_params` sees
 _THOUGHT = {"type": "tag", "begin": "", "content": {"type": "any_text"}, "end": "</think>"}
-Streamed = dict[int, list[str]]  # by a call's index, its name and the pieces of its arguments
+
 
 _SAME_NAME = (
     "dots gemma4 gigachat3 glm47 granite_toolcall_parser hermes kimi_k2 lfm2 ling3 mimo minicpm5 "
@@ -56,7 +56,7 @@ class RowDetector(BaseFormatDetector):  # type: ignore[misc]
 
     def has_tool_call(self, text: str) -> bool:
         reader = ReplyReader(self.use, unwraps=False)
-        return bool(reader.feed(text, final=True).calls) or reader.in_call
+        return bool(reader.feed(text, final=True).calls or reader.in_call or reader.invalid)
 
     def detect_and_parse(self, text: str, tools: Any) -> Any:
         reader = ReplyReader(self.use, unwraps=False)
@@ -81,8 +81,7 @@ def _result(reply: Reply) -> Any:
 
 
 def _last_result(reply: Reply, reader: ReplyReader) -> Any:
-    if reader.in_call:
-        replies.warn(replies.UNFINISHED_CALL)
+    replies.check_reading(reader)
     return _result(reply)
 
 
@@ -214,14 +213,11 @@ def wrap_parse_stream_segments(original: Any) -> Any:
     def parse_stream_segments(self: Any, text: str, *, finished: bool = False, **more: Any) -> Any:
         segments = original(self, text, finished=finished, **more)
         if _is_unheld(self):
-            calls = self._structgen = self._structgen or Streamed()
+            calls = self._structgen = self._structgen or replies.StreamedCalls()
             for part in (part for _, parts in segments for part in parts):
-                pieces = calls.setdefault(part.tool_index, [""])
-                pieces[0] = part.name or pieces[0]
-                pieces.append(part.parameters or "")
+                calls.add(part.tool_index, part.name, part.parameters)
             if finished:
-                joined = [(name, "".join(pieces) or "{}") for name, *pieces in calls.values()]
-                replies.check_calls(_offered(self.tools), joined)
+                replies.check_calls(_offered(self.tools), calls.joined())
         return segments
 
     return parse_stream_segments
