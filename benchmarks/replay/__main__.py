@@ -1,0 +1,264 @@
+import argparse
+import json
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import replay, workloads
+from benchmarks.replay import model, profiles, results, runs
+from benchmarks.replay.engines import Engine, EngineError
+from benchmarks.replay.hosts import Request
+from benchmarks.replay.results import OURS
+from benchmarks.replay.settings import SETTINGS, THOUGHT, is_new, stock_backends
+
+RAMP = 1.5  # seconds that a run may take to settle
+LATER_START = 45  # seconds set aside for each later group of engines, whose caches are warm
+FIRST_TOKENS, MOST_WAIT = 3, 6  # requests of each kind, and the seconds that each may take
+
+
+class Cell(NamedTuple):
+    engine: Engine
+    setting: str
+    workload: str
+
+    def contenders(self, rounds: int) -> tuple[str, ...]:
+        """One for each round."""
+        if not self.engine.ours:
+            return stock_backends(self.workload)[:rounds]
+        return (OURS,) * (1 if self.workload in workloads.NEWCOMERS else rounds)
+
+
+def plan(arguments, logs: Path) -> list[Cell]:
+    engines, cells = {}, []
+    for name in arguments.settings:
+        setting = SETTINGS[name]
+        stock = name if setting.stock == "own" else setting.stock
+        chosen = [each for each in setting.workloads if each in (arguments.only or [each])]
+        for workload in chosen:
+            for key in [(name, True), (stock, False)]:
+                if key[0] and (OURS if key[1] else "stock") in arguments.contenders:
+                    engines[key] = engines.get(key) or Engine(*key, logs)
+                    cells.append(Cell(engines[key], name, workload))
+    return cells
+
+
+def groups(cells: list[Cell], memory: float) -> list[list[Cell]]:
+    """The cells, by the engines that are on the GPU together. A setting's engines stay together."""
+    found: list[list[Cell]] = []
+    for setting in dict.fromkeys(cell.engine.setting.title for cell in cells):
+        own = [cell for cell in cells if cell.engine.setting.title == setting]
+        for group in found:
+            if sum(e.setting.memory for e in {cell.engine for cell in group + own}) <= memory:
+                group += own
+                break
+        else:
+            found.append(own)
+    return found
+
+
+class Replay:
+    def __init__(self, arguments, folder: Path, cells: list[Cell], began: float) -> None:
+        from tokenizers import Tokenizer
+
+        self._arguments, self._folder, self._began = arguments, folder, began
+        self._run = time.strftime("%Y-%m-%dT%H:%M:%S")
+        self.deadline = began + 60 * arguments.minutes
+        model.write_tokenizer(folder / "tokenizer", arguments.ranks)
+        for shape in {cell.engine.setting.shape for cell in cells}:
+            shutil.copytree(folder / "tokenizer", folder / shape)
+            model.write_config(folder / shape, "tiny" if arguments.tiny else shape)
+        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer" / "tokenizer.json"))
+        self._streams = workloads.streams(arguments.path)
+        self._traces: dict[str, list] = {}
+
+    def say(self, text: str) -> None:
+        print(f"[{time.monotonic() - self._began:3.0f} s] {text}", flush=True)
+
+    def _encode(self, *texts: str) -> list[list[int]]:
+        return [each.ids for each in self._tokenizer.encode_batch_fast(texts, False, False)]
+
+    def tokenize(self, names) -> None:
+        for name in {"32-schemas", *names} - self._traces.keys():
+            stream = self._streams[name][: 40 * self._arguments.seats]
+            self._traces[name] = self._encode(*(text + "<|end_of_text|>" for _, text in stream))
+
+    def _requests(self, cell: Cell, contender: str, count: int) -> list[Request]:
+        """The next ones that this engine has not seen."""
+        setting, first = SETTINGS[cell.setting], cell.engine.used[cell.workload, contender]
+        texts = ("Answer:<think>", THOUGHT) if setting.reasoning else ("Answer:", "")
+        prompt, thought = self._encode(*texts)
+        stream, traces = self._streams[cell.workload], self._traces[cell.workload]
+        return [
+            Request(
+                stream[index][0],
+                thought + trace,
+                trace[:-1] + prompt if setting.quotes_answer else prompt,
+                setting.options,
+            )
+            for index, trace in enumerate(traces[first : first + count], first)
+        ]
+
+    def start(self, engine: Engine, cells: list[Cell], tokenized) -> None:
+        """Starts it, and warms it up on what it will be timed on."""
+        seats, keywords = self._arguments.seats, {}
+        if engine.setting.host == "served":
+            keywords["tools"] = self._streams[workloads.SERVED][0][0]["tools"]
+        steps = {
+            (cell.workload, contender): cell
+            for cell in cells
+            for contender in cell.contenders(self._arguments.rounds)
+            if cell.engine is engine and cell.workload not in workloads.NEWCOMERS
+        }
+        cell = next(cell for cell in cells if cell.engine is engine)
+        steps = steps or {
+            ("32-schemas", cell.contenders(1)[0]): cell._replace(workload="32-schemas")
+        }
+        try:
+            folder = self._folder / engine.setting.shape
+            engine.start(folder, keywords | {"max_num_seqs": seats}, self._start_by)
+            started = time.monotonic() - self._began
+            tokenized.result()
+            for number, ((workload, contender), cell) in enumerate(steps.items()):
+                width = max(seats // 8, 2) if is_new(workload) else seats
+                requests = self._requests(cell, contender, 2 * width)
+                # The first requests wait for kernels to compile.
+                run, ramp = (runs.steady, 6) if number else (runs.pair, 30)
+                result = engine.call(
+                    contender, run, requests, width, ramp, 0, timeout=2 * ramp + 30
+                )
+                engine.used[workload, contender] += result.get("bound", result)["used"]
+            self.say(f"{engine.label} is warm; it was up at {started:.0f} s")
+        except EngineError as error:
+            self.say(str(error))
+
+    def start_all(self, cells: list[Cell]) -> None:
+        self._start_by = time.monotonic() + 0.6 * (self.deadline - time.monotonic())
+        engines = dict.fromkeys(cell.engine for cell in cells)
+        with ThreadPoolExecutor(len(engines) + 1) as pool:
+            tokenized = pool.submit(self.tokenize, [cell.workload for cell in cells])
+            list(pool.map(lambda engine: self.start(engine, cells, tokenized), engines))
+
+    def _share(self, cell: Cell, contender: str, rounds_left: int, seconds: float) -> tuple:
+        """The arguments of a run, with its share of the requests that are left."""
+        engine, seats = cell.engine, self._arguments.seats
+        left = len(self._traces[cell.workload]) - engine.used[cell.workload, contender]
+        count = min(max(left // rounds_left, 3 * seats), 12 * seats)
+        requests = self._requests(cell, contender, count)
+        if len(requests) < 2 * seats:
+            raise EngineError(f"{engine.label} has too few {cell.workload} left")
+        slowness = engine.setting.slowness
+        return requests, seats, RAMP * slowness, seconds * (1 + slowness) / 2
+
+    def measure(self, cell: Cell, contender: str, rounds_left: int) -> None:
+        engine, seats = cell.engine, self._arguments.seats
+        engine.hold_to(SETTINGS[cell.setting].cores)
+        if cell.workload in workloads.NEWCOMERS:
+            requests = self._requests(cell, contender, FIRST_TOKENS)
+            plain = self._requests(cell._replace(workload="32-schemas"), "none", 2 * seats)
+            arguments = (requests, plain, seats, MOST_WAIT)
+            row = {"times": engine.call(contender, runs.first_tokens, *arguments, timeout=40)}
+        else:
+            arguments = self._share(cell, contender, rounds_left, self._arguments.seconds)
+            timeout = 20 + 2 * sum(arguments[-2:])
+            row = engine.call(contender, runs.pair, *arguments, timeout=timeout)
+            engine.used[cell.workload, contender] += row["bound"]["used"]
+            if not row["free"]["rate"]:
+                raise EngineError(f"{engine.label} wrote nothing: {row['free']['endings']}")
+            row["kept"] = row["bound"]["rate"] / row["free"]["rate"]
+        names = {"setting": cell.setting, "workload": cell.workload, "contender": contender}
+        with self._arguments.results.open("a") as file:
+            print(json.dumps({"run": self._run} | names | row), file=file)
+
+    def profile(self, cell: Cell) -> None:
+        """One more run with constraints, which is not counted."""
+        arguments, engine = self._share(cell, OURS, 1, 3), cell.engine
+        report = self._arguments.results.with_suffix(".profile.txt")
+        with profiles.sampled(engine.pid, f"{cell.setting}, {cell.workload}", report):
+            result = engine.call(OURS, runs.steady, *arguments, timeout=40)
+        engine.used[cell.workload, OURS] += result["used"]
+
+    def run(self, cells: list[Cell], until: float) -> None:
+        """First rounds and profiles may go on past `until`, but nothing past the deadline."""
+        rounds, jobs = self._arguments.rounds, []
+        profiled = [
+            cell
+            for cell in cells
+            if cell.engine.ours and f"{cell.setting}:{cell.workload}" in self._arguments.profile
+        ]
+        for number in range(rounds):
+            for cell in cells:
+                if rest := cell.contenders(rounds)[number:]:
+                    left = rest.count(rest[0]) + (cell in profiled)
+                    jobs.append((until if number else self.deadline, cell, rest[0], left))
+            jobs += [(self.deadline, cell, None, 0) for cell in profiled if not number]
+        for limit, cell, contender, left in jobs:
+            if cell.engine.is_alive and time.monotonic() + 4 < limit:
+                try:
+                    self.measure(cell, contender, left) if contender else self.profile(cell)
+                except EngineError as error:
+                    self.say(str(error))
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks.replay", description=replay.__doc__)
+    add = parser.add_argument
+    names = sorted({name for setting in SETTINGS.values() for name in setting.workloads})
+    add("path", type=Path, help="the file that benchmarks.workloads wrote")
+    add("results", type=Path, help="a JSON-lines file to add to; the logs go beside it")
+    add("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
+    add("--only", nargs="+", choices=names, help="workloads")
+    add("--contenders", nargs="+", choices=[OURS, "stock"], default=[OURS, "stock"])
+    add("--rounds", type=int, default=3, help="at most")
+    add("--seconds", type=float, default=1.2, help="timed in a run with constraints")
+    add("--minutes", type=float, default=8.5, help="for everything")
+    add("--profile", nargs="+", default=[], metavar="SETTING:WORKLOAD", help="needs py-spy")
+    add("--seats", type=int, default=256, help="sequences at once")
+    add("--memory", type=float, default=74, help="GiB of the GPU to use")
+    add("--tiny", action="store_true", help="a tiny model, to try the script on the CPU harness")
+    add("--ranks", type=Path, help="Llama 3's tokenizer.model, if llama-models is not installed")
+    arguments = parser.parse_args()
+    cells = {f"{name}:{each}" for name in SETTINGS for each in SETTINGS[name].workloads}
+    if unknown := set(arguments.profile) - cells:
+        parser.error(f"--profile knows no {', '.join(unknown)}")
+    if arguments.profile and not shutil.which("py-spy"):
+        parser.error("--profile needs py-spy")
+    return arguments
+
+
+def main() -> None:
+    began, arguments = time.monotonic(), parse_arguments()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    arguments.results.touch()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        cells = plan(arguments, folder)
+        try:
+            session = Replay(arguments, folder, cells, began)
+            waiting = groups(cells, arguments.memory)
+            while waiting and time.monotonic() + LATER_START / 2 < session.deadline:
+                group = waiting.pop(0)
+                session.start_all(group)
+                now, share = time.monotonic(), len(group) / sum(map(len, [group, *waiting]))
+                left = session.deadline - now - LATER_START * len(waiting)
+                session.run(group, now + share * left)
+                with ThreadPoolExecutor() as pool:
+                    pool.map(Engine.stop, {cell.engine for cell in group})
+                session.say(f"done with {', '.join(dict.fromkeys(c.setting for c in group))}")
+        finally:
+            for cell in cells:
+                cell.engine.stop()
+            with arguments.results.with_suffix(".log").open("ab") as file:
+                for log in sorted(folder.glob("*.log")):
+                    file.write(f"\n# {log.stem}\n".encode() + log.read_bytes()[-300_000:])
+            results.show(results.read([arguments.results]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,155 @@
+"""What is timed, in an engine's own process."""
+
+import contextlib
+import itertools
+import statistics
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import psutil
+
+from benchmarks.replay.hosts import Request
+
+MOST_SUBMITTING = 0.01  # seconds before the outputs get their turn
+
+
+class Traffic:
+    """Keeps so many requests in flight: each that ends is replaced."""
+
+    def __init__(self, host, requests: Iterator[Request], in_flight: int) -> None:
+        self._host, self._requests, self._in_flight = host, requests, in_flight
+        self.live: dict[str, float] = {}  # when each was submitted, or got its latest token
+        self.started: set[str] = set()
+        self.endings: Counter[str] = Counter()
+        self.num_submitted = self.num_tokens = 0
+        self.firsts: list[float] = []
+        self.gaps: list[float] = []
+        self.ran_out = False
+
+    def submit(self, request: Request) -> str:
+        now = time.monotonic()
+        key = self._host.submit(request)
+        self.live[key] = now
+        self.num_submitted += 1
+        return key
+
+    def step(self) -> bool:
+        """Whether any output came."""
+        until = time.monotonic() + MOST_SUBMITTING
+        while len(self.live) < self._in_flight and time.monotonic() < until:
+            if (request := next(self._requests, None)) is None:
+                self.ran_out = True
+                break
+            self.submit(request)
+        events = self._host.poll(wait=len(self.live) >= self._in_flight)
+        now, live = time.monotonic(), self.live
+        for key, num_tokens, finish_reason in events:
+            if key not in live:
+                continue
+            if num_tokens:
+                (self.gaps if key in self.started else self.firsts).append(now - live[key])
+                self.started.add(key)
+                self.num_tokens += num_tokens
+                live[key] = now
+            if finish_reason:
+                self.endings[finish_reason] += 1
+                del live[key]
+        return bool(events)
+
+    def run(self, seconds: float, until=lambda: False) -> None:
+        """It ends just after an engine step, if they come, so that no step counts in part."""
+        end = time.monotonic() + seconds
+        while not self.ran_out and not until():
+            if time.monotonic() > end + (0 if self.step() else 0.25):
+                break
+
+    def abort(self, keys) -> None:
+        self._host.abort(keys := list(keys))
+        for key in keys:
+            self.live.pop(key, None)
+
+
+def family(process: psutil.Process) -> list[psutil.Process]:
+    return [process, *process.children(recursive=True)]
+
+
+def processor_seconds(processes: list[psutil.Process]) -> float:
+    total = 0.0
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            total += sum(process.cpu_times()[:2])
+    return total
+
+
+def settle(most_seconds: float = 4) -> None:
+    """Waits until the engine has no work left, since the next run may be another engine's."""
+    processes, end = family(psutil.Process())[1:], time.monotonic() + most_seconds
+    while time.monotonic() < end:
+        before = processor_seconds(processes)
+        time.sleep(0.06)
+        if processor_seconds(processes) - before < 0.025:
+            return
+
+
+def steady(host, requests: list[Request], seats: int, ramp: float, seconds: float) -> dict:
+    """Throughput with every seat taken, and an eighth as many requests waiting.
+
+    The clock starts once half as many requests as seats have ended, or after `ramp` seconds.
+    """
+    source = iter(requests) if requests[0].constraint else itertools.cycle(requests)
+    traffic = Traffic(host, source, seats + seats // 8)
+    processes = family(psutil.Process())
+    traffic.run(ramp, lambda: traffic.endings.total() >= seats / 2)
+    traffic.num_tokens, traffic.firsts, traffic.gaps = 0, [], []
+    began, own, used = time.monotonic(), time.process_time(), processor_seconds(processes)
+    traffic.run(seconds)
+    elapsed = time.monotonic() - began
+    result = {
+        "rate": traffic.num_tokens / elapsed,
+        "seconds": elapsed,
+        "first": statistics.median(traffic.firsts) if traffic.firsts else None,
+        "gap": float(np.percentile(traffic.gaps, 99)) if traffic.gaps else None,
+        "client_cores": (time.process_time() - own) / elapsed,
+        "cores": (processor_seconds(processes) - used) / elapsed,
+        "endings": dict(traffic.endings),
+        "used": traffic.num_submitted,
+    }
+    traffic.abort(traffic.live)
+    settle()
+    return result
+
+
+def pair(host, requests: list[Request], seats: int, ramp: float, seconds: float) -> dict:
+    """The same texts without their constraints and with. The former vary less, so run shorter."""
+    free = [request._replace(constraint=None) for request in requests]
+    return {
+        "free": steady(host, free, seats, ramp, seconds / 2),
+        "bound": steady(host, requests, seats, ramp, seconds),
+    }
+
+
+def first_tokens(host, requests: list[Request], plain: list[Request], seats: int, most: float):
+    """Seconds to each request's first token, one at a time, with most seats taken by `plain`.
+
+    In place of the seconds there is "refused", "error", or "late" after `most` seconds.
+    """
+    free = (request._replace(constraint=None) for request in itertools.cycle(plain))
+    traffic, times = Traffic(host, free, seats * 15 // 16), []
+    traffic.run(0.3)
+    for request in requests:
+        began, refused = time.monotonic(), traffic.endings["refused"]
+        key = traffic.submit(request)
+        traffic.run(most, lambda key=key: key in traffic.started or key not in traffic.live)
+        if key in traffic.started:
+            times.append(time.monotonic() - began)
+        elif key in traffic.live:
+            times.append("late")
+            break  # Its compile may go on, and would slow the next.
+        else:
+            times.append("refused" if traffic.endings["refused"] > refused else "error")
+        traffic.abort([key])
+    traffic.abort(traffic.live)
+    settle()
+    return times

@@ -1,0 +1,27 @@
+"""vLLM's command line, with a request's trace taken from its `vllm_xargs`."""
+
+import functools
+
+
+def allow_traces() -> None:
+    """vLLM refuses a trace beside a constraint, so it goes on after validation."""
+    from vllm.v1.engine.input_processor import InputProcessor
+
+    original = InputProcessor.process_inputs
+
+    @functools.wraps(original)
+    def process_inputs(*args, **kwargs):
+        request = original(*args, **kwargs)
+        params = request.sampling_params
+        params.extra_args = dict(params.extra_args or {})
+        params.trace_decode_token_ids = params.extra_args.pop("trace", None)
+        return request
+
+    InputProcessor.process_inputs = process_inputs
+
+
+if __name__ == "__main__":
+    from vllm.entrypoints.cli.main import main
+
+    allow_traces()
+    main()
