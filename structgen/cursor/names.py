@@ -4,7 +4,7 @@ from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Sequence
 
-from structgen.cursor.state import COMMON, Detail, Signature, State, StateTable, Union
+from structgen.cursor.state import COMMON, Detail, Signature, State, StateTable, Stretch, Union
 from structgen.cursor.words import JsonWord, Word
 from structgen.lazy import lazy
 from structgen.schema.forms import Option
@@ -67,11 +67,16 @@ class Name(JsonWord):
         return self.next.finish(index)
 
     def cost(self, entry: tuple[bytes, int]) -> float:
-        """A key that is required anyway adds nothing to the document."""
-        form, index = self.next.form, entry[1]
-        if form.required >> index & 1:
-            return 0
-        return len(form.texts[index]) + form.members[index][0].node.cost
+        return self.next.form.cost_of_name(entry[1])
+
+    def _left(self) -> int:
+        """The names that are still possible, as bits."""
+        return sum([1 << index for _, index in self.entries[self.start : self.end]])
+
+    def stretch(self) -> Stretch | None:
+        form = self.next.form
+        following = self.finish(index := form.cheapest_name(self._left()))
+        return (form.texts[index][self.depth :], following) if following else None
 
     def signature(self, table: StateTable) -> Signature:
         members, depth, closed = self.next, self.depth, table.index.closed
@@ -107,6 +112,9 @@ class NameAmongMany(Name):
             return None
         return NameAmongMany(form, self.entries, members, start, end, depth)
 
+    def _left(self) -> int:
+        return self.next.allowed & self.source.bits_between(self.start, self.end)
+
     @property
     def plain_first(self) -> Iterator[int]:
         return (byte for byte in super().plain_first if self.step(byte))
@@ -117,8 +125,7 @@ class NameAmongMany(Name):
 
     def signature(self, table: StateTable) -> Signature:
         place = self.next.place(table)
-        allowed = self.next.allowed & self.source.bits_between(self.start, self.end)
-        signature = self.next.past_name(table), NameAmongMany, self.depth, allowed
+        signature = self.next.past_name(table), NameAmongMany, self.depth, self._left()
         return signature, place and (self.start, *place)
 
 

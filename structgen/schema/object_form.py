@@ -259,6 +259,26 @@ class ObjectForm(Form):
             return [(texts[names.bit_length() - 1], names.bit_length() - 1)] if names else []
         return sorted([(texts[index], index) for index in bits_of(names)])
 
+    def cost_of_name(self, index: int) -> float:
+        """What the member adds to the shortest document. A required one adds nothing."""
+        if self.required >> index & 1:
+            return 0
+        return len(self.texts[index]) + self.members[index][0].node.cost
+
+    @lazy
+    def _names_by_cost(self) -> list[int]:
+        """Sets of names of equal cost, the cheapest first."""
+        found: dict[float, int] = {}
+        for index in bits_of(self._usable):
+            cost = self.cost_of_name(index)
+            found[cost] = found.get(cost, 0) | 1 << index
+        return [found[cost] for cost in sorted(found)]
+
+    def cheapest_name(self, names: int) -> int:
+        if names & names - 1:
+            names &= next(each for each in self._names_by_cost if each & names)
+        return (names & -names).bit_length() - 1
+
     def next_keys(self, gone: int, count: int, owed: int) -> tuple[Entries, list[Extra]]:
         """The names that may come next, and the other keys. The last two results are cached."""
         keys = self._recent_keys.get((gone, count, owed))
