@@ -74,9 +74,6 @@ class State:
     key: int | None = None  # equal keys have equal masks
     detail: Detail = None
     transitions: dict[int, "State"] | None = None  # by token; only if outputs share the state
-    # Its mask, and the end-of-sequence ids that are applied in that.
-    mask: Any = None
-    ends: object = None
     forced: bytes | None = None
     is_deep = False  # closing must look at its budget again on arriving here
     reserving: Any = None  # closing's own completion from here, in a tuple

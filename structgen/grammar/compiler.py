@@ -9,6 +9,7 @@ from structgen.constraint import Constraint
 from structgen.errors import ConstraintError, ConstraintWarning
 from structgen.grammar.cache import ConstraintCache
 from structgen.grammar.jump import JumpForward
+from structgen.grammar.lookups import Node
 from structgen.grammar.matcher import Ends, Matcher
 from structgen.grammar.positions.closing import Closing
 from structgen.grammar.positions.compiled import CursorGrammar
@@ -68,6 +69,12 @@ class Grammar:
                     raise
         recognizer = recognizer or self.compiled.start()
         return Matcher(recognizer, ends, self._compiler.jump, self.special_tokens)
+
+    def _first_node(self, stop_token_ids: frozenset[int]) -> Node | None:
+        """Where outputs start, if one has been there. Under closing that depends on the budget."""
+        if self.closes or not isinstance(self.compiled, CursorGrammar):
+            return None
+        return self.compiled.state_cache().nodes.get(self._compiler.ends(stop_token_ids))
 
     def _closing(self) -> Closing:
         if not isinstance(self.compiled, CursorGrammar):

@@ -1,11 +1,12 @@
 """One request's position in its grammar, with the end-of-sequence ids."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from structgen.grammar.jump import JumpForward
+from structgen.grammar.lookups import Node, is_inside, node_at
 from structgen.grammar.positions.closing import ClosingRecognizer
 from structgen.grammar.positions.compiled import CursorRecognizer
 from structgen.grammar.positions.splits import TokenGroup
@@ -15,6 +16,7 @@ from structgen.vocabulary.mask import Mask
 
 _WORD_TYPES = (np.dtype(np.int32), np.dtype(np.uint32))
 _NO_BITMASK = object()
+_NODE_WEIGHT, _LINK_WEIGHT = 0.5, 0.1  # of a state, in memory
 
 
 class Ends:
@@ -82,6 +84,52 @@ class Matcher:
     def _with_ends(self, mask: Mask) -> Mask:
         complete = self._recognizer.is_complete()
         return self._ends.applied(mask, complete) if complete or self._ends.text_ids else mask
+
+    def _node(self, mask: Mask) -> Node | None:
+        """The node of this position, whose mask that is. If outputs share the position, this links
+        the node before to it. Otherwise it has a node only inside a string or a number.
+        """
+        cursor = self._plain
+        if cursor is None or len(cursor.history) >= cursor.plain_until or self._num_ends:
+            return None
+        state, cache, ends = cursor.state, cursor.cache, self._ends
+        is_shared = state.transitions is not None
+        if not (is_shared or (cursor.by_text and is_inside(state))) or mask.empty or self.steered:
+            return None
+        if not is_shared:
+            return node_at(state, mask, ends.store)
+        node: Node | None = cache.nodes.get((state, ends))
+        if node is None:
+            inside = cursor.by_text and is_inside(state)
+            node = node_at(state, mask, ends.store) if inside else Node(mask, state)
+            cache.nodes[state, ends] = node
+            cache.table.size += _NODE_WEIGHT
+        if not self._steps:
+            cache.nodes[ends] = node
+        elif self._steps[-1] >= 0 and (before := cache.nodes.get((cursor.history[-1], ends))):
+            size = len(before.after)
+            before.link(self._steps[-1], node)
+            cache.table.size += _LINK_WEIGHT * (len(before.after) - size)
+        if cache.table.size > cache.charge_at:
+            cache.charge()
+        return node
+
+    def _room_for_nodes(self) -> int:
+        """For how many more steps the nodes that follow this position's hold."""
+        assert self._plain
+        return self._plain.plain_until - len(self._plain.history) - 1
+
+    def _skip(self, token_ids: Sequence[int], node: Node) -> bool:
+        """Step past tokens that lead to the node. False if that has left the cache since."""
+        cursor = self._plain
+        if cursor is None:
+            return False
+        state = node.state
+        if state is not cursor.state and cursor.cache.nodes.get((state, self._ends)) is not node:
+            return False
+        cursor.skip(token_ids, state)
+        self._steps += token_ids
+        return True
 
     def fill_bitmask(self, bitmask: NDArray[np.int32], row: int) -> None:
         """Overwrite the row: bit t % 32 of word t // 32 is set if token t may follow."""

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError, printable
+from structgen.grammar.lookups import Node
 from structgen.runtime.mask_sets import MaskSets
 from structgen.runtime.reasoning import Prelude, Reasoning, Stage, Start, Thinking, Undecided
 from structgen.runtime.stop_strings import StopStrings
@@ -57,27 +58,33 @@ class Ending(NamedTuple):
 
 
 class Lookups(Protocol):
-    """The steps that need no work. `mask` is the next one, or None to ask the guide."""
+    """The steps that need no work. `mask` is the next one, or None to ask the guide.
+
+    If there is a `node`, a host may follow the nodes itself for `Guide.room` tokens, and then
+    tell the guide by `Guide.skip`.
+    """
 
     mask: Mask | None
+    node: Node | None
 
     def follow(self, token_id: int) -> bool: ...
 
 
 class _Thoughts:
-    """`Lookups` for the next `room` tokens, as long as none is among the `watched`."""
+    """`Lookups` on a node that leads only to itself, until the output has so many tokens."""
 
-    def __init__(self, mask: Mask | None, watched: frozenset[int], room: float) -> None:
-        self.mask = mask
-        self._watched = watched
-        self._room = room
+    def __init__(self, node: Node | None, output: list[int], until: float) -> None:
+        self.node = node
+        self.mask = node and node.mask
+        self.until = until
+        self._output = output
 
     def follow(self, token_id: int) -> bool:
-        self._room -= 1
-        return self._room > 0 and token_id not in self._watched
+        node = self.node
+        return bool(node and len(self._output) < self.until and node.following(token_id))
 
 
-_NO_LOOKUPS = _Thoughts(None, frozenset(), 0)
+_NO_LOOKUPS = _Thoughts(None, [], 0)
 
 
 class Guide:
@@ -203,6 +210,19 @@ class Guide:
             return True
         return False
 
+    @property
+    def room(self) -> float:
+        """For how many more tokens the nodes after `lookups.node` hold."""
+        if isinstance(self.lookups, _Thoughts):
+            return self.lookups.until - len(self.token_ids)
+        return self.track.until - len(self.track.steps)
+
+    def skip(self, token_ids: Sequence[int], node: Node) -> None:
+        """Take the tokens that have led from `lookups.node` to that node."""
+        self.token_ids += token_ids
+        if self._stage is None:
+            self.track.skip(token_ids, node)
+
     def accept(self, token_id: int) -> bool:
         """False with no `error` asks the host to take the token back, and to sample again.
 
@@ -316,7 +336,7 @@ class Guide:
 
     def _answer(self, step: Step) -> bool:
         if step in self.policy.end_ids:
-            _, complete, steered, _ = self._position()
+            _, complete, steered, *_ = self._position()
             if complete:
                 pointers = self.track.steered_values((step,)) if steered else ()
                 self.ending = Ending(steered=steered or self._hurried, pointers=pointers)
@@ -369,7 +389,8 @@ class Guide:
             reasoning = self._prelude.reasoning
             if not (reasoning.marker or reasoning.has_ended):
                 watched = reasoning.last_ids | reasoning.answer_ids | policy.end_ids
-                self.lookups = _Thoughts(mask, watched, self._prelude.ends_at - count)
+                node = self._masks.loop(mask, watched)
+                self.lookups = _Thoughts(node, self.token_ids, self._prelude.ends_at - 1)
 
     def _dead_end(self) -> None:
         has_text = any(map(self._text, self.policy.end_ids))

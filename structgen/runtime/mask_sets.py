@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
+from structgen.grammar.lookups import Node
 from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
 from structgen.vocabulary.mask import Mask, Words, pack
 
@@ -16,6 +17,7 @@ class MaskSets:
         self.everything = Mask(pack(np.ones(store.index.width, dtype=np.bool_)), shared=True)
         self._store = store
         self._made: dict[Hashable, Mask] = store.table()
+        self._loops: dict[Hashable, Node] = store.table()
 
     def only(self, *token_ids: int) -> Mask:
         empty = self._store.empty
@@ -33,6 +35,16 @@ class MaskSets:
             return masks[0]
         key = tuple(mask.id for mask in masks) if all(mask.shared for mask in masks) else None
         return self._kept(key, len(masks), lambda: self._store.words(masks))
+
+    def loop(self, mask: Mask, exits: frozenset[int]) -> Node:
+        """A node from which every token but the `exits` leads back to it."""
+        if (node := self._loops.get((mask.id, exits))) is None:
+            is_exit = np.zeros(self._store.index.width, dtype=np.bool_)
+            is_exit[[i for i in exits if i < len(is_exit)]] = True
+            node = self._loops[mask.id, exits] = Node(mask, classes=is_exit.tobytes())
+            node.after[False] = node
+            self._store.charge(ENTRY_BYTES + len(is_exit))
+        return node
 
     def _kept(self, key: Hashable, key_length: int, words: Callable[[], Words]) -> Mask:
         if key is None:

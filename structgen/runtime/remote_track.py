@@ -29,7 +29,7 @@ _FIRST_DISTRUST, _MOST_DISTRUST = 2, 32
 _HARMLESS_SECONDS, _HARMLESS_TURN_SECONDS = 1.0, 0.1
 
 # How many of the worker's steps to keep, the steps after those, and a method with its arguments.
-# The usual question is a token alone, which asks for the position after it.
+# The usual question is a list of steps alone, which asks for the position after them.
 _Question = tuple[int, Steps, str, tuple[Any, ...]]
 
 
@@ -66,6 +66,7 @@ class RemoteTrack(Seat, Track):
         self._on_compiled = on_compiled
         self._here = _Node()
         self._sent = 0  # how many of the steps the worker has
+        self._has_rewound = False  # It has others after those.
         self._answers: dict[tuple[str, tuple[Any, ...]], Any] = {}  # at the present position
         self._error: Exception | None = None
         self._distrust = self._trusted_from = 0
@@ -113,17 +114,22 @@ class RemoteTrack(Seat, Track):
         return masks
 
     def follow(self, token_id: int) -> bool:
-        mask = self.mask
-        if mask is None or token_id in self.terms.end_ids or token_id not in mask:
+        mask, here, steps = self.mask, self._here, self.steps
+        if mask is None or token_id in self.terms.end_ids:
             return False
-        if self._here.after or self._answers or not self.worker or self._sent < len(self.steps):
+        if not self._answers and _stays(here.position, token_id, len(steps)):
+            steps.append(token_id)
+            return True
+        if token_id not in mask:
+            return False
+        if here.after or self._answers or not self.worker or self._has_rewound:
             self._move(token_id)
             self.look()
             return True
-        self.steps.append(token_id)
-        self._sent += 1
+        steps.append(token_id)
         self._here, self.mask = _Node(self.number), None
-        self._pool.ask(self, token_id, self._here)
+        self._pool.ask(self, steps[self._sent :], self._here)
+        self._sent = len(steps)
         return True
 
     def advance(self, step: Step) -> bool:
@@ -141,6 +147,7 @@ class RemoteTrack(Seat, Track):
 
     def rewind(self, num_steps: int) -> None:
         del self.steps[num_steps:]
+        self._has_rewound |= num_steps < self._sent
         self._sent = min(self._sent, num_steps)
         self._here, self.mask, self._answers = _Node(), None, {}
 
@@ -162,8 +169,7 @@ class RemoteTrack(Seat, Track):
 
     def receive(self, note: Any, answer: Any, masks: Mapping[int, Mask]) -> None:
         if type(note) is _Node:
-            mask_id, complete, steered, forced = answer
-            note.known, note.position = True, Position(masks[mask_id], complete, steered, forced)
+            note.known, note.position = True, _read(answer, masks)
             self._show_mask()
             return
         compiled, answer = answer
@@ -175,8 +181,7 @@ class RemoteTrack(Seat, Track):
         for index, node in enumerate(note):
             node.known = True
             if index < len(answer):
-                mask_id, *rest = answer[index]
-                node.position = Position(masks[mask_id], *rest)
+                node.position = _read(answer[index], masks)
         self._show_mask()
 
     def fail(self, error: Exception) -> None:
@@ -184,13 +189,16 @@ class RemoteTrack(Seat, Track):
 
     def _nodes(self, ahead: Steps) -> list[_Node]:
         nodes = [node := self._here]
-        for step in ahead:
-            nodes.append(node := node.after.get(step) or node.after.setdefault(step, _Node()))
+        for count, step in enumerate(ahead, len(self.steps)):
+            if not _stays(node.position, step, count):
+                node = node.after.get(step) or node.after.setdefault(step, _Node())
+            nodes.append(node)
         return nodes
 
     def _move(self, step: Step) -> None:
+        if not _stays(self._here.position, step, len(self.steps)):
+            self._here = self._here.after.get(step) or _Node()
         self.steps.append(step)
-        self._here = self._here.after.get(step) or _Node()
         if self._answers:
             self._answers = {}
         self._show_mask()
@@ -210,8 +218,22 @@ class RemoteTrack(Seat, Track):
 
     def _ask(self, method: str, arguments: tuple[Any, ...], note: Any) -> None:
         if self._error is None:
-            sent, self._sent = self._sent, len(self.steps)
+            sent, self._sent, self._has_rewound = self._sent, len(self.steps), False
             self._pool.ask(self, (sent, tuple(self.steps[sent:]), method, arguments), note)
+
+
+def _stays(position: Position | None, step: Step, count: int) -> bool:
+    """Whether a step that comes after so many others leads to the same position."""
+    if position is None or position.still is None or count >= position.until:
+        return False
+    return (
+        type(step) is int and 0 <= step < 32 * position.still.num_words and step in position.still
+    )
+
+
+def _read(answer: tuple[Any, ...], masks: Mapping[int, Mask]) -> Position:
+    mask_id, complete, steered, forced, still_id, until = answer
+    return Position(masks[mask_id], complete, steered, forced, masks.get(still_id), until)
 
 
 class _Compile:
@@ -273,13 +295,18 @@ class _Served:
         self._compiled: Compiled | None
         grammar, self._compiled = context.compile(terms.constraint, task)
         self._track = LocalTrack(grammar, terms, compiler.pool.vocabulary, context.encode)
+        self._track.tells_still = True
         self._track.assume(steps)
         self._opened = self._track.opened()  # It replays the steps, under the compile's limit.
 
-    def __call__(self, question: _Question | int) -> tuple[Any, ...]:
-        if isinstance(question, int):
-            self._track.assume((question,))
-            return self._positions((), 0)[0]
+    def __call__(self, question: _Question | list[Step]) -> tuple[Any, ...]:
+        if isinstance(question, list):
+            for step in question:
+                if not self._track.advance(step):
+                    raise RuntimeError(f"the grammar rejects {step!r}, which it allowed")
+            position = self._track.position()
+            assert position is not None
+            return self._written(position)
         keep, steps, method, arguments = question
         track = self._track
         if keep < len(track.steps):
@@ -299,4 +326,9 @@ class _Served:
             if (position := self._track.position(ahead[:count])) is None:
                 break
             found.append(position)
-        return [(self._outbox.mask_id(each.mask), *each[1:]) for each in found]
+        return [self._written(each) for each in found]
+
+    def _written(self, position: Position) -> tuple[Any, ...]:
+        mask, complete, steered, forced, still, until = position
+        mask_id = self._outbox.mask_id
+        return mask_id(mask), complete, steered, forced, mask_id(still) if still else -1, until

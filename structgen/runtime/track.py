@@ -5,12 +5,13 @@ A track is a function of its `Terms` and its steps, so it can be built again any
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from structgen.constraint import Constraint
-from structgen.cursor.state import END, State
 from structgen.errors import ConstraintError
 from structgen.grammar import Grammar, Matcher
+from structgen.grammar.lookups import Node, TokenClasses
+from structgen.grammar.positions.compiled import ENDLESS
 from structgen.limits import tick
 from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.mask import Mask
@@ -19,6 +20,8 @@ Encode = Callable[[str], list[int]]
 # A token, or bytes that are only part of one. A first step of -n takes n tokens off the budget.
 Step = int | bytes
 Steps = tuple[Step, ...]
+
+_WORTH_SKIPPING = 2  # steps
 
 
 class Terms(NamedTuple):
@@ -40,12 +43,18 @@ class Opened(NamedTuple):
 
 
 class Position(NamedTuple):
-    """`steered` says whether an output that ends here has been steered by `close_on_limit`."""
+    """`steered` says whether an output that ends here has been steered by `close_on_limit`.
+
+    A worker may add the `still` tokens, which lead to this same position until the track has taken
+    `until` steps.
+    """
 
     mask: Mask
     complete: bool
     steered: bool = False
     forced: Sequence[int] = ()
+    still: Mask | None = None
+    until: int = 0
 
 
 class Track:
@@ -53,8 +62,12 @@ class Track:
 
     In the others, any method but `follow` and `assume` may raise `Late`, and has then changed
     nothing. `ahead` are steps beyond those taken, which need not be taken later. `mask` is that of
-    the present position, if it is known.
+    the present position, if it is known. So is `node`, if outputs share the position; the nodes
+    after it hold until the track has taken `until` steps.
     """
+
+    node: Node | None = None
+    until = ENDLESS
 
     def __init__(self, everything: Mask | None = None) -> None:
         self.steps: list[Step] = []
@@ -75,6 +88,11 @@ class Track:
     def follow(self, token_id: int) -> bool:
         """Take a token that is no end id, if that is a lookup. False leaves it to `advance`."""
         return False
+
+    def skip(self, token_ids: Sequence[int], node: Node) -> None:
+        """Take tokens that lead from the present node to that one."""
+        self.steps += token_ids
+        self.node, self.mask = node, node.mask
 
     def advance(self, step: Step) -> bool:
         self.assume((step,))
@@ -105,15 +123,17 @@ class Track:
 class LocalTrack(Track):
     """A `Track` on a matcher, which catches up with the steps only when there is work to do."""
 
+    tells_still = False
+
     def __init__(
         self, grammar: Grammar, terms: Terms, vocabulary: Vocabulary, encode: Encode | None = None
     ) -> None:
         super().__init__()
         self.terms = terms
-        # For lookups: the present state, if outputs share it, and how many steps it may lead.
-        self._state: State = END
-        self._lookups_until = 0
-        self._ends: object = None
+        self.node = node = grammar._first_node(terms.end_ids)
+        self.mask = node and node.mask
+        self._last_node: tuple[int, Node | None] = 0, None  # after so many steps
+        self._forces = bool(encode and terms.max_forced)
         self._grammar = grammar
         self._vocabulary = vocabulary
         self._encode = encode
@@ -124,7 +144,8 @@ class LocalTrack(Track):
         self._here: tuple[int, Position | None] = -1, None  # after so many steps
 
     def opened(self) -> Opened:
-        self._seek(())
+        if self.node is None:
+            self._seek(())
         grammar, budget, least = self._grammar, self.terms.max_tokens, 0
         if grammar.closes and budget is not None:
             least = grammar.enough_tokens()
@@ -133,15 +154,18 @@ class LocalTrack(Track):
         return Opened(grammar.warnings, dict(grammar.special_tokens), least)
 
     def position(self, ahead: Steps = ()) -> Position | None:
+        if self.node and not self._forces and len(nodes := self._nodes(ahead)) > len(ahead):
+            return self._at(nodes[-1], self.until)
         if not ahead and self._here[0] == len(self.steps):
             return self._here[1]
         if not self._seek(ahead):
             return None
         matcher = self._matcher
         mask, complete = matcher.mask(), matcher.is_complete()
-        self._note(mask)
+        if (node := self._note(mask)) and not self._forces:
+            return self._at(node, len(self.steps) + len(ahead) + matcher._room_for_nodes())
         forced: Sequence[int] = ()
-        if self._encode and self.terms.max_forced:
+        if self._encode and self._forces:
             forced = matcher.forced_tokens(self._encode, self.terms.max_forced)
         steered = False
         if complete and self._grammar.closes and self._seek((*ahead, min(self.terms.end_ids))):
@@ -152,47 +176,47 @@ class LocalTrack(Track):
         return position
 
     def look(self, ahead: Steps = ()) -> list[Mask]:
-        if self.mask is None:
-            return []
-        masks, state = [self.mask], self._state
-        for step in ahead[: max(self._lookups_until - len(self.steps), 0)]:
-            following = (
-                state.transitions.get(step) if state.transitions and type(step) is int else None
-            )
-            if following is None or following.ends is not self._ends:
-                break
-            masks.append((state := following).mask)
-        return masks
+        return [node.mask for node in self._nodes(ahead)] or ([self.mask] if self.mask else [])
 
     def follow(self, token_id: int) -> bool:
-        # A host's own work leaves the processor's caches cold, so this touches few objects.
-        known = self._state.transitions
-        state = known.get(token_id) if known else None
-        if state is None or state.ends is not self._ends or len(self.steps) >= self._lookups_until:
+        node = self.node and self.node.following(token_id)
+        if node is None or len(self.steps) >= self.until:
             return False
-        self._state, self.mask = state, state.mask
+        self.node, self.mask = node, node.mask
         self.steps.append(token_id)
         return True
 
     def advance(self, step: Step) -> bool:
-        if not self._seek((step,)):
+        if type(step) is int and self.follow(step):
+            return True
+        is_level = self._first and self._depth == len(self.steps) and not self._ahead
+        if not (
+            self._take(step)
+            if is_level and type(step) is int and step >= 0
+            else self._seek((step,))
+        ):
             return False
-        self.assume((step,))
+        self.steps.append(step)
         self._depth, self._ahead = len(self.steps), []
+        self.node = self.mask = None
         if mask := self._matcher._ready_mask():
             self._note(mask)
         return True
 
     def assume(self, steps: Steps) -> None:
-        if steps:
-            self.steps += steps
-            self._state, self.mask = END, None
+        for step in steps:
+            if type(step) is not int or not self.follow(step):
+                if self.node:
+                    self._last_node = len(self.steps), self.node
+                self.steps.append(step)
+                self.node = self.mask = None
 
     def rewind(self, num_steps: int) -> None:
         self._ahead[:0] = self.steps[num_steps : self._depth]
         self._depth = min(self._depth, num_steps)
         del self.steps[num_steps:]
-        self._state, self.mask, self._here = END, None, (-1, None)
+        self.node = self.mask = None
+        self._here = self._last_node = -1, None
 
     def accepted(self, texts: tuple[bytes, ...]) -> list[bool]:
         return [self._seek((text,)) for text in texts]
@@ -215,43 +239,53 @@ class LocalTrack(Track):
     def _text(self, step: Step) -> bytes:
         return step if isinstance(step, bytes) else self._vocabulary.decode((step,))
 
-    def _note(self, mask: Mask) -> None:
+    def _at(self, node: Node, until: int) -> Position:
+        if self.tells_still and type(node.classes) is TokenClasses:
+            return Position(node.mask, node.complete, False, (), node.classes.still_tokens, until)
+        return Position(node.mask, node.complete)
+
+    def _nodes(self, ahead: Steps) -> list[Node]:
+        """The present node and the one after each step, as far as they are known."""
+        if (node := self.node) is None:
+            return []
+        nodes = [node]
+        for step in ahead[: self.until - len(self.steps)]:
+            if type(step) is not int or (node := node.following(step)) is None:
+                break
+            nodes.append(node)
+        return nodes
+
+    def _note(self, mask: Mask) -> Node | None:
         """Keep the matcher's mask where `follow` and `look` find it."""
-        matcher, here = self._matcher, not self._ahead
-        if here and not mask.empty:
-            self.mask = mask
-        cursor = matcher._plain
-        if (
-            cursor is None
-            or cursor.state.transitions is None
-            or mask.empty
-            or matcher.is_terminated()
-        ):
-            return
-        if (room := cursor.plain_until - len(cursor.history)) > 0:
-            cursor.state.mask, cursor.state.ends = mask, matcher._ends
-            if here:
-                self._state, self._ends = cursor.state, matcher._ends
-                self._lookups_until = len(self.steps) + room - 1
+        node = self._matcher._node(mask)
+        if not self._ahead and not mask.empty:
+            self.node, self.mask = node, mask
+            if node:
+                self.until = len(self.steps) + self._matcher._room_for_nodes()
+        return node
 
     def _seek(self, ahead: Steps, keep: int | None = None) -> bool:
         """Bring the matcher past the first `keep` steps, by default all, and then `ahead`."""
         if self._first is None:
             self._first = self._matcher = self._new_matcher(self.terms.max_tokens)
         keep = len(self.steps) if keep is None else keep
+        if keep == self._depth and not ahead and not self._ahead:
+            return True
         if keep < self._depth:
             self._ahead[:0] = self.steps[keep : self._depth]
             self._depth = keep
+        count, node = (len(self.steps), self.node) if self.node else self._last_node
+        if node and self._depth + _WORTH_SKIPPING <= count <= keep:
+            self._drop_ahead(0)
+            token_ids: Any = self.steps[self._depth : count]
+            if self._matcher._skip(token_ids, node):
+                self._depth = count
         wanted, taken = [*self.steps[self._depth : keep], *ahead], self._ahead
         if taken:
             common = 0
             while common < min(len(taken), len(wanted)) and taken[common] == wanted[common]:
                 common += 1
-            if common + self._depth == 0 and self._matcher is not self._first:
-                self._matcher = self._first
-            else:
-                self._matcher.rollback(len(taken) - common)
-            del taken[common:]
+            self._drop_ahead(common)
         try:
             for step in wanted[len(taken) :]:
                 if not self._take(step):
@@ -266,6 +300,13 @@ class LocalTrack(Track):
         if self._depth < keep:
             raise RuntimeError(f"the grammar rejects {self.steps[self._depth]!r}, which it allowed")
         return len(taken) == len(ahead)
+
+    def _drop_ahead(self, keep: int) -> None:
+        if keep + self._depth == 0 and self._first and self._matcher is not self._first:
+            self._matcher = self._first
+        else:
+            self._matcher.rollback(len(self._ahead) - keep)
+        del self._ahead[keep:]
 
     def _take(self, step: Step) -> bool:
         if isinstance(step, bytes):

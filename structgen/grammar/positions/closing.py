@@ -123,6 +123,7 @@ class ClosingRecognizer(CursorRecognizer):
 
     def _steps(self, token_ids: Sequence[int], ended: bool) -> Iterator[Step]:
         markers = self._grammar.special_tokens
+        self.restore()
         for step, (state, token_id) in enumerate(zip(self.history, token_ids, strict=True)):
             text = self._bare[step] if step in self._bare else self._texts[token_id]
             yield Step(state, text or markers.get(token_id, b""), self._losses.get(step))
@@ -184,6 +185,10 @@ class ClosingRecognizer(CursorRecognizer):
             self.plain_until = 0
         return True
 
+    def skip(self, token_ids: Sequence[int], state: State) -> None:
+        super().skip(token_ids, state)
+        self._current = None
+
     def rollback(self, num_steps: int) -> None:
         if not num_steps:
             return
@@ -242,6 +247,7 @@ class ClosingRecognizer(CursorRecognizer):
     def _is_overlong(self) -> bool:
         """Whether whitespace, a pattern or a number has taken all the tokens reserved for it."""
         scalar, allowance = core(self.state), max(self._shared_reserve, _MIN_ALLOWANCE)
+        self.restore(len(self.history) - allowance)
         if isinstance(scalar, Spaced):
             return bool(self.history) and isinstance(core(self.history[-1]), Spaced)
         if not isinstance(scalar, Scalar) or len(self.history) < allowance:

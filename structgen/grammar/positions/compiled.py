@@ -2,12 +2,12 @@
 
 import re
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from structgen.cursor.scalars import Scalar
 from structgen.cursor.source import ParsedConstraint
 from structgen.cursor.spacing import BLANKS
-from structgen.cursor.state import State, StateTable, Union
+from structgen.cursor.state import End, State, StateTable, Union
 from structgen.cursor.tags.spans import next_parses
 from structgen.cursor.tags.tokens import AtToken
 from structgen.grammar.positions.by_id import TokensById
@@ -17,13 +17,14 @@ from structgen.grammar.positions.mask_walk import MaskWalk
 from structgen.grammar.positions.prices import Pricer
 from structgen.grammar.positions.state_cache import StateCache
 from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
-from structgen.limits import Deadline, StepDeadline, in_force, tick
+from structgen.limits import Deadline, StepDeadline, in_force, tick, uninterrupted
 from structgen.vocabulary.mask import Mask
 
 _MAX_FORCED = 1024
 _OPENS = re.compile(rb"[\[{]").search
-_ENDLESS = (1 << 30) - 1  # steps; the largest integer that Python compares quickly
+ENDLESS = (1 << 30) - 1  # steps; the largest integer that Python compares quickly
 _TRANSITION_WEIGHT = 0.1  # of a state, in memory
+_SKIPPED = End()
 
 
 class CursorGrammar:
@@ -119,17 +120,22 @@ class CursorGrammar:
 
 
 class CursorRecognizer:
-    """One output's position. `history` holds the state before each of its steps."""
+    """One output's position. `history` holds the state before each of its steps.
+
+    Whoever reads past its last entry calls `restore` first.
+    """
 
     def __init__(self, grammar: CursorGrammar) -> None:
         self._grammar = grammar
         self._texts = grammar.store.index.texts
+        self.by_text = grammar.by_id.by_text
         self.cache = cache = grammar.enter()
         self._masks, self._table = cache.masks, cache.table
         self.state = cache.table.settle(cache.start)
         self.history: list[State] = []
         # While `history` is shorter, a caller may use `state`'s own mask and transitions.
-        self.plain_until = _ENDLESS
+        self.plain_until = ENDLESS
+        self._skipped: list[tuple[int, Sequence[int]]] = []  # each with the step of its first token
 
     def mask(self) -> Mask:
         return self._masks.get(self.state.key) or self._grammar.mask_at(self.cache, self.state)
@@ -227,8 +233,31 @@ class CursorRecognizer:
         self.state = following
         return True
 
+    def skip(self, token_ids: Sequence[int], state: State) -> None:
+        """Step past tokens that are known to lead to the state, and not beyond `plain_until`."""
+        self._skipped.append((len(self.history), token_ids))
+        self.history.append(self.state)
+        self.history += [_SKIPPED] * (len(token_ids) - 1)
+        self.state = state
+
+    def restore(self, step: int = 0) -> None:
+        """Fill in what `skip` has left out of `history`, from that step on."""
+        here, history, skipped = self.state, self.history, self._skipped
+        try:
+            while skipped and skipped[-1][0] + len(skipped[-1][1]) > step:
+                start, token_ids = skipped[-1]
+                for index, token_id in enumerate(token_ids[:-1], start):
+                    self.state = history[index]
+                    history[index + 1] = self.following(token_id) or _SKIPPED
+                skipped.pop()
+        finally:
+            self.state = here
+
     def rollback(self, num_steps: int) -> None:
         if num_steps:
+            if self._skipped:
+                with uninterrupted():
+                    self.restore(len(self.history) - num_steps)
             self.state = self.history[-num_steps]
             del self.history[-num_steps:]
 

@@ -23,6 +23,8 @@ class StateCache:
         self.start = start
         self.masks: dict[Hashable, Mask] = {}
         self.beyond: dict[tuple[int, Trie, bool], Beyond] = {}
+        # The `Node`s of shared states, by state and `Ends`. The first is also under `Ends` alone.
+        self.nodes: dict[Hashable, Any] = {}
         # For closing: see `Completions` and `ClosingRecognizer`.
         self.completions: dict[Hashable, Any] = {}
         self.allowances: dict[Hashable, Any] = {}
@@ -51,7 +53,7 @@ class StateCache:
     def forget(self) -> None:
         self._size_bytes = 0
         closing = self.completions, self.allowances, self.narrowed
-        self._store.retire(self.masks, self.beyond, *closing, *self.table.tables())
+        self._store.retire(self.masks, self.beyond, self.nodes, *closing, *self.table.tables())
 
     def __del__(self) -> None:
         self._store.refund(self._size_bytes)

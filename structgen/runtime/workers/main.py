@@ -1,4 +1,4 @@
-"""The inside of a worker. Each question is a task, so a slow one holds up no other."""
+"""The inside of a worker. A slow question pauses, and so holds up no other."""
 
 import gc
 import resource
@@ -51,6 +51,8 @@ class Worker:
         self._page = page
         self._residents: dict[int, _Resident] = {}
         self._tasks = Tasks()
+        self._ready: deque[int] = deque()  # the numbers that have questions, and no task yet
+        self._is_serving = False  # A task that has not begun will take those.
         self._rested_at = 0.0
         self._most_resident = _memory()[1] + context.cache_bytes + _MAX_GROWTH_BYTES
         self._has_compiled = False
@@ -70,7 +72,7 @@ class Worker:
                 if _memory()[1] > self._most_resident:
                     return
             poller.register(line.socket, select.POLLIN | select.POLLOUT * bool(line.unsent))
-            if poller.poll(1000 * rest if self._tasks else None):
+            if poller.poll(1000 * rest if self._tasks or self._ready else None):
                 if line.unsent:
                     line.flush()
                 for questions in line.receive():
@@ -83,7 +85,10 @@ class Worker:
         # A host that has fallen idle would not notice a hang, so the kernel is the last resort.
         longest = max(self._limits.compile_seconds, self._limits.mask_seconds)
         signal.setitimer(signal.ITIMER_PROF, min(2 * longest + 1, 1e6))
-        while tasks and (now := time.monotonic()) < began + TURN_SECONDS:
+        while (tasks or self._ready) and (now := time.monotonic()) < began + TURN_SECONDS:
+            if self._ready and not self._is_serving:
+                self._is_serving = True
+                tasks.add(Task(self._serve_ready, self._limits.mask_seconds, compiling=False))
             task = tasks.next()
             rests = task.used > QUICK_SECONDS and now < page[HOST_BUSY_UNTIL]
             if rests and now < self._rested_at:
@@ -115,15 +120,21 @@ class Worker:
                     resident.task.cancel()
                 continue
             resident.questions.append(question)
-            if resident.task is None:
-                self._start(number, resident)
+            if type(question) is Open:
+                serve = partial(self._serve, resident)
+                resident.task = Task(serve, question.seconds, compiling=True, owner=number)
+                self._tasks.add(resident.task)
+            elif resident.task is None and len(resident.questions) == 1:
+                self._ready.append(number)
 
-    def _start(self, number: int, resident: _Resident) -> None:
-        question = resident.questions[0]
-        opens = type(question) is Open
-        seconds = question.seconds if opens else self._limits.mask_seconds
-        resident.task = Task(partial(self._serve, resident), seconds, compiling=opens, owner=number)
-        self._tasks.add(resident.task)
+    def _serve_ready(self, task: Task) -> None:
+        """A task costs as much as a usual question, so one takes many, until one makes it pause."""
+        self._is_serving, ends = False, time.monotonic() + TURN_SECONDS
+        while self._ready and not task.has_paused and (now := time.monotonic()) < ends:
+            if resident := self._residents.get(number := self._ready.popleft()):
+                resident.task, self._page[NUMBER] = task, number
+                task.pass_to(number, now)
+                self._serve(resident, task)
 
     def _serve(self, resident: _Resident, task: Task) -> None:
         try:

@@ -30,7 +30,7 @@ class Task(Deadline):
         self.seconds = seconds
         self.compiling = compiling
         self.owner = owner
-        self.waiting = False
+        self.waiting = self.has_paused = False
         self.longest_turn = 0.0
         self.greenlet = greenlet(partial(self._run, work))
         self.wake: Callable[[], None]  # set during its turn
@@ -38,6 +38,10 @@ class Task(Deadline):
     def restart(self, seconds: float, *, compiling: bool) -> None:
         """Go on under another limit."""
         self.seconds, self.compiling, self.used, self._clock = seconds, compiling, 0.0, math.inf
+
+    def pass_to(self, owner: int, now: float) -> None:
+        """Go on with another's work, which has a whole turn."""
+        self.owner, self._turn_ends = owner, now + TURN_SECONDS
 
     def wait(self, wakers: list[Callable[[], None]]) -> bool:
         self.waiting = True
@@ -64,6 +68,7 @@ class Task(Deadline):
     def _end_turn(self) -> None:
         parent = getcurrent().parent
         assert parent is not None
+        self.has_paused = True
         parent.switch()
 
     def _expired(self) -> Exception:

@@ -13,20 +13,21 @@ from structgen.runtime.track import Encode
 from structgen.vllm import attachment, settings
 from structgen.vllm.front_end.options import ServerOptions
 from structgen.vllm.log import logger
+from structgen.vllm.scheduler.parking import Parking
 from structgen.vllm.scheduler.reasoners import Reasoners
 from structgen.vllm.scheduler.request_grammar import RequestGrammar
-from structgen.vocabulary import Vocabulary
 
 _MAX_LOGGED = 1 << 16  # warnings that are remembered by their hashes, at about 100 bytes each
 
 
 class Admission:
     def __init__(
-        self, vllm_manager: Any, manager: Manager, vocabulary: Vocabulary, encode: Encode
+        self, vllm_manager: Any, manager: Manager, parking: Parking, encode: Encode
     ) -> None:
         self._config = config = vllm_manager.vllm_config
         self._manager = manager
-        self._vocabulary = vocabulary
+        self._parking = parking
+        self._vocabulary = vocabulary = manager.masks.vocabulary
         self._reasoners = None
         if vllm_manager.reasoner_cls is not None and not vllm_manager.enable_in_reasoning:
             self._reasoners = Reasoners(vllm_manager, vocabulary, encode)
@@ -53,11 +54,14 @@ class Admission:
         if error is not None:
             guide.fail(error)
         splits = self._reasoners is not None
-        request._structgen = RequestGrammar(request.request_id, guide, self._manager, splits)
+        request._structgen = RequestGrammar(
+            request.request_id, guide, self._manager, self._parking, splits
+        )
 
     def add(self, request: Any) -> None:
-        if request._structgen.guide.error is None:
-            self._manager.admit(request._structgen.guide)
+        if (guide := request._structgen.guide).error is None:
+            self._manager.admit(guide)
+        self._parking.attended[request.request_id] = request
         self._opening[request._structgen] = request
 
     def forget(self, record: RequestGrammar) -> None:
@@ -76,7 +80,10 @@ class Admission:
             record.compile_seconds = record.waits_since and now - record.waits_since
             request.structured_output_request.grammar = guide.refusal or record
             if guide.opened and guide.constraint:
-                self._warn(f"Request {record.request_id}", guide.constraint, guide.opened.warnings)
+                if warnings := guide.opened.warnings:
+                    self._warn(f"Request {record.request_id}", guide.constraint, warnings)
+                record.note_opened()
+                self._parking.park(request)
         if late:
             manager.flush()
 

@@ -1,6 +1,6 @@
 """structgen's part of one vLLM scheduler, around the scheduler's own methods."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from structgen.vllm import foresight, log, messages, settings
 from structgen.vllm.messages import Message
 from structgen.vllm.scheduler.admission import Admission
 from structgen.vllm.scheduler.pacing import Pacer, drops_next_output
+from structgen.vllm.scheduler.parking import Parking
 from structgen.vllm.scheduler.request_grammar import RequestGrammar
 from structgen.vllm.scheduler.step_masks import StepMasks
 from structgen.vllm.scheduler.tallies import Tallies
@@ -35,8 +36,8 @@ def _spare_cores(config: Any) -> float:
 class Host:
     """vLLM's `StructuredOutputManager` holds this as `_structgen`.
 
-    A guide takes a step's tokens before vLLM does, so that it can still have some taken back.
-    `unconfirmed` has the requests whose tokens vLLM has yet to take as well.
+    Unless its request is parked, a guide takes a step's tokens before vLLM does, so that it can
+    still have some taken back. `_unconfirmed` has the requests whose tokens vLLM has yet to take.
     """
 
     def __init__(self, vllm_manager: Any, vocabulary: Vocabulary) -> None:
@@ -52,8 +53,10 @@ class Host:
             patient=not vllm_manager._use_async_grammar_compilation,
         )
         self.manager.start()
-        self.admission = Admission(vllm_manager, self.manager, vocabulary, encode)
-        self.unconfirmed: dict[str, Any] = {}
+        self.parking = Parking(config)
+        self.nodes = self.parking.nodes
+        self.admission = Admission(vllm_manager, self.manager, self.parking, encode)
+        self._unconfirmed: dict[str, Any] = {}
         self._vllm_manager = vllm_manager
         self._has_our_front_end = not settings.has_rust_front_end()
         self._news: dict[str, list[Message]] = {}
@@ -63,7 +66,7 @@ class Host:
         """Wrap the object's methods and not its class's, which a platform may have overridden."""
         self._scheduler = scheduler
         self._pacer = Pacer(scheduler, self.manager)
-        self.masks = StepMasks(self._config, self.manager, self._pacer)
+        self.masks = StepMasks(self._config, self.manager, self._pacer, self.parking)
         engine = self._config.parallel_config.data_parallel_index
         self.tallies = Tallies(engine, self.manager, self._pacer, self.masks)
         for name, wrapper in (
@@ -99,13 +102,13 @@ class Host:
 
     def _follow(self, sampled: Iterable[tuple[str, list[int]]]) -> list[tuple[Any, list[int]]]:
         """Take the tokens that are lookups, and return the others."""
-        find, unconfirmed, others = self._scheduler.requests.get, self.unconfirmed, []
+        find, unconfirmed, others = self.parking.attended.get, self._unconfirmed, []
         for request_id, token_ids in sampled:
-            if request_id in unconfirmed or not token_ids or (request := find(request_id)) is None:
+            if (request := find(request_id)) is None or not token_ids or request_id in unconfirmed:
                 continue
-            if (record := request._structgen) is None or drops_next_output(request):
+            if request.num_stale_output_tokens and drops_next_output(request):
                 continue
-            if len(token_ids) == 1 and record.guide.follow(token_ids[0]):
+            if len(token_ids) == 1 and request._structgen.guide.follow(token_ids[0]):
                 unconfirmed[request_id] = request
             else:
                 others.append((request, token_ids))
@@ -120,7 +123,7 @@ class Host:
             record.before = len(record.guide.token_ids)
             room = (record.guide.policy.max_tokens or 0) - record.before
             # The masks after drafts may have been late.
-            record.sampled = token_ids[: max(min(room, len(record.rows)), 1)]
+            record.sampled = token_ids[: max(min(room, record.num_masked), 1)]
         records = [request._structgen for request, _ in sampled]
         late, cut = set(self.manager.run(records, RequestGrammar.accept, self.masks.batch)), []
         for (request, token_ids), record in zip(sampled, records, strict=True):
@@ -135,7 +138,7 @@ class Host:
             elif kept < len(token_ids):
                 del token_ids[kept:]
                 cut.append(request)
-            self.unconfirmed[request.request_id] = request
+            self._unconfirmed[request.request_id] = request
             if kept and guide.ending is None and guide.error is None:
                 guide.track.look()
         self.manager.flush()
@@ -143,20 +146,41 @@ class Host:
 
     def _update_from_output(self, original: Any, step: Any, sampled: Any) -> Any:
         foresight.forget()
-        others = self._follow(zip(sampled.req_ids, sampled.sampled_token_ids or (), strict=False))
-        cut = self._accept(others) if others else ()
+        parking, token_ids = self.parking, sampled.sampled_token_ids or ()
+        parking.before_tokens(sampled.req_ids, token_ids)
+        cut: Sequence[Any] = ()
+        if parking.attended:
+            others = self._follow(zip(sampled.req_ids, token_ids, strict=False))
+            cut = self._accept(others) if others else ()
         outputs = original(step, sampled)
-        for request in self.unconfirmed.values():  # vLLM has dropped their tokens.
+        for request in self._unconfirmed.values():  # vLLM has dropped their tokens.
             request._structgen.guide.rewind(request.num_output_tokens)
-        self.unconfirmed.clear()
+        self._unconfirmed.clear()
         for request in cut:
             if request._structgen is not None:
+                parking.attend(request.request_id)
                 self._pacer.take_back(request)
+        parking.after_tokens()
         if self.jumps_forward:  # vLLM is about to ask for their drafts.
             records = [each._structgen for each in self._scheduler.running if each._structgen]
             self.manager.run(records, lambda record: record.guide.forced(), self.masks.batch)
         self._send_news(outputs)
         return outputs
+
+    def confirm(self, request: Any, token_ids: list[int]) -> bool:
+        """vLLM has taken tokens that no node has links for. False if the request has failed."""
+        record: RequestGrammar = request._structgen
+        request_id = request.request_id
+        if self._unconfirmed.pop(request_id, None) is None and request_id in self.nodes:
+            self.parking.attend(request_id, len(token_ids))
+            record.before, record.sampled = len(record.guide.token_ids), token_ids
+            # They came from masks at hand, so none of them waits for a worker.
+            self.manager.run([record], RequestGrammar.accept)
+        if record.has_news and not self.report(request):
+            return False
+        if record.guide.lookups.node and request_id not in self._pacer.watched:
+            self.parking.park(request)
+        return True
 
     def report(self, request: Any) -> bool:
         """Note what its next output has to tell. False if the request has failed."""
@@ -206,7 +230,8 @@ class Host:
         self.tallies.count(record, request.status)
         self.admission.forget(record)
         self._pacer.forget(request.request_id)
-        self.unconfirmed.pop(request.request_id, None)
+        self.parking.forget(request.request_id)
+        self._unconfirmed.pop(request.request_id, None)
         # A session of streaming input lives on, and has no constraint between its turns.
         request._structgen = request.structured_output_request = None
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from structgen.vllm import settings
 from structgen.vllm.scheduler.host import Host
-from structgen.vllm.scheduler.request_grammar import RequestGrammar
 
 
 def wrap_manager_init(original: Any) -> Any:
@@ -73,13 +72,20 @@ def wrap_grammar_bitmask(original: Any) -> Any:
 
 def wrap_accept_tokens(original: Any) -> Any:
     def accept_tokens(self: Any, request: Any, new_token_ids: list[int]) -> Any:
-        record: RequestGrammar | None = request._structgen
-        if record is None:
+        if request._structgen is None:
             free = request.structured_output_request is None
             return free or original(self, request, new_token_ids)
-        host: Host = self._structgen
-        host.unconfirmed.pop(request.request_id, None)
-        return not record.has_news or host.report(request)
+        nodes = self._structgen.nodes
+        if node := nodes.get(request.request_id):
+            for token_id in new_token_ids:  # `Node.following`, without a call
+                classes = node.classes
+                node = node.after.get(token_id if classes is None else classes[token_id])
+                if node is None:
+                    break
+            else:
+                nodes[request.request_id] = node
+                return True
+        return self._structgen.confirm(request, new_token_ids)
 
     return accept_tokens
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
-from structgen.runtime.guide import Guide
+from structgen.runtime.guide import Ending, Guide
 from structgen.runtime.manager import Manager
 from structgen.vllm.messages import (
     AnswerStarted,
@@ -17,6 +17,7 @@ from structgen.vllm.messages import (
     Verdict,
     Warned,
 )
+from structgen.vllm.scheduler.parking import Parking
 from structgen.vocabulary.mask import Mask
 
 
@@ -31,8 +32,12 @@ class RequestGrammar:
     # When it began to wait for a worker's compile, and then how long that took.
     waits_since: float | None = None
     compile_seconds: float | None = None
+    parked_until = 0  # a step, as `Parking` counts them
+    num_masked = 1  # of the step's rows
 
-    def __init__(self, request_id: str, guide: Guide, manager: Manager, splits: bool) -> None:
+    def __init__(
+        self, request_id: str, guide: Guide, manager: Manager, parking: Parking, splits: bool
+    ) -> None:
         """The front end of a server that `splits` replies is told where each answer starts."""
         self.guide = guide
         self.request_id = request_id
@@ -43,6 +48,7 @@ class RequestGrammar:
         self.sampled: Sequence[int] = ()
         self.before = 0
         self._manager = manager
+        self._parking = parking
         self._told: set[type] = set() if splits else {ReasoningEnded, AnswerStarted}
 
     @property
@@ -52,16 +58,25 @@ class RequestGrammar:
     def open(self) -> None:
         self.guide.open()
 
+    def note_opened(self) -> None:
+        guide = self.guide
+        starts = guide.start is not None and AnswerStarted not in self._told
+        self.has_news = starts or bool(guide.opened and guide.opened.warnings)
+
     def find_masks(self) -> None:
-        self.guide.masks(self.rows, self.drafts)
+        try:
+            self.guide.masks(self.rows, self.drafts)
+        finally:
+            self.num_masked = len(self.rows)
 
     def accept(self) -> None:
         guide, had_news, self.has_news = self.guide, self.has_news, True
-        was_plain = guide.lookups is guide.track
+        had_started = guide.start is not None
         for token_id in self.sampled[self.num_accepted :]:
             if not (guide.follow(token_id) or guide.accept(token_id)):
                 break
-        self.has_news = had_news or not (was_plain and guide.lookups is guide.track)
+        is_plain = guide.error is None and guide.ending in (None, Ending())
+        self.has_news = had_news or not (had_started and is_plain)
 
     def forced_drafts(self) -> list[int]:
         """For jump-forward. None are given if they are late."""
@@ -102,6 +117,9 @@ class RequestGrammar:
         """Drafts that are kept for want of an answer are judged by the step's masks."""
         if self.guide.start is None:
             return tokens
+        if node := self._parking.nodes.get(self.request_id):
+            rows = self._parking.masks(node, tokens)
+            return tokens[: len(rows) - 1] if rows else tokens
         self.drafts = tokens
         late = self._manager.run([self], RequestGrammar.find_masks)
         return tokens if late else tokens[: len(self.rows) - 1]

@@ -10,6 +10,7 @@ from structgen.masks.ledger import MaskLedger, MaskUpdate
 from structgen.runtime.manager import Manager
 from structgen.vllm import settings
 from structgen.vllm.scheduler.pacing import Pacer, is_dropped
+from structgen.vllm.scheduler.parking import Parking
 from structgen.vllm.scheduler.request_grammar import RequestGrammar
 from structgen.vocabulary.mask import Mask, Words, num_words
 
@@ -23,11 +24,12 @@ _GRACE_SECONDS = 0.05
 class StepMasks:
     """`batch` is the number of requests in the step, constrained or not."""
 
-    def __init__(self, config: Any, manager: Manager, pacer: Pacer) -> None:
+    def __init__(self, config: Any, manager: Manager, pacer: Pacer, parking: Parking) -> None:
         self.batch = 1
         self.num_lookups = self.num_computed = 0
         self._manager = manager
         self._pacer = pacer
+        self._parking = parking
         self._width = width = manager.masks.vocabulary.logits_width
         self._stride = settings.rows_per_request(config)
         self._ledger = None
@@ -38,24 +40,30 @@ class StepMasks:
         self, requests: dict[str, Any], request_ids: list[str], drafts: Drafts, fill: VllmFill
     ) -> MaskUpdate | Words:
         """A block of masks for each request: one a draft, and one for the token after them."""
-        stride = self._stride
-        self._manager.wait(0)
-        records = [requests[request_id]._structgen for request_id in request_ids]
-        if not any(records):
+        stride, parking = self._stride, self._parking
+        if not (parking.nodes or parking.attended):
             return fill(request_ids)
+        self._manager.wait(0)
+        nodes = map(parking.nodes.get, request_ids)
         masks: list[Mask | None]
         if stride == 1:
-            masks = [record and record.guide.lookups.mask for record in records]
-            missing = [index for index, mask in enumerate(masks) if mask is None]
+            masks = [node and node.mask for node in nodes]
+            missing = [] if None not in masks else self._look_up(masks, request_ids)
         else:
-            masks, missing = [None] * (stride * len(records)), list(range(len(records)))
-        self.num_lookups += len(records) - len(missing)
+            masks, missing = [None] * (stride * len(request_ids)), []
+            for index, node in enumerate(nodes):
+                if rows := node and parking.masks(node, drafts.get(request_ids[index], ())):
+                    masks[index * stride : index * stride + len(rows)] = rows
+                else:
+                    missing.append(index)
+        self.num_lookups += len(request_ids) - len(missing)
         ours, foreign = {}, {}
         for index in missing:
             request = requests[request_id := request_ids[index]]
-            if (record := records[index]) is None:
+            if (record := request._structgen) is None:
                 foreign[index * stride] = request_id
             elif not is_dropped(request):
+                parking.attend(request_id)
                 own = drafts.get(request_id)
                 record.drafts = strip_speculative_padding(own) if own else ()
                 ours[record] = index * stride
@@ -69,6 +77,16 @@ class StepMasks:
                 for offset in range(1 + len(drafts.get(request_id, ()))):
                     masks[row + offset] = Mask(bitmask[index * stride + offset].copy())
         return self._plain_rows(masks) if self._ledger is None else self._ledger.update(masks)
+
+    def _look_up(self, masks: list[Mask | None], request_ids: list[str]) -> list[int]:
+        """Fill in the masks that guides have at hand, and return the rows that still lack one."""
+        find, missing = self._parking.attended.get, []
+        for index in [index for index, mask in enumerate(masks) if mask is None]:
+            request = find(request_ids[index])
+            masks[index] = mask = request and request._structgen.guide.lookups.mask
+            if mask is None:
+                missing.append(index)
+        return missing
 
     def _find(self, records: list[RequestGrammar], requests: dict[str, Any]) -> None:
         """A request that lacks only the masks after some drafts keeps the tokens before those."""
