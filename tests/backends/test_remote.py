@@ -13,7 +13,7 @@ from structgen.backend.pool import BackendPool
 from structgen.errors import ConstraintError
 from structgen.limits import Deadline, Limits
 from tests.backends.support import FAULT_BACKENDS, pool_of, small_vocabulary
-from tests.runtime.support import eventually, running
+from tests.runtime.support import eventually, kill, running
 
 pytestmark = [
     pytest.mark.usefixtures("outside_backends"),
@@ -93,7 +93,7 @@ def test_a_worker_is_kept_and_replaced_if_it_dies():
     matcher = compile_on(pool, "fifth", "regex", "ab").matcher()
     assert matcher.accept_token(pool.byte_tokens[97])
     (worker,) = pool._workers._pool.workers
-    os.kill(worker.pid, signal.SIGKILL)
+    kill(worker)
     assert matcher.accept_token(pool.byte_tokens[98]) and matcher.is_complete()
 
 

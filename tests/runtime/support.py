@@ -1,5 +1,7 @@
 """A host as small as can be, on the toy vocabulary."""
 
+import os
+import signal
 import time
 from pathlib import Path
 
@@ -42,6 +44,12 @@ def eventually(condition, pause=time.sleep):
         assert time.monotonic() < end
         pause(0.02)
     return result
+
+
+def kill(worker, how=signal.SIGKILL):
+    """Its pid is 0 until it has started and -1 after its end, and those name other processes."""
+    if (pid := eventually(lambda: worker.pid)) > 0:
+        os.kill(pid, how)
 
 
 class Request:

@@ -1,8 +1,6 @@
 """A guide gives the same masks and the same ending wherever it runs, whatever befalls it."""
 
-import os
 import random
-import signal
 
 import pytest
 
@@ -11,7 +9,7 @@ from structgen.runtime.marker import Marker
 from structgen.runtime.reasoning import Reasoning
 from tests import toy
 from tests.grammar.examples import SCHEMAS
-from tests.runtime.support import Request, allowed, at_home, constraint, encode
+from tests.runtime.support import Request, allowed, at_home, constraint, encode, kill
 
 BY_TEXT = Reasoning.ended_by(Marker('/a"', toy.vocabulary(), encode), 6)
 BY_ID = Reasoning((ord("#"),), last_ids=frozenset(b"#"), answer_ids=frozenset(b"{["), budget=6)
@@ -20,6 +18,7 @@ POLICIES = {
     "stops": {"stop": ["\n", '"}', "1,"], "min_tokens": 4},
     "marker": {"reasoning": BY_TEXT, "stop": ["}"], "include_stop": True},
     "ids": {"reasoning": BY_ID, "max_forced": 3, "holds_to_forced": True},
+    "loop": {"reasoning": BY_ID},
 }
 LIKED = [*encode('/a"\n\n#'), *toy.tokenize(b'"}'), ord("}"), ord("]"), ord('"'), toy.END]
 
@@ -69,7 +68,7 @@ def test_moves_kills_drafts_and_rewinds_change_nothing(manager_with, monkeypatch
                 request.guide.rewind(rng.randint(max(done - 2, 0), done))
             if request.is_remote and request.guide.track.worker and rng.random() < 0.03:
                 request.masks()
-                os.kill(request.guide.track.worker.pid, signal.SIGKILL)
+                kill(request.guide.track.worker)
                 manager.wait(1)
         assert (request.guide.ending, request.guide.start) == (
             plain.guide.ending,

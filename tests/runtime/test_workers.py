@@ -12,7 +12,7 @@ from structgen.runtime.workers import messages, pool, tasks
 from structgen.runtime.workers.tasks import Task, Tasks
 from tests import toy
 from tests.bad_requests import endless_schema
-from tests.runtime.support import Request, constraint, eventually, moody, running
+from tests.runtime.support import Request, constraint, eventually, kill, moody, running
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -63,7 +63,7 @@ def test_a_process_that_is_killed_or_stopped_fails_nobody(manager_with, victim, 
     worker = request.guide.track.worker
     if victim == "template":
         os.kill(worker.template.process.pid, how)
-    os.kill(worker.pid, how)
+    kill(worker, how)
     assert request.write(b"c")
     eventually(lambda: worker not in manager.pool.workers, manager.wait)
     request.attempt(lambda: request.guide.masks([]))
@@ -78,7 +78,7 @@ def test_a_request_whose_worker_is_killed_in_its_turn_gets_another_try(manager_w
     assert request.write(b"abc")
     worker = request.guide.track.worker
     eventually(lambda: worker.page[messages.NUMBER], manager.wait)
-    os.kill(worker.pid, signal.SIGKILL)
+    kill(worker)
     assert request.write([toy.END])
 
 
