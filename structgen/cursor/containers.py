@@ -443,13 +443,22 @@ class Members(Place, BeforeKey):
 
     def place(self, table: StateTable) -> Detail:
         if self._place == ():
-            form, gone = self.form, self.progress[0]
             table.key(self.next)
-            parent = None if self.taken.size else table.identity(self.next)
-            if parent and form.keeps_skipped and not NameGroups.of(form, table).is_shared(gone):
-                parent = None
-            self._place = (form, self.progress, self.gaps, parent) if parent else None
+            parent = table.identity(self.next) if self._is_shared(table) else None
+            place = self.form, self.progress, self.taken.added, self.gaps, parent
+            self._place = place if parent else None
         return self._place
+
+    def _is_shared(self, table: StateTable) -> bool:
+        form, taken = self.form, self.taken
+        if taken.size:
+            if taken.recurs is None:
+                taken.recurs = bool(taken.added) and table.recurs((form, taken.added))
+            if not taken.recurs:
+                return False
+        elif not form.keeps_skipped:
+            return True
+        return NameGroups.of(form, table).is_shared((self.progress[0], taken.added))
 
     def outlook(self, table: StateTable) -> tuple[Hashable, ...]:
         """The signature after a member. It starts with the form, unless the keys are opaque."""
@@ -477,8 +486,10 @@ class Members(Place, BeforeKey):
             left = [min((self.allowed & each).bit_count(), 2) for each in names.inexact]
             progress = (gone & names.exact, count, *left)
         if self.taken.size:
-            endless = all(extra.key.endless for extra in form.usable_extras)
-            taken = self.taken.within_a_token(table.index) if endless else self.taken.key()
+            if all(extra.key.endless for extra in form.usable_extras):
+                taken = self.taken.within_a_token(table.index)
+            else:
+                taken = self.taken.added or self.taken
         return form, progress, taken, table.key(self.next)
 
 

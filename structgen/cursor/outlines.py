@@ -87,7 +87,7 @@ class NameGroups:
 
     def __init__(self, form: ObjectForm, index: TokenIndex) -> None:
         self._form, self._index = form, index
-        self._shared: set[int] = set()
+        self._shared: set[Hashable] = set()
         self.are_opaque = not form.taken.within_a_token(index)
         if extras := form.usable_extras:
             alike = len(extras) == 1 and extras[0].key.endless and not form.is_counted
@@ -118,12 +118,12 @@ class NameGroups:
         """Groups of the others. A token shows only whether any of a group is left."""
         return {names & ~self.exact for _, names in self.after_mark} - {0}
 
-    def is_shared(self, gone: int) -> bool:
+    def is_shared(self, keys: Hashable) -> bool:
         """Whether outputs share the states after these keys. Only the first subsets to come are
         kept: the common ones come early, and the rare ones would fill the cache."""
         if len(self._shared) < len(self._form.names) + _MOST_SHARED_SUBSETS:
-            self._shared.add(gone)
-        return gone in self._shared
+            self._shared.add(keys)
+        return keys in self._shared
 
 
 def _starts(form: ObjectForm, texts: Trie) -> tuple[Starts, Starts]:

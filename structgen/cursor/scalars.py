@@ -203,9 +203,9 @@ class Scalar(State):
                 detail = with_count(self.count, detail)
         if self.text is None:
             return (key, self.lex, form.quote, bounds), detail
-        # Outputs share a state only while the text matches a rival, such as a key's name.
-        short = self.rivals.size and not self.earlier
-        detail = (self.text, *detail) if detail is not None and short else None
+        detail = None if detail is None or self.earlier else (self.text, *detail)
+        if detail and self.text and not self.rivals.size and not table.recurs(detail):
+            detail = None
         if not form.endless and (self.rivals.size or not self._has_countless_endings()):
             return (form, self.lex, bounds, key, object() if self.earlier else self.text), detail
         # Only a rival that one token can spell out, quote and all, changes the mask.

@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from structgen.constraint import Constraint
-from structgen.cursor.state import Signature, State, StateTable, Stretch
+from structgen.cursor.state import MAX_RUN, Signature, State, StateTable, Stretch
 from structgen.errors import ConstraintError
 from structgen.regex import charsets, terms
 from structgen.regex.automaton import automaton_of
@@ -16,7 +16,8 @@ from structgen.regex.spellings import Spelling
 from structgen.regex.strings import Text, text_of
 from structgen.regex.terms import Op, Term
 
-BLANKS = frozenset(b" \t\n\r")
+_BLANK_BYTES = b" \t\n\r"
+BLANKS = frozenset(_BLANK_BYTES)
 DEFAULT_PATTERN = r"[ \t]{0,16}(?:(?:\r?\n){1,2}[ \t]{0,128})?"
 SPACED = "spaced"  # in place of a pattern: a space after each comma and colon, and none elsewhere
 _MAX_RUN = 256  # blanks that a pattern may require; its automaton has a state for each
@@ -132,6 +133,23 @@ class Place(State):
             return Spaced(self, lex) if lex else None
         return self.take(byte) if self.space.accepting or not self.spaced else None
 
+    def feed(self, data: bytes) -> State | None:
+        if not data or data[0] not in BLANKS or not self.spaced or len(data) > MAX_RUN:
+            return State.feed(self, data)
+        return self.feed_after(self.space, data)
+
+    def feed_after(self, lex: Lex, data: bytes) -> State | None:
+        """`feed`, from that state of the whitespace."""
+        rest = data.lstrip(_BLANK_BYTES)
+        for byte in data[: len(data) - len(rest)]:
+            if (following := lex.step(byte)) is None:
+                return None
+            lex = following
+        if not rest:
+            return Spaced(self, lex)
+        state = self.take(rest[0]) if lex.accepting else None
+        return state.feed(rest[1:]) if state and len(rest) > 1 else state
+
     def stretch(self) -> Stretch | None:
         if self.space.accepting or not self.spaced:
             return self.onward()
@@ -154,6 +172,9 @@ class Spaced(State):
             lex = self.lex.step(byte)
             return Spaced(self.place, lex) if lex else None
         return self.place.take(byte) if self.lex.accepting else None
+
+    def feed(self, data: bytes) -> State | None:
+        return self.place.feed_after(self.lex, data)
 
     def signature(self, table: StateTable) -> Signature:
         return (table.key(self.place), Spaced, self.lex), self.place.detail

@@ -12,7 +12,7 @@ from structgen.untracked import untrack
 from structgen.vocabulary.index import TokenIndex
 
 MAX_ALTERNATIVES = 4096
-_MAX_RUN = 128  # longer text is fed a byte at a time, since `feed` calls itself
+MAX_RUN = 128  # longer text is fed a byte at a time, since `feed` calls itself
 _MAX_SHARED_COUNT = 512
 _BATCH = 32
 _FEW_KEYS = 4
@@ -99,7 +99,7 @@ class State:
     def feed(self, data: bytes) -> "State | None":
         state = self
         for index, byte in enumerate(data):
-            if index and state.feeds_runs and len(data) <= _MAX_RUN:
+            if index and state.feeds_runs and len(data) <= MAX_RUN:
                 return state.feed(data[index:])
             following = state.step(byte)
             if following is None:
@@ -278,6 +278,7 @@ class StateTable:
         self._keys: dict[Hashable, int] = {}
         self._shared: dict[Hashable, State] = {}
         self._siblings: dict[Hashable, dict[Any, State]] = {}
+        self._seen: dict[int, None] = {}
         self.by_form: dict[Hashable, Any] = {}  # what signatures need to know about a form
 
     def key(self, state: State) -> int:
@@ -306,9 +307,19 @@ class StateTable:
             self.size += 1
         return found
 
+    def recurs(self, value: Hashable) -> bool:
+        """Whether it was asked about before. A state that holds text is shared only then."""
+        if not self.sharing:
+            return False
+        if (hashed := hash(value)) in self._seen:
+            return True
+        self._seen[hashed] = None
+        self.size += 0.1
+        return False
+
     def tables(self) -> Iterable[dict[Any, Any]]:
         """Any of them may be emptied at any time."""
-        return self._keys, self._shared, self._siblings, self.by_form
+        return self._keys, self._shared, self._siblings, self._seen, self.by_form
 
     def siblings(self, form: Hashable, following: State) -> dict[Any, State]:
         """The shared states inside one scalar value, by lexeme state and length."""

@@ -13,6 +13,8 @@ from structgen.schema import escapes
 from structgen.vocabulary.index import TokenIndex
 
 _BUCKET = 12
+_MOST_ADDED, _LONG = 32, 128
+_NO_TEXTS = frozenset[bytes]()
 _IN_ESCAPE = b'"\\/bfnrtu0123456789acdeABCDEF'
 
 
@@ -118,10 +120,11 @@ class _InEscape(Rivals):
 class Taken(Rivals):
     """A set of texts. A small subtree is a tuple of whole texts, read from the offset `start`.
 
-    Adding shares all but one path with the old set.
+    Adding shares all but one path with the old set. `added` are the texts that came by `add`, as
+    long as they are few and short. `recurs` is for the caller's use.
     """
 
-    __slots__ = ("_edges", "_ends", "_start", "_texts")
+    __slots__ = ("_edges", "_ends", "_start", "_texts", "added", "recurs")
 
     def __init__(self, texts: tuple[bytes, ...], start: int = 0) -> None:
         """The texts are canonical, and all differ."""
@@ -131,6 +134,8 @@ class Taken(Rivals):
         self._ends = False  # only used without `_texts`
         self.size = len(texts)
         self.memo = None
+        self.added: frozenset[bytes] | None = _NO_TEXTS
+        self.recurs: bool | None = None
 
     @property
     def edges(self) -> dict[int, "Taken"]:
@@ -178,6 +183,8 @@ class Taken(Rivals):
             added = Taken((*node._texts, text), len(path))
         for byte, node in reversed(list(zip(text, path, strict=False))):
             added = _branch(node.edges | {byte: added}, node.size + 1, node.ends)
+        few = self.added is not None and len(self.added) < _MOST_ADDED and len(text) < _LONG
+        added.added = (self.added or _NO_TEXTS) | {text} if few else None
         return added
 
     def key(self) -> Hashable:
