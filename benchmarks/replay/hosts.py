@@ -19,7 +19,7 @@ from benchmarks.replay import serve
 
 SPARE_TOKENS = 500  # in a request's budget, beyond its text
 NATIVE_OPS = ("rms_norm", "fused_add_rms_norm", "rotary_embedding", "rotary_embedding_query_only")
-GRAPH_SEQUENCES = (8, 32, 64, 128, 192, 256, 272, 320, 384, 512)
+GRAPH_SEQUENCES = (8, 32, 64, 128, 192, 256, 272, 320, 384, 512, 640, 768)
 
 
 class Request(NamedTuple):

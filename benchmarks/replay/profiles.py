@@ -9,7 +9,7 @@ import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
-RATE, LINES = 200, 45  # samples a second; functions listed for each process
+RATE, LINES = 200, 60  # samples a second; functions listed for each process
 
 
 @contextlib.contextmanager
@@ -39,7 +39,8 @@ def _summary(stacks: str):
     for line in stacks.splitlines():
         stack, count = line.rsplit(" ", 1)
         *_, process, frames = ["", "", *re.split(r'(process \d+:".*?")(?:;|$)', stack)]
-        functions = frames.split(";")
+        # A forked process has its parent's frames below its own.
+        functions = frames.rpartition("BaseProcess.run ")[2].split(";")
         totals[process] += int(count)
         own[process][functions[-1]] += int(count)
         within[process].update(dict.fromkeys(functions, int(count)))
