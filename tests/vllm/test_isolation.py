@@ -54,6 +54,22 @@ def test_late_masks_change_no_text_and_cost_no_preemption(engine, alone):
     assert engine.run(metric, "vllm:num_preemptions") == 0
 
 
+def test_a_pause_that_waits_lets_a_request_with_late_masks_finish(engine, alone):
+    def pause(llm):
+        one, core = moody("DOZE"), llm.llm_engine.engine_core
+        llm.llm_engine.add_request("late", one[0], sampling_params(*one[1:]))
+        while not llm.llm_engine.step():
+            pass
+        core.call_utility("pause_scheduler", "wait", False)
+        results = []
+        while not core.outputs_queue.empty():
+            results += llm.llm_engine.step()
+        core.call_utility("resume_scheduler")
+        return results[-1].finished, results[-1].outputs[0].text
+
+    assert engine.run(pause) == (True, alone[-1].text)
+
+
 def test_a_worker_and_the_scheduler_write_the_same_text(engine):
     """A constraint's first requests go to a worker, and the last is all lookups."""
     schema = {"items": {"enum": ["ab", "cd", 12]}, "type": "array", "minItems": 2, "maxItems": 2}

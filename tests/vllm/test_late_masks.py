@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.vllm.engines import generate, request, slow, start_engine
+from tests.vllm.engines import RECORD, generate, request, slow, start_engine
 from tests.vllm.processes import environment
 
 
@@ -48,6 +48,23 @@ def with_late_masks(llm, requests, share, can_repeat=True):
         manager.run, scheduler.schedule, scheduler._preempt_request = run, schedule, preempt
 
 
+def with_parking(llm, requests, parks):
+    """The outputs, and the number of tokens that no guide saw in their step."""
+    scheduler = llm.llm_engine.engine_core.engine_core.scheduler
+    host, attended = scheduler.structured_output_manager._structgen, []
+    confirm = host.confirm
+    host.confirm = lambda *arguments: attended.append(1) or confirm(*arguments)
+    if not parks:
+        host.parking.park = lambda request: None
+    try:
+        outputs = generate(llm, requests)
+        assert not (host.parking.nodes or host.parking.attended)
+        return outputs, sum(len(each.token_ids) for each in outputs) - len(attended)
+    finally:
+        del host.confirm
+        vars(host.parking).pop("park", None)
+
+
 @pytest.mark.parametrize(
     ("runner", "length"),
     [pytest.param("torch", 80, id="sync"), pytest.param("triton", 36, id="async", marks=slow)],
@@ -70,6 +87,13 @@ def test_a_late_mask_costs_one_token_and_changes_nothing(tiny_model, tmp_path, r
         outputs, late, computed, preempted = engine.run(with_late_masks, requests, 0.2)
         # As for a model with recurrent layers.
         fallback, *_, preempted_then = engine.run(with_late_masks, requests, 0.4, False)
+        known = [
+            request(json=RECORD, seed=2, max_tokens=length),
+            request(regex="[a-z ]*0", seed=3, max_tokens=170, options={"close_on_limit": True}),
+        ][: 2 if runner == "torch" else 1]
+        *_, (unparked, none) = (engine.run(with_parking, known, False) for _ in range(4))
+        parked, many = engine.run(with_parking, known, True)
+    assert parked == unparked and none == 0 and many > 10
     assert fallback == expected and preempted_then
     assert outputs == expected and len(expected[0].token_ids) == length
     assert late > 5 and not preempted and computed == own + late
