@@ -35,6 +35,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=default)
     arguments = parser.parse_args()
     cells = results.read(arguments.results)
+    cells = {key: cell for key, cell in cells.items() if not SETTINGS[key[0]].sampled}
     settings = list(dict.fromkeys(setting for setting, _ in cells))
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "structgen"})

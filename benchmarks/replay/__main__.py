@@ -100,6 +100,7 @@ class Replay:
                 thought + trace,
                 trace[:-1] + prompt if setting.quotes_answer else prompt,
                 setting.options,
+                setting.sampled,
             )
             for index, trace in enumerate(traces[first : first + count], first)
         ]

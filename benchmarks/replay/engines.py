@@ -13,7 +13,7 @@ import psutil
 from benchmarks.replay import hosts, runs
 from benchmarks.replay.settings import SETTINGS
 
-HOSTS = {"offline": hosts.Offline, "served": hosts.Served}
+HOSTS = {"offline": hosts.Offline, "served": hosts.Served, "bundled": hosts.Bundled}
 CORES = sorted(os.sched_getaffinity(0))
 
 

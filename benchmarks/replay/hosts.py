@@ -27,10 +27,11 @@ class Request(NamedTuple):
     trace: list[int]  # what the model is made to write, with the end token
     prompt: list[int]
     options: dict  # structgen's
+    sampled: bool = False  # The model writes what it likes, and the trace gives only the length.
 
 
 class Event(NamedTuple):
-    key: str
+    key: str | None  # None for tokens whose requests are not known
     num_tokens: int
     finish_reason: str | None  # or "refused"
 
@@ -65,7 +66,8 @@ def vllm_keywords(ours: bool, **keywords) -> dict:
 
 def _extra_args(request: Request, ours: bool) -> dict:
     options = {"extra_keys": True} | request.options if ours and request.constraint else {}
-    return {"trace": request.trace} | {f"structgen_{name}": it for name, it in options.items()}
+    trace = {} if request.sampled else {"trace": request.trace}
+    return trace | {f"structgen_{name}": value for name, value in options.items()}
 
 
 class DropsCompiles:
@@ -119,7 +121,7 @@ class Offline:
 
         key = str(next(self._keys))
         params = SamplingParams(
-            max_tokens=len(request.trace) + SPARE_TOKENS,
+            max_tokens=len(request.trace) + (0 if request.sampled else SPARE_TOKENS),
             output_kind=RequestOutputKind.FINAL_ONLY,
             structured_outputs=request.constraint and StructuredOutputsParams(**request.constraint),
             extra_args=_extra_args(request, self._ours),
@@ -152,6 +154,41 @@ class Offline:
 
     def close(self) -> None:
         self._engine.engine_core.shutdown()
+
+
+class Bundled:
+    """structgen's own engine. It has no trace replay, so all requests are `sampled`."""
+
+    def __init__(self, folder: Path, ours: bool, **keywords) -> None:
+        from structgen import LLM
+
+        self._llm = LLM(str(folder), load_format="dummy", max_model_len=2048, **keywords)
+        self._session = self._llm._session()
+        self._keys, self._unsent, self._num_tokens = itertools.count(), [], 0
+
+    def submit(self, request: Request) -> str:
+        from structgen import GuidedDecodingParams, SamplingParams
+
+        key, constraint = next(self._keys), request.constraint
+        guided = constraint and GuidedDecodingParams(**constraint, extra_keys=True)
+        params = SamplingParams(max_tokens=len(request.trace), guided_decoding=guided)
+        self._unsent.append((key, {"prompt_token_ids": request.prompt}, params))
+        return str(key)
+
+    def poll(self, wait: bool = True) -> list[Event]:
+        """It waits for the end of a step, which is when the engine gives its totals."""
+        self._session.submit(self._unsent)
+        before, self._num_tokens = self._num_tokens, self._llm.stats().generated_tokens
+        events, self._unsent = [Event(None, self._num_tokens - before, None)], []
+        while self._session.has_news():
+            if (update := self._session.receive(0)) and update.result:
+                events.append(
+                    Event(str(update.position), 0, update.result.outputs[0].finish_reason)
+                )
+        return events
+
+    def abort(self, keys: list[str]) -> None:
+        self._session.abort()
 
 
 class Served:

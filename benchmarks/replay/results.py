@@ -44,7 +44,7 @@ def _row(contenders: dict[str, list[dict]]) -> list[str]:
         row = [
             f"{kept(rounds):.0%}",
             " ".join(f"{100 * each['kept']:.0f}" for each in rounds),
-            f"{endings['stop'] / max(endings.total(), 1):.0%}",
+            f"{endings['stop'] / endings.total():.0%}" if endings else "-",
             _median(rounds, "free", "rate"),
             *(
                 f"{_median(rounds, 'bound', name, 1000)} ({_median(rounds, 'free', name, 1000)})"

@@ -47,6 +47,7 @@ class Traffic:
         now, live = time.monotonic(), self.live
         for key, num_tokens, finish_reason in events:
             if key not in live:
+                self.num_tokens += num_tokens * (key is None)
                 continue
             if num_tokens:
                 (self.gaps if key in self.started else self.firsts).append(now - live[key])

@@ -18,6 +18,7 @@ class Setting:
     reasoning: bool = False
     drafter: dict | None = None
     options: dict = field(default_factory=dict)  # structgen's, for each request
+    sampled: bool = False  # with no trace, so that random weights choose the text
     cores: int | None = None  # for all of the engine's processes
     # The setting whose engine serves stock vLLM here. structgen counts its cores at its start,
     # and there are too few new schemas for two settings' rounds, so it has an engine for each.
@@ -54,6 +55,16 @@ SETTINGS = {
     "no-spare-core": Setting("No spare core", cores=3, stock=None),
     "http": Setting(
         "vllm serve, streamed, with parsers", (SERVED,), host="served", reasoning=True, slowness=3
+    ),
+    "sampled": Setting("vLLM, sampling", MAIN[:1], sampled=True, stock=None),
+    "bundled": Setting(
+        "The bundled engine",
+        MAIN[:1],
+        host="bundled",
+        sampled=True,
+        stock=None,
+        memory=8,
+        slowness=2,
     ),
     "ngram": Setting(
         "N-gram drafts",
