@@ -97,14 +97,27 @@ class MarkupReader:
         if self._style.enclosed:
             yield from self._stream.take(one_of("~{"))
         yield from self._members((), (self._style.member,), "}" if self._style.enclosed else tail)
+        self.flush()
+
+    def flush(self) -> None:
+        """Hand on the values that were held back."""
         if self._held:
             self._out(self._settled())
+            self._held = []
 
     def read_item(self) -> Reading[None]:
         """One item of an array, on its own."""
         assert self._style.item
         _, head = yield from self._stream.take(one_of(self._style.item[0]))
         yield from self._value((0,), self._style.item[1], head[1] if head.lastindex else None)
+
+    def read_container(self, path: Path, kind: Type, closer: str) -> Reading[None]:
+        """An array or object in elements, up to the end of the closer around it."""
+        style = self._style
+        if kind is Type.ARRAY:
+            yield from self._items(path, closer)
+        else:
+            yield from self._members(path, style.nested or (style.member,), closer)
 
     def _write(self, text: str) -> None:
         if self._held:
@@ -193,10 +206,8 @@ class MarkupReader:
             if found_inner and found_inner[0] < 2:
                 is_array = found_inner[0] == 0 and Kind.ARRAY in (kinds.stated or kinds.allowed)
                 stated = Type.ARRAY if is_array else Type.OBJECT
-        if style.item and stated is Type.ARRAY:
-            yield from self._items(path, closer)
-        elif style.item and stated is Type.OBJECT:
-            yield from self._members(path, style.nested or (style.member,), closer)
+        if style.item and stated in (Type.ARRAY, Type.OBJECT):
+            yield from self.read_container(path, stated, closer)
         else:
             yield from self._raw(path, closer, kinds)
 
@@ -306,6 +317,10 @@ def item_as_json(style: Style, text: str) -> str:
     return _as_json(style, _UNTYPED, f"{text},", MarkupReader.read_item)
 
 
+def container_as_json(style: Style, tool: Tool, path: Path, kind: Type, end: str, text: str) -> str:
+    return _as_json(style, tool, text, lambda reader: reader.read_container(path, kind, end))
+
+
 def arguments_as_json(style: Style, tool: Tool, tail: str, text: str) -> str:
     return _as_json(style, tool, text, lambda reader: reader.read(tail))
 
@@ -320,9 +335,10 @@ def _as_json(
     stream, parts = Stream(), list[str]()
     stream.add(text, final=True)
     try:
-        next(read(MarkupReader(stream, style, tool, parts.append)), None)
+        next(read(reader := MarkupReader(stream, style, tool, parts.append)), None)
     except (CutOffError, MismatchError):
         raise ValueError(text) from None
     if whole and stream.at < len(text):
         raise ValueError(text)
+    reader.flush()
     return "".join(parts)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Type(Enum):
@@ -13,6 +13,13 @@ class Type(Enum):
     NULL = "null"
     ARRAY = "array"
     OBJECT = "object"
+
+
+_TYPES = {str: Type.STRING, bool: Type.BOOLEAN, list: Type.ARRAY, dict: Type.OBJECT}
+
+
+def type_of(value: Any) -> Type:
+    return Type.NULL if value is None else _TYPES.get(type(value), Type.NUMBER)
 
 
 class Member(NamedTuple):
@@ -72,6 +79,11 @@ class Style:
             return self.member.opener
         quotes = self.quotes[0]
         return self.member.closer or ("" if quotes.escapes else quotes.closer)
+
+    @property
+    def spaces_keys(self) -> bool:
+        """Whether nothing but a space stands between a comma and the next argument's key."""
+        return not (self.member.opener or self.enclosed)
 
     @property
     def nests_elements(self) -> bool:

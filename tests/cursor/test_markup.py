@@ -170,16 +170,41 @@ def test_unique_items_in_markup(style, items, a, b):
         assert all(grammar.accepts(output.encode()) for output in closed_outputs(grammar, 1))
 
 
-@pytest.mark.parametrize("style", ["gemma", "python"])
-def test_a_value_in_brackets_is_judged_when_it_closes(style):
-    schema, text = in_array(style, {"enum": [1, 2]}, maxItems=3, **{"not": {"uniqueItems": True}})
+NESTING = ["cohere_xml", "minimax_m3_xml", "gemma", "python"]
+
+
+@pytest.mark.parametrize("style", NESTING)
+@pytest.mark.parametrize(("a", "b"), [(1, 2), ("1", "1.0")])
+def test_a_value_is_judged_when_it_closes(style, a, b):
+    schema, text = in_array(style, {"enum": [a, b]}, maxItems=3, **{"not": {"uniqueItems": True}})
     grammar = in_markup(style, schema, close_on_limit=True)
-    assert grammar.accepts(text([1, 2, 1])) and not grammar.accepts(text([1, 2]))
+    assert grammar.accepts(text([a, b, a])) and not grammar.accepts(text([a, b]))
+
+
+@pytest.mark.parametrize("style", NESTING)
+def test_no_mask_leads_into_an_item_with_its_keys_in_another_order(style):
+    members = {"a": {"enum": ["x", "y"]}, "b": {"const": [True]}}
+    schema, text = in_array(
+        style, {"properties": members, "required": [*members]}, uniqueItems=True
+    )
+    grammar = in_markup(style, schema, key_order="any")
+    first = {"a": "x", "b": [True]}
+    good, bad = (text([first, {"b": [True], "a": value}]) for value in "yx")
+    assert grammar.accepts(good)
+    place = next(n for n in range(len(bad)) if bad[n] != good[n])
+    assert not grammar.matcher().accept_bytes(bad[: place + 1])
+
+
+def test_pythons_keys_come_once_with_or_without_a_space():
+    schema = {"properties": {"a": {"const": 1}}, "additionalProperties": {"type": "integer"}}
+    texts = ["a=1, b=2,c=3", "\n  b=2,\n  a=1\n", "b=2, b=2", " b=2,b=2", "b=2, a=2", "a=1, a=1"]
+    assert taken(in_markup("python", schema, begin="("), texts, "({})") == texts[:2]
+    grammar = in_markup("python", schema, begin="(", disable_any_whitespace=True)
+    assert grammar.accepts(b"(a=1, b=2)")
 
 
 def test_what_markup_cannot_enforce_is_refused():
-    schema, _ = in_array("cohere_xml", {}, **{"not": {"uniqueItems": True}})
-    with pytest.raises(ConstraintError, match=r"/properties/v.*no closer of its own"):
-        in_markup("cohere_xml", schema)
+    with pytest.raises(ConstraintError, match="no closer of its own"):
+        in_markup("cohere_xml", {"type": "array", "not": {"uniqueItems": True}})
     with pytest.raises(ConstraintError, match="no way to write the key 'a>b'"):
         in_markup("qwen_xml", {"properties": {"a>b": {}}})

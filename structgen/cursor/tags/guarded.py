@@ -1,24 +1,32 @@
 """The guard in markup: items that must differ, and values that are judged when they close."""
 
 import json
-from collections.abc import Callable, Iterable
-from functools import partial, reduce
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 from structgen.cursor.guard import Guard, Guarded, Verdict
 from structgen.cursor.scalars import UNSPELLED
 from structgen.cursor.spacing import BLANKS
 from structgen.cursor.state import State
+from structgen.cursor.tags import raw
 from structgen.cursor.tags.formats import Format
 from structgen.cursor.tags.spans import InSpan, next_parses
 from structgen.lazy import lazy
-from structgen.regex.spellings import spell
-from structgen.schema import numbers
+from structgen.schema import escapes, numbers
 from structgen.schema.shapes import Conjunction
-from structgen.schema.taken import NONE, Taken
+from structgen.schema.taken import (
+    NO_CONTAINERS,
+    NONE,
+    AnyOrder,
+    OneOf,
+    Part,
+    Taken,
+    TakenContainers,
+)
 from structgen.schema.values import canonical
 from structgen.tool_formats.arguments import item_as_json
-from structgen.tool_formats.styles import Style
+from structgen.tool_formats.styles import Style, type_of
 
 # Between brackets a number has no end of its own, so its item takes one of these with it.
 NUMBER_ENDS = (b",", b"]", b" ", b"\n")
@@ -70,6 +78,13 @@ class Checked(Format):
         return Guarded(guard, self._value.enter(Verdict(self._checks)), b"")
 
 
+class Seen(NamedTuple):
+    """An array's items so far: as canonical JSON, and in each way that the markup spells them."""
+
+    values: Taken = NONE
+    spellings: TakenContainers = NO_CONTAINERS
+
+
 class Item(NamedTuple):
     """A way to write an item of an array, up to a literal.
 
@@ -83,52 +98,94 @@ class Item(NamedTuple):
     overruns: bool = False
     free: bool = False
 
-    def distinct(self, taken: Taken, after: Callable[[Taken], State]) -> State | None:
+    def distinct(self, taken: Seen, after: Callable[[Seen], State]) -> State | None:
         """The state before one that is not taken, if any is left. `after` gives the next."""
         guard = _Distinct(self, taken, after)
-        return Guarded(guard, self.format.enter(Verdict(())), b"", taken).if_open()
+        return Guarded(guard, self.format.enter(Verdict(())), b"", taken.spellings).if_open()
 
 
 class _Distinct(_InMarkup):
-    def __init__(self, item: Item, taken: Taken, after: Callable[[Taken], State]) -> None:
+    def __init__(self, item: Item, taken: Seen, after: Callable[[Seen], State]) -> None:
         super().__init__(after(taken), item.gap, partial(item_as_json, item.style))
         self.distinct = True
         self._item, self._style, self._taken, self._after = item, item.style, taken, after
 
     @lazy
     def blind(self) -> Guard:
-        return _Distinct(self._item, NONE, self._after)
-
-    @lazy
-    def unrivalled(self) -> Guard:
-        """Many tokens close a string in quotes, and none of them can make it a repeat."""
-        if not self._item.free:
-            return self.blind
-        guard = _Distinct(self._item, NONE, self._after)
-        guard.closers = b""
+        """Many tokens close a free string, and only those that spell a rival make it a repeat."""
+        guard = _Distinct(self._item, Seen(), self._after)
+        if self._item.free:
+            guard.closers = b""
         return guard
 
     def _close(self, text: bytes, verdicts: tuple[Conjunction, ...]) -> State | None:
-        texts = [text]
+        values, spellings = self._taken
         if written := self._as_json(text):
-            # This is no text of the markup's, so it is compared and never matched.
-            texts.append(same := b"\0" + canonical(written).replace(b"\\", b"\1"))
-            if same in self._taken:
+            if (same := canonical(written).replace(b"\\", b"\1")) in values:
                 return None
-            texts += self._respelled(written) if self._style.brackets else ()
-        state = self._after(reduce(Taken.add, texts, self._taken))
+            values, value, style = values.add(same), json.loads(written), self._style
+            assert style.item
+            head, closer = style.item
+            parts = [
+                *_fixed(head, value, style),
+                *_spelled(value, style),
+                *_fixed(closer, "", style),
+            ]
+            ends = [OneOf(set(NUMBER_ENDS))] * self._item.overruns
+            spellings = spellings.with_parts([*parts, *ends])
+        state = self._after(Seen(values, spellings))
         return state.step(text[-1]) if self._item.overruns else state
 
-    def _respelled(self, written: bytes) -> Iterable[bytes]:
-        """A scalar's other spellings, so that no mask leads into one."""
-        value, style = json.loads(written), self._style
-        if isinstance(value, str):
-            return (
-                quotes.opener.encode()
-                + (spell(value) if quotes.escapes else value.encode())
-                + quotes.closer.encode()
-                for quotes in style.quotes
-            )
-        if type(value) in (int, float):
-            return (text + end for text in numbers.spellings(written, True) for end in NUMBER_ENDS)
-        return written, *(k.encode() for k, word in style.words.items() if word.encode() == written)
+
+def _any_of(texts: Iterable[bytes]) -> list[Part]:
+    found = set(filter(None, map(escapes.respelled, texts)))
+    return [OneOf(found)] if found else []
+
+
+def _fixed(pattern: str, value: Any, style: Style) -> list[Part]:
+    """Markup that stands around the value."""
+    names = style.types.get(type_of(value), ("",))
+    return _any_of(pattern.replace("~", "").replace("TYPE", name).encode() for name in names)
+
+
+def _spelled(value: Any, style: Style) -> Iterator[Part]:
+    """The value's spellings without whitespace, so that no mask leads into one."""
+    assert style.item
+    if isinstance(value, str):
+        yield from _any_of(
+            quotes.opener.encode() + raw.spelled(value, quotes) + quotes.closer.encode()
+            for quotes in style.quotes
+        )
+    elif isinstance(value, list):
+        yield from [b"["] * style.brackets
+        for index, item in enumerate(value):
+            yield from _fixed(style.separator * bool(index) + style.item[0], item, style)
+            yield from _spelled(item, style)
+            yield from _fixed(style.item[1], item, style)
+        yield from [b"]"] * style.brackets
+    elif isinstance(value, dict):
+        members = [_member(key, each, style) for key, each in value.items()]
+        yield from [b"{"] * style.brackets
+        yield from [AnyOrder(members, style.separator.encode())] * bool(members)
+        yield from [b"}"] * style.brackets
+    elif value is None or isinstance(value, bool):
+        word = json.dumps(value)
+        others = (other for other, meant in style.words.items() if meant == word)
+        yield from _any_of(text.encode() for text in (word, *others))
+    else:
+        yield from _any_of(numbers.spellings(json.dumps(value).encode(), True))
+
+
+def _member(key: str, value: Any, style: Style) -> list[Part]:
+    members = style.nested or (style.member,)
+    names = style.types.get(type_of(value), ("",))
+    heads = (
+        member.opener.encode()
+        + spelled
+        + member.key_end[1:].replace("~", "").replace("TYPE", name).encode()
+        for member in members
+        for name in names
+        if (spelled := raw.spelled_key(key, member))
+    )
+    closer = members[0].closer.replace("KEY", key).encode(errors="replace")
+    return [*_any_of(heads), *_spelled(value, style), *_any_of([closer])] or [b'"']

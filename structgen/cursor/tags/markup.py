@@ -1,7 +1,8 @@
 """A schema's tree written in a style's markup, such as `<parameter=city>Oslo</parameter>`."""
 
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from math import inf
 
@@ -13,10 +14,11 @@ from structgen.cursor.tags.formats import (
     Format,
     choice,
     literal,
+    optional,
     sequence,
 )
-from structgen.cursor.tags.guarded import NUMBER_ENDS, Checked, Item
-from structgen.cursor.tags.members import Items, members_of, spelled_key
+from structgen.cursor.tags.guarded import NUMBER_ENDS, Checked, Item, Seen
+from structgen.cursor.tags.members import Items, key_spaces, members_of
 from structgen.cursor.tags.patterns import pattern_format, plain
 from structgen.cursor.tags.spans import Span
 from structgen.cursor.tags.values import json_value
@@ -31,11 +33,13 @@ from structgen.schema.array_form import ArrayForm
 from structgen.schema.forms import Form, Node, NumberForm, ScalarForm, WordsForm
 from structgen.schema.notes import Notes
 from structgen.schema.object_form import Extra, ObjectForm
-from structgen.schema.taken import NONE
-from structgen.tool_formats.arguments import arguments_as_json, item_as_json
+from structgen.schema.shapes import Conjunction
+from structgen.tool_formats.argument_types import Path
+from structgen.tool_formats.arguments import arguments_as_json, container_as_json, item_as_json
 from structgen.tool_formats.request import Tool
 from structgen.tool_formats.styles import Member, Style, Type
 
+_NO_CLOSER = "this is judged when the value closes, and here it has no closer of its own"
 _WORD_TYPES = {ord('"'): Type.STRING, ord("n"): Type.NULL}
 
 
@@ -51,21 +55,30 @@ class Markup:
         self.gap = Span(ScalarForm(gap, False), narrow=True)
         self.comma = plain(style.separator)
         self.separator = sequence(self.comma, self.gap)
+        self._new_line = optional(sequence(plain("\n"), self.gap))
         self._space = space
         self._notes = notes
         self._contents: dict[Node, dict[Type, Format]] = {}
         self._values: dict[tuple[Node, Member | None, str], Format] = {}
         self._items: dict[Node, list[Item]] = {}
-        self._keys: dict[tuple[Extra, Member], ScalarForm] = {}
+        self._keys: dict[tuple[Extra, Member], list[ScalarForm]] = {}
         self._pending: list[tuple[Node, ArrayForm | ObjectForm, tuple[Member, ...]]] = []
+        self._paths: dict[Node, Path] = {}  # one of the ways to each
+        self._tool = Tool("", True)
+        self._judged: dict[Node, list[tuple[Type, Format, Conjunction]]] = {}
         self._literals = style.literals and Markup(style.literals, gap, space, notes)
 
     def format(self, root: Node, tool: Tool, tail: str) -> Format:
         """A `tool`'s arguments take the `tail` of their call, so the guard sees where they end."""
+        self._paths[root], self._tool = (), tool
         if objects := [form for form in root.forms if isinstance(form, ObjectForm)]:
             format = choice(self._arguments(root, form, tool, tail) for form in objects)
         else:
-            format = choice(self._content(root).values())
+            contents = self._content(root).values()
+            unjudged = (content for _, content, _ in self._judged.get(root, ()))
+            format = choice([*contents, *unjudged])
+            if root in self._judged:
+                self._notes.refuse(root.pointer, _NO_CLOSER)
         for markup in filter(None, (self, self._literals)):
             for node, form, members in markup._pending:
                 markup._prepare(node, form, members)
@@ -77,7 +90,8 @@ class Markup:
     ) -> None:
         """Build now all that can be refused, or that needs a backend."""
         tick()
-        for child in form.children():
+        for step, child in _steps(form):
+            self._paths.setdefault(child, (*self._paths.get(node, ()), step))
             self._content(child)
             if isinstance(form, ArrayForm) and form.unique:
                 self.distinct_items(child)
@@ -85,21 +99,18 @@ class Markup:
             return
         for name, options in zip(form.names, form.members, strict=True):
             usable = options and options[0].node.cost < inf
-            if usable and not any(spelled_key(name, member) for member in members):
+            if usable and not any(raw.spelled_key(name, member) for member in members):
                 reason = f"this style has no way to write the key {name!r}"
                 raise ConstraintError(reason, pointer=options[0].node.pointer)
         for member in members:
             for extra in form.usable_extras:
-                text = extra.key.lexeme
-                assert isinstance(text, Text)
-                term = terms.both((text.term, _free_key(member)))
-                lexeme = text.but(term, Spelling.BARE, text.avoided)
-                key = ScalarForm(
-                    lexeme, True, extra.key.low, extra.key.high, ord(member.key_end[0])
+                keys = (
+                    _key(extra, member, space) for space in key_spaces(self.style, form, member)
                 )
-                if key.measure() < inf:
-                    self._keys[extra, member] = key
-                    self._need(lexeme)
+                self._keys[extra, member] = [key for key in keys if key.measure() < inf]
+                for key in self._keys[extra, member]:
+                    assert isinstance(key.lexeme, Text)
+                    self._need(key.lexeme)
         stuck = members_of(self, form, members[0]).cheapest_member() is None
         if stuck and not form.can_close(0, 0, form.all_owed):
             raise ConstraintError("this style cannot write the keys it needs", pointer=node.pointer)
@@ -119,8 +130,12 @@ class Markup:
     def _inner(self, node: Node, form: ArrayForm | ObjectForm) -> Format:
         style = self.style
         content = self._container(node, form, style.nested or (style.member,))
+        if not style.brackets and form.checks:  # It needs the closer, which `_framed` adds.
+            kind = Type.ARRAY if isinstance(form, ArrayForm) else Type.OBJECT
+            self._judged.setdefault(node, []).append((kind, content, form.checks))
+            return NOTHING
         if not style.brackets:
-            return self._checked(node, form, content, None)
+            return content
         opener, closer = "[]" if isinstance(form, ArrayForm) else "{}"
         content = sequence(plain(opener), content, plain(closer))
         return self._checked(node, form, content, partial(item_as_json, style))
@@ -131,8 +146,7 @@ class Markup:
         if form.checks and decode:
             return Checked(value, form.checks, self.gap, decode)
         if form.checks:
-            reason = "this is judged when the value closes, and here it has no closer of its own"
-            self._notes.refuse(node.pointer, reason)
+            self._notes.refuse(node.pointer, _NO_CLOSER)
         return value
 
     def _container(
@@ -140,18 +154,18 @@ class Markup:
     ) -> Format:
         self._pending.append((node, form, members))
         if isinstance(form, ArrayForm):
-            return sequence(self.gap, Items(self, form, 0, (0,) * len(form.contains), True, NONE))
-        fitting = [m for m in members if all(spelled_key(name, m) for name in form.names)]
+            return sequence(self.gap, Items(self, form, 0, (0,) * len(form.contains), True, Seen()))
+        fitting = [m for m in members if all(raw.spelled_key(name, m) for name in form.names)]
         return choice(
-            sequence(self.gap if self.is_spaced(form, m) else EMPTY, members_of(self, form, m))
+            sequence(self.before_key(form, m), members_of(self, form, m))
             for m in fitting or members[:1]
         )
 
-    def is_spaced(self, form: ObjectForm, member: Member) -> bool:
-        """A blank before any key at all takes a walk through half the vocabulary, once. Python
-        needs it, and Gemma's template writes none.
-        """
-        return bool(member.opener or not (self.style.enclosed and form.usable_extras))
+    def before_key(self, form: ObjectForm, member: Member) -> Format:
+        """See `key_spaces`. Gemma's template writes no blanks there."""
+        if member.opener or not form.usable_extras:
+            return self.gap
+        return self._new_line if self.style.spaces_keys else EMPTY
 
     def _content(self, node: Node) -> dict[Type, Format]:
         """A value without what stands around it, by its type."""
@@ -206,7 +220,7 @@ class Markup:
             contents = self._content(node)
             if self._literals and self.style.enclosed and member == self.style.member:
                 contents = self._also_in_quotes(contents, self._literals._content(node))
-            value = self._framed(contents, head, closer.replace("KEY", key))
+            value = self._framed(node, contents, head, closer, key)
             self._values[node, member, key] = sequence(value, self.gap)
         return self._values[node, member, key]
 
@@ -221,14 +235,25 @@ class Markup:
             for kind, content in contents.items()
         }
 
-    def _framed(self, contents: dict[Type, Format], head: str, closer: str) -> Format:
+    def _framed(
+        self, node: Node, contents: dict[Type, Format], head: str, closer: str, key: str = ""
+    ) -> Format:
         start, typed, end = head.partition("TYPE")
-        values = choice(
-            sequence(plain(name), pattern_format(end, self.gap), content)
-            for kind, content in contents.items()
-            for name in (self.style.types[kind] if typed else ("",))
-        )
-        return sequence(pattern_format(start, self.gap), values, plain(closer))
+
+        def values(contents: Iterable[tuple[Type, Format]]) -> Format:
+            return choice(
+                sequence(plain(name), pattern_format(end, self.gap), content)
+                for kind, content in contents
+                for name in (self.style.types[kind] if typed else ("",))
+            )
+
+        ending, judged = plain(closer.replace("KEY", key)), []
+        for kind, content, checks in self._judged.get(node, ()):
+            place = self.style, self._tool, self._paths[node]
+            decode = partial(container_as_json, *place, kind, closer)
+            judged.append((kind, Checked(sequence(content, ending), checks, self.gap, decode)))
+        value = choice([sequence(values(contents.items()), ending), values(judged)])
+        return sequence(pattern_format(start, self.gap), value)
 
     def distinct_items(self, node: Node) -> list[Item]:
         """The ways to write an item that the guard must see the end of."""
@@ -249,11 +274,21 @@ class Markup:
                 free = style.quotes[0].escapes and all(getattr(f, "endless", False) for f in forms)
                 items.append(Item(self._strings(forms, python=False), style, self.gap, free=free))
             if contents:
-                items.append(Item(self._framed(contents, *style.item), style, self.gap))
+                items.append(Item(self._framed(node, contents, *style.item), style, self.gap))
         return self._items[node]
 
-    def free_key(self, extra: Extra, member: Member) -> ScalarForm | None:
-        return self._keys.get((extra, member))
+    def free_keys(self, extra: Extra, member: Member) -> list[ScalarForm]:
+        return self._keys.get((extra, member), [])
+
+
+def _key(extra: Extra, member: Member, space: bytes) -> ScalarForm:
+    key, text = extra.key, extra.key.lexeme
+    assert isinstance(text, Text)
+    term = terms.cat(terms.words([space.decode()]), terms.both((text.term, _free_key(member))))
+    lexeme, more = text.but(term, Spelling.BARE, text.avoided), len(space)
+    return ScalarForm(
+        lexeme, True, key.low and key.low + more, key.high + more, ord(member.key_end[0])
+    )
 
 
 @cache
@@ -265,6 +300,18 @@ def _free_key(member: Member) -> terms.Term:
         return pattern_of(f"[^{never}]*", search=False).narrow
     rest = f"[^{never}{'' if member.opener else marks}]*"
     return pattern_of(rf"[^{never}{marks}\s]{rest}", search=False).narrow
+
+
+def _steps(form: ArrayForm | ObjectForm) -> Iterator[tuple[str | int, Node]]:
+    """Its children, each with an index or a key at which it may stand."""
+    if isinstance(form, ArrayForm):
+        return ((index, each.node) for index, slot in enumerate(form.slots) for each in slot)
+    named = zip(form.names, form.members, strict=True)
+    keys = ((extra.key.lexeme.start.ending(max(extra.key.low, 1)), extra) for extra in form.extras)
+    return itertools.chain(
+        ((name, option.node) for name, options in named for option in options),
+        ((key.decode(errors="replace"), extra.option.node) for key, extra in keys),
+    )
 
 
 def _by_type(node: Node) -> dict[Type, list[Form]]:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, partial, reduce
 from math import inf
 from typing import Protocol
 
 from structgen.cursor.scalars import Recorder, Scalar
 from structgen.cursor.state import END, Signature, State, StateTable, union
-from structgen.cursor.tags import raw
 from structgen.cursor.tags.formats import (
     EMPTY,
     NOTHING,
@@ -17,14 +16,15 @@ from structgen.cursor.tags.formats import (
     InLiteral,
     Literals,
 )
-from structgen.cursor.tags.guarded import Item
+from structgen.cursor.tags.guarded import Item, Seen
 from structgen.cursor.tags.patterns import plain
+from structgen.cursor.tags.raw import spelled_key
 from structgen.cursor.tags.spans import Span
 from structgen.schema.array_form import ArrayForm, Hits
 from structgen.schema.forms import Node, Option, ScalarForm
 from structgen.schema.object_form import Extra, ObjectForm
-from structgen.schema.taken import NONE, Taken
-from structgen.tool_formats.styles import Member, Quotes, Style
+from structgen.schema.taken import Taken
+from structgen.tool_formats.styles import Member, Style
 
 Progress = tuple[int, int, int]
 
@@ -41,22 +41,24 @@ class Parts(Protocol):
 
     def distinct_items(self, node: Node) -> list[Item]: ...
 
-    def free_key(self, extra: Extra, member: Member) -> ScalarForm | None: ...
+    def free_keys(self, extra: Extra, member: Member) -> list[ScalarForm]: ...
 
-    def is_spaced(self, form: ObjectForm, member: Member) -> bool: ...
+    def before_key(self, form: ObjectForm, member: Member) -> Format: ...
 
 
-def spelled_key(name: str, member: Member) -> bytes | None:
-    """With the first byte of its end. None if it would not be read back."""
-    end = member.key_end[0]
-    if member.quoted:
-        return raw.spelled(name, Quotes(end, end, escapes=True)) + end.encode()
-    unfit = not name or name[0].isspace() or name[0] in member.marks or end in name
-    return None if unfit else (name + end).encode(errors="replace")
+def key_spaces(style: Style, form: ObjectForm, member: Member) -> tuple[bytes, ...]:
+    """What a key may start with. Past a gap that takes a space, any key at all would need a walk
+    through half the vocabulary, so there the space is part of the key.
+    """
+    is_part = style.spaces_keys and member is style.member and form.usable_extras
+    return (b"", b" ") if is_part else (b"",)
 
 
 def members_of(markup: Parts, form: ObjectForm, member: Member) -> "_Members":
-    return _Members(markup, form, member, (0, 0, form.all_owed), form.taken, True)
+    taken = form.taken
+    if len(key_spaces(markup.style, form, member)) > 1:
+        taken = reduce(Taken.add, (b" " + text for text in form.texts), taken)
+    return _Members(markup, form, member, (0, 0, form.all_owed), taken, True)
 
 
 @dataclass(unsafe_hash=True)
@@ -77,21 +79,19 @@ class _Members(Format):
     def _opened(self, keys: Format, following: State) -> State | None:
         markup, opener = self.markup, _opener(self.member)
         if not self.first and markup.style.separator:
-            separator = (
-                markup.separator if markup.is_spaced(self.form, self.member) else markup.comma
-            )
-            return separator.starts(opener.enter(keys.enter(following)))
+            gap = markup.before_key(self.form, self.member)
+            return markup.comma.starts(gap.enter(opener.enter(keys.enter(following))))
         return keys.starts(following) if opener is EMPTY else opener.starts(keys.enter(following))
 
     def starts(self, following: State) -> State | None:
         entries, extras = self.form.next_keys(*self.progress)
-        if entries or any(self.markup.free_key(extra, self.member) for extra in extras):
+        if entries or any(self.markup.free_keys(extra, self.member) for extra in extras):
             return self._opened(_Keys(self, None), following)
         return None
 
     def parts(self) -> Iterable[tuple[Hashable, float]]:
         markup, form = self.markup, self.form
-        frame = _opener(self.member).cost + markup.separator.cost + 1
+        frame = _opener(self.member).cost + markup.separator.cost + 1 + markup.style.spaces_keys
         members: list[tuple[Hashable, float]] = []
         for name, options in zip(form.names, form.members, strict=True):
             values = (
@@ -101,7 +101,7 @@ class _Members(Format):
                 (value, frame + len(name.encode(errors="replace")) + value.cost) for value in values
             )
         for extra in form.usable_extras:
-            if key := markup.free_key(extra, self.member):
+            for key in markup.free_keys(extra, self.member):
                 value = markup.value(extra.option.node, self.member)
                 members += ((part, frame + key.measure() + value.cost) for part in (key, value))
         return _beyond_cost(self, members, form.low + form.all_owed.bit_count())
@@ -112,7 +112,7 @@ class _Members(Format):
             return None
         if member[0] is not None:
             return member[0]
-        return member[1] if self.markup.free_key(member[1], self.member) else None
+        return member[1] if self.markup.free_keys(member[1], self.member) else None
 
     def cheapest(self, following: State) -> State | None:
         member = self.cheapest_member()
@@ -125,7 +125,10 @@ class _Members(Format):
         if isinstance(key, str):
             taken, name = self.taken, key
         else:
-            taken, name = self.taken.add(key + b'"'), key.decode(errors="replace")
+            spaces = key_spaces(self.markup.style, self.form, self.member)
+            key = key.removeprefix(spaces[-1])
+            taken = reduce(Taken.add, (space + key + b'"' for space in spaces), self.taken)
+            name = key.decode(errors="replace")
         rest = _Members(self.markup, self.form, self.member, progress, taken, False)
         return self.markup.value(option.node, self.member, name).enter(rest.enter(following))
 
@@ -149,10 +152,11 @@ class _Keys(Literals):
         indices = [index for _, index in entries if only is None or index == only]
         if indices:
             spelled = ((spelled_key(form.names[i], members.member), i) for i in indices)
-            names = [(text, i) for text, i in spelled if text]
+            spaces = key_spaces(markup.style, form, members.member)
+            names = [(space + text, i) for text, i in spelled if text for space in spaces]
             yield InLiteral(self, sorted(names), following)
         for extra in extras:
-            if only in (None, extra) and (key := markup.free_key(extra, members.member)):
+            for key in markup.free_keys(extra, members.member) if only in (None, extra) else ():
                 after = _AfterFreeKey(members, extra, following)
                 state = Scalar(key, key.lexeme.start, 0, after, b"", members.taken)
                 yield state if state.has_ending() else None
@@ -207,7 +211,7 @@ class Items(Format):
     count: int
     hits: Hits
     first: bool
-    taken: Taken
+    taken: Seen
 
     def __post_init__(self) -> None:
         self.nullable = self.ends = self.form.can_close(self.count, self.hits)
@@ -240,7 +244,7 @@ class Items(Format):
                 items = markup.distinct_items(option.node)
                 state = union([item.distinct(self.taken, after) for item in items])
             else:
-                item, then = markup.value(option.node, None), rest(NONE).enter(following)
+                item, then = markup.value(option.node, None), rest(Seen()).enter(following)
                 state = item.enter(then) if separated else item.starts(then)
             states.append(state and markup.separator.starts(state) if separated else state)
         return union(states)
@@ -291,10 +295,10 @@ def argument_named(parse: State, byte: int) -> str | None:
         ended = (index for rest, index in parse.rests() if rest == bytes((byte,)))
         return next((parse.source.members.form.names[index] for index in ended), None)
     if isinstance(parse, Scalar) and parse.text and parse.form.quote == bytes((byte,)):
-        return parse.text.decode(errors="replace")
+        return parse.text.decode(errors="replace").removeprefix(" ")
     return None
 
 
-def _after_item(rest: Callable[[Taken], Items], following: State, taken: Taken) -> State:
+def _after_item(rest: Callable[[Seen], Items], following: State, taken: Seen) -> State:
     items = rest(taken)
     return items.markup.gap.enter(items.enter(following))

@@ -12,7 +12,7 @@ from structgen.regex.spellings import Spelling, spell
 from structgen.regex.strings import Text, containing, may_contain, text_of
 from structgen.regex.terms import ANYTHING, NOTHING, Term
 from structgen.schema.forms import Form, ScalarForm, WordsForm
-from structgen.tool_formats.styles import Quotes, Style
+from structgen.tool_formats.styles import Member, Quotes, Style
 
 SpanOf = Callable[[ScalarForm], Format]
 
@@ -37,6 +37,15 @@ def spelled(word: str, quotes: Quotes) -> bytes:
     if quotes.closer == '"':
         return spell(word)
     return b'"'.join(map(spell, word.split('"'))).replace(b"'", b"\\'")
+
+
+def spelled_key(name: str, member: Member) -> bytes | None:
+    """With the first byte of its end. None if it would not be read back."""
+    end = member.key_end[0]
+    if member.quoted:
+        return spelled(name, Quotes(end, end, escapes=True)) + end.encode()
+    unfit = not name or name[0].isspace() or name[0] in member.marks or end in name
+    return None if unfit else (name + end).encode(errors="replace")
 
 
 def string(form: Form, style: Style, quotes: Quotes, span: SpanOf, python: bool) -> Format:

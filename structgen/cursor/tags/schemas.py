@@ -30,6 +30,7 @@ from structgen.tool_formats.styles import Style
 
 _MAX_OMISSIONS = 64  # from one tool's schema; past that, its arguments are any object
 _ONE_LINE_END = Constraint("json", "", whitespace_pattern=r"\n?")
+_ONE_BLANK = Constraint("json", "", whitespace_pattern=r"[ \n]?")
 
 
 class Setting(NamedTuple):
@@ -119,7 +120,8 @@ def _build(constraint: Constraint, setting: Setting, limits: Limits) -> Body:
     # JSON's whitespace options would ban the line ends that the model's template writes.
     blank = space.elsewhere.start
     fixed = constraint.disable_any_whitespace or not (blank.accepting and blank.step(10))
-    gap = whitespace_of(_ONE_LINE_END) if fixed else space.elsewhere
+    least = _ONE_BLANK if setting.style.spaces_keys else _ONE_LINE_END
+    gap = whitespace_of(least) if fixed else space.elsewhere
     tool = Tool("", json.loads(constraint.text) or True)
     markup = Markup(setting.style, gap, space, tree.notes)
     format = markup.format(tree.root, tool, setting.tail)
