@@ -17,9 +17,9 @@ LINES = ['def add(a, b):\n    """Return a < b or {a}."""\n', "    return [a + b]
 
 
 def seconds(read, *arguments) -> float:
-    """The least of three runs, or of one that is long."""
+    """The least of several runs, or one that is long."""
     times = []
-    while len(times) < 3 and sum(times) < 0.3:
+    while len(times) < 30 and sum(times) < 0.3:
         began = time.process_time()
         read(*arguments)
         times.append(time.process_time() - began)

@@ -4,7 +4,6 @@ import itertools
 import json
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from json.encoder import encode_basestring
 from typing import Any
 
@@ -36,12 +35,15 @@ _STATED[Type.STRING] = Kinds(_STRING, _STRING)
 
 def read_json(stream: Stream, write: Write) -> Reading[None]:
     """An object, just as it is written."""
-    yield from stream.take(one_of("~{"))
-    if stream.final:
-        with suppress(ValueError, RecursionError):
-            start, stream.at = stream.at - 1, decoder.raw_decode(stream.text, stream.at - 1)[1]
+    if stream.final and stream.text.startswith("{", start := stream.at):
+        try:
+            stream.at = decoder.raw_decode(stream.text, start)[1]
+        except (ValueError, RecursionError):
+            pass
+        else:
             write(stream.text[start : stream.at])
             return
+    yield from stream.take(one_of("~{"))
     write("{")
     depth = 1
     while depth:
@@ -51,14 +53,14 @@ def read_json(stream: Stream, write: Write) -> Reading[None]:
         if mark is None:
             yield from stream.more()
         elif mark[0] == '"':
-            yield from _escaped(stream, '"', write)
+            yield from _escaped(stream, '"', write, is_json=True)
             stream.at += 1
             write('"')
         else:
             depth += 1 if mark[0] in "[{" else -1
 
 
-def _escaped(stream: Stream, quote: str, write: Write) -> Reading[None]:
+def _escaped(stream: Stream, quote: str, write: Write, is_json: bool = False) -> Reading[None]:
     """The inside of a string with backslash escapes, as JSON's."""
     inside = _INSIDE[quote]
     while True:
@@ -70,6 +72,7 @@ def _escaped(stream: Stream, quote: str, write: Write) -> Reading[None]:
         write(text)
         if stream.text.startswith(quote, stream.at):
             return
+        stream.in_string = is_json and stream.at == len(stream.text)
         yield from stream.more()
 
 

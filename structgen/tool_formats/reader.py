@@ -7,6 +7,7 @@ import string
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from structgen.tool_formats.arguments import MarkupReader, read_json
 from structgen.tool_formats.families import family_of
@@ -46,6 +47,13 @@ class Reply:
     calls: list[Call] = field(default_factory=list)
 
 
+class _GroupPatterns(NamedTuple):
+    begin: Expected
+    separator: Expected
+    another: Expected | None  # the separator, and a call's head
+    end: Expected
+
+
 class _Patterns:
     """A family's, compiled."""
 
@@ -54,9 +62,10 @@ class _Patterns:
         late = family.openings(Opens.HEAD)
         calls = [[family.triggers], [late, heads]]
         others = [[family.framing], [thought.begin if thought else ()]]
+        self.wraps = bool(family.framing or thought)
         self.in_text = Expected([*others, *calls], name)
         first = family.openings(Opens.FIRST)
-        self.first = Expected([[("~",), first, heads]], name)
+        self.first = Expected([[("~",), first, heads]], name) if first else None
         self.opening = Expected([[("~",), (g.begin,), heads] for g in family.groups], name)
         bare = [group for group in family.groups if group.opens is not Opens.MARKER]
         self.unmasked = {
@@ -64,9 +73,17 @@ class _Patterns:
             for group in bare * (family.style is None)
         }
         self.heads = one_of(*heads, name=name)
-        self.another = {
-            group: Expected([[group.separator, heads]], name) for group in family.groups
-        }
+        self.fields = [[p for p in split(head) if p in ("NAME", "NUMBER")] for head in heads]
+        self.tail = one_of(family.tail)
+        self.groups = [
+            _GroupPatterns(
+                one_of(f"~{group.begin}"),
+                one_of(*group.separator),
+                Expected([[group.separator, heads]], name) if group.separator else None,
+                one_of(*group.end),
+            )
+            for group in family.groups
+        ]
         ends = thought.end if thought else ()
         self.thought_end = one_of(*filter(None, ends))
         self.in_thought = Expected([[(end,)] for end in ends if end] + calls * ("" in ends), name)
@@ -102,14 +119,18 @@ class ReplyReader:
 
     def feed(self, text: str, *, final: bool = False) -> Reply:
         """What this piece adds. The parts of a call's arguments join to JSON text."""
+        if self._stream.in_string and text and not (final or '"' in text or "\\" in text):
+            return Reply("", "", [Call(self._num_calls - 1, None, None, text)])
         self._stream.add(text, final)
         next(self._reading, None)
+        calls = []
         for call, parts in self._calls:
             call.arguments = "".join(parts)
-        calls = [call for call, _ in self._calls if call.name or call.arguments]
+            if call.name or call.arguments:
+                calls.append(call)
         reply = Reply("".join(self._reasoning), "".join(self._content), calls)
-        for parts in (self._reasoning, self._content):
-            parts.clear()
+        self._reasoning.clear()
+        self._content.clear()
         self._calls = [(Call(self._num_calls - 1), [])] if self.in_call else []
         return reply
 
@@ -135,7 +156,7 @@ class ReplyReader:
         self._blanks, self._in_text = [], False
 
     def _read(self, after_reasoning: bool) -> Reading[None]:
-        with suppress(CutOffError):
+        try:
             if after_reasoning and self._use.answer is None:
                 yield from self._stream.skip(one_of("\n\n", "\n"))
             if self._use.thinking:
@@ -144,13 +165,15 @@ class ReplyReader:
                 yield from self._text_and_calls()
             else:
                 yield from self._answer_or_calls()
+        except CutOffError:
+            pass
         self._end_text(self._num_calls > 0 or self._use.required)
 
     def _text_and_calls(self) -> Reading[None]:
         stream, patterns = self._stream, self._patterns
         if self._family.greeting:
             yield from stream.skip(one_of(f"~{self._family.greeting}"))
-        at_call = bool((yield from stream.peek(patterns.first)))
+        at_call = bool(patterns.first and (yield from stream.peek(patterns.first)))
         may_be_unmasked = bool(patterns.unmasked)
         while True:
             if not at_call:
@@ -158,7 +181,7 @@ class ReplyReader:
                     yield from self._unmasked_calls()
                 yield from stream.until(patterns.in_text, self._write_content)
             may_be_unmasked = False
-            if at_call or not (yield from self._wrapping()):
+            if at_call or not (patterns.wraps and (yield from self._wrapping())):
                 try:
                     yield from self._group()
                     may_be_unmasked = bool(patterns.unmasked)
@@ -167,6 +190,8 @@ class ReplyReader:
                     self._write_content(stream.text[stream.at : stream.at + 1])
                     stream.at += 1
             at_call = False
+            if stream.final and stream.at >= len(stream.text):
+                return
 
     def _unmasked_calls(self) -> Reading[None]:
         """Calls in JSON with no marker, whose keys come in an order that the masks took for text.
@@ -225,25 +250,28 @@ class ReplyReader:
         if found is None:
             cut = patterns.opening.open.match(stream.text, stream.at)
             raise CutOffError if cut else MismatchError
-        group = self._family.groups[found[0]]
+        begin, separator, another, end = patterns.groups[found[0]]
         start = stream.at
-        yield from stream.take(one_of(f"~{group.begin}"))
+        yield from stream.take(begin)
         yield from self._call(start)
-        while (yield from stream.peek(patterns.another[group])):
+        while another and (yield from stream.peek(another)):
             start = stream.at
-            yield from stream.take(one_of(*group.separator))
+            yield from stream.take(separator)
             yield from self._call(start)
-        if stream.final and patterns.another[group].open.match(stream.text, stream.at):
+        if another and stream.final and another.open.match(stream.text, stream.at):
             raise CutOffError
-        yield from stream.take(one_of(*group.end))
+        yield from stream.take(end)
 
     def _call(self, start: int) -> Reading[None]:
         """Its head is there in full. If it names no tool, all from `start` on is text."""
         stream, family = self._stream, self._family
         index, head = yield from stream.take(self._patterns.heads)
-        captured = (part for part in split(family.heads[index]) if part in ("NAME", "NUMBER"))
-        fields = dict(zip(captured, head.groups(), strict=True))
-        name = json.loads(f'"{fields["NAME"]}"') if family.quotes_names else fields["NAME"].strip()
+        fields = dict(zip(self._patterns.fields[index], head.groups(), strict=True))
+        name = fields["NAME"]
+        if not family.quotes_names:
+            name = name.strip()
+        elif "\\" in name:
+            name = json.loads(f'"{name}"')
         if family.id == "RANDOM" and name not in self._tools:
             name = name[:-RANDOM_LENGTH]  # Mistral's tokenizers drop the marker before an id.
         if name not in self._tools:
@@ -261,7 +289,7 @@ class ReplyReader:
             yield from markup.read(family.tail)
         self._calls[-1][0].finished, self.in_call = True, False
         if style is None or style.enclosed:
-            yield from stream.take(one_of(family.tail))
+            yield from stream.take(self._patterns.tail)
 
     def _answer_or_calls(self) -> Reading[None]:
         """The reply is one or the other. An answer is content, whatever markers it spells."""
@@ -307,6 +335,8 @@ class ReplyReader:
 
 
 def _call_id(family: Family, fields: dict[str, str]) -> str | None:
+    if not family.id:
+        return None
     if family.id == "RANDOM":
         return "".join(random.choices(string.ascii_letters + string.digits, k=RANDOM_LENGTH))
-    return "".join(fields.get(part, part) for part in split(family.id)) or None
+    return "".join(fields.get(part, part) for part in split(family.id))

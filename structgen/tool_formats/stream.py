@@ -9,6 +9,7 @@ from structgen.tool_formats.family import PLACEHOLDERS, Patterns, split
 
 T = TypeVar("T")
 Reading = Generator[None, None, T]
+Found = tuple[int, re.Match[str]]  # an alternative's index, and its match
 
 _PLACEHOLDERS = PLACEHOLDERS | {"~": r"[ \t\r\n]*", "KEY": "[^>]+", "TYPE": r"\w+"}
 
@@ -69,9 +70,11 @@ class Stream:
         self.text = ""
         self.at = 0
         self.final = False
+        self.in_string = False  # all is read, and a JSON string of the arguments is open
 
     def add(self, text: str, final: bool) -> None:
         self.text, self.at, self.final = self.text[self.at :] + text, 0, final
+        self.in_string = False
 
     def more(self) -> Reading[None]:
         if self.final:
@@ -88,19 +91,25 @@ class Stream:
                 return "".join(parts)
             yield
 
-    def peek(self, expected: Expected) -> Reading[tuple[int, re.Match[str]] | None]:
-        """The alternative that matches here, the longest or else the first, and its match."""
-        while not self.final and expected.open.match(self.text, self.at):
-            yield
-        best = None
+    def look(self, expected: Expected) -> Found | None:
+        """The alternative that matches the text so far, the longest or else the first."""
+        best, end = None, -1
         for index, regex in enumerate(expected.each):
             match = regex.match(self.text, self.at)
-            if match and (best is None or match.end() > best[1].end()):
-                best = index, match
+            if match and match.end() > end:
+                best, end = (index, match), match.end()
         return best
 
-    def take(self, expected: Expected) -> Reading[tuple[int, re.Match[str]]]:
-        if found := (yield from self.peek(expected)):
+    def peek(self, expected: Expected) -> Reading[Found | None]:
+        """`look`, once no more text can change the result."""
+        while not self.final and expected.open.match(self.text, self.at):
+            yield
+        return self.look(expected)
+
+    def take(self, expected: Expected) -> Reading[Found]:
+        while not self.final and expected.open.match(self.text, self.at):
+            yield
+        if found := self.look(expected):
             self.at = found[1].end()
             return found
         raise CutOffError if expected.open.match(self.text, self.at) else MismatchError

@@ -11,7 +11,7 @@ from vllm.entrypoints.generate.base.protocol import DeltaMessage
 from vllm.parser.abstract_parser import DelegatingParser
 from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 
-from structgen.tool_formats import FAMILIES, ReplyReader, family_of
+from structgen.tool_formats import FAMILIES, ReplyReader, ToolUse, family_of
 from structgen.vllm.front_end import options, replies
 from structgen.vllm.front_end.answers import WithAnswer
 from structgen.vllm.front_end.calls import Adjusting
@@ -129,20 +129,21 @@ class _Reading(Adjusting):
             is_document = not reasons and self._is_document(request)
             return Document() if is_document else ByVllm(super(), request)
         if use.family.startswith("cohere"):
-            return WithCitations(self._by_row(request, cites=True), ByVllm(super(), request))
+            return WithCitations(self._by_row(request, use, cites=True), ByVllm(super(), request))
         if reasons and not family_of(use.family).whole_turn:
             return ByVllm(super(), request)  # It hands the text after the reasoning to the row.
-        return self._by_row(request)
+        return self._by_row(request, use)
 
     def _reader_of_answer(self, text: WithAnswer, request: Any) -> Reader:
-        if request._structgen.tool_use is not None:
-            return self._by_row(request, after_reasoning=text.num_tokens > 0)
+        if (use := request._structgen.tool_use) is not None:
+            return self._by_row(request, use, after_reasoning=text.num_tokens > 0)
         if self._is_document(request):
             return Document()
         return ByVllm(self._sibling(self._for_answers), request)
 
-    def _by_row(self, request: Any, *, cites: bool = False, after_reasoning: bool = False) -> ByRow:
-        use = request._structgen.tool_use
+    def _by_row(
+        self, request: Any, use: ToolUse, *, cites: bool = False, after_reasoning: bool = False
+    ) -> ByRow:
         unwraps = self.reasoning_parser is not None or bool(family_of(use.family).framing)
         reader = ReplyReader(use, unwraps=unwraps and not cites, after_reasoning=after_reasoning)
         end = request.include_stop_str_in_output and getattr(self.model_tokenizer, "eos_token", "")
@@ -151,16 +152,16 @@ class _Reading(Adjusting):
     def _extract_tool_calls(
         self, content: str | None, request: Any, enable_auto_tools: bool = False
     ) -> Any:
-        if request._structgen.tool_use is None:
+        if (use := request._structgen.tool_use) is None:
             return super()._extract_tool_calls(content, request, enable_auto_tools)
-        _, content, calls = self._by_row(request).whole(content or "", (), enable_auto_tools)
+        _, content, calls = self._by_row(request, use).whole(content or "", (), enable_auto_tools)
         return calls, content
 
     def _extract_tool_calls_streaming(self, *, delta_text: str, request: Any, **others: Any) -> Any:
-        if request._structgen.tool_use is None or not isinstance(self._reader, ByVllm):
+        if (use := request._structgen.tool_use) is None or not isinstance(self._reader, ByVllm):
             stock = super()._extract_tool_calls_streaming
             return stock(delta_text=delta_text, request=request, **others)
-        rest = self._reader.rest = self._by_row(request)
+        rest = self._reader.rest = self._by_row(request, use)
         return rest.piece(delta_text, [], None, self._finished), False
 
     def _sibling(self, kind: Any) -> Any:
