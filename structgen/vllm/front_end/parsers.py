@@ -11,6 +11,7 @@ from vllm.entrypoints.generate.base.protocol import DeltaMessage
 from vllm.parser.abstract_parser import DelegatingParser
 from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 
+from structgen.runtime.replies import all_reasoning
 from structgen.tool_formats import FAMILIES, ReplyReader, ToolUse, family_of
 from structgen.vllm.front_end import options, replies
 from structgen.vllm.front_end.answers import WithAnswer
@@ -67,7 +68,7 @@ class _Reading(Adjusting):
         reasoning = None
         if text.num_tokens:
             parser, before = self._sibling(self._for_thoughts), token_ids[: text.num_tokens]
-            reasoning = _all_text(*parser.parse(text.before, request, False, before)[:2])
+            reasoning = all_reasoning(*parser.parse(text.before, request, False, before)[:2])
         reader, token_ids = self._reader_of_answer(text, request), token_ids[text.num_tokens :]
         thought, *rest = reader.whole(text.answer, token_ids, enable_auto_tools)
         return (reasoning or "") + (thought or "") or None, *rest
@@ -120,7 +121,7 @@ class _Reading(Adjusting):
         delta = self._thinker.parse_delta(text, token_ids, request, prompt, finished=finished)
         if delta is None or not request.include_reasoning:
             return None
-        return _all_text(delta.reasoning, delta.content)
+        return all_reasoning(delta.reasoning, delta.content)
 
     def _reader_of_all(self, request: Any) -> Reader:
         """For a reply in which the scheduler has marked no answer."""
@@ -208,11 +209,6 @@ class _Reading(Adjusting):
             and (given.json is not None or bool(given.json_object))
             and self.tool_parser.structural_tag_model not in _UNMARKED
         )
-
-
-def _all_text(reasoning: str | None, content: str | None) -> str | None:
-    """Before the answer all is reasoning, even what vLLM's parser takes for content."""
-    return (reasoning or "") + (content if content and not content.isspace() else "") or None
 
 
 def wrap_mistral(original: Any) -> Any:

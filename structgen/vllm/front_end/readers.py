@@ -1,6 +1,5 @@
 """The ways to read an answer, whole or in pieces. `parsers.py` picks one for each reply."""
 
-import json
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
@@ -13,8 +12,9 @@ from vllm.entrypoints.generate.base.protocol import (
 from vllm.parser.metrics import record_tool_parser_invocation
 from vllm.renderers.chat_utils import make_tool_call_id
 
+from structgen.runtime.replies import StreamedCalls, check_calls, check_reading
 from structgen.tool_formats import Call, ReplyReader
-from structgen.vllm.front_end import replies, tools
+from structgen.vllm.front_end import tools
 
 Parsed = tuple[str | None, str | None, list[Any] | None]  # reasoning, content and calls
 
@@ -50,7 +50,7 @@ class ByRow:
         record_tool_parser_invocation(
             is_tool_called=bool(calls), is_streaming=False, request=self._request
         )
-        self._tell()
+        check_reading(self._reader)
         return reply.reasoning or None, reply.content or None, calls
 
     def piece(self, text: str, token_ids: list[int], prompt: Any, finished: bool) -> Any:
@@ -61,7 +61,7 @@ class ByRow:
             is_tool_called=bool(piece.calls), is_streaming=True, request=self._request
         )
         if finished:
-            self._tell()
+            check_reading(self._reader)
         fields: dict[str, Any] = {}
         if piece.reasoning and self._request.include_reasoning:
             fields["reasoning"] = piece.reasoning
@@ -70,12 +70,6 @@ class ByRow:
         if piece.calls:
             fields["tool_calls"] = list(map(_as_delta, piece.calls))
         return DeltaMessage(**fields) if fields else None
-
-    def _tell(self) -> None:
-        if self._reader.in_call:
-            replies.warn("the reply ends inside a tool call, which is not finished")
-        for name in self._reader.invalid:
-            replies.warn(f"a call of tool {name!r} is left as text, since it may not be valid")
 
 
 def _as_delta(call: Call) -> Any:
@@ -97,7 +91,7 @@ class ByVllm:
     def __init__(self, parser: Any, request: Any) -> None:
         self._parser = parser
         self._request = request
-        self._streamed: dict[int, list[str]] = {}  # each call's name, and its pieces
+        self._streamed = StreamedCalls()
 
     def whole(self, text: str, token_ids: Sequence[int], auto_tools: bool) -> Parsed:
         parsed: Parsed = self._parser.parse(text, self._request, auto_tools, token_ids)
@@ -114,29 +108,15 @@ class ByVllm:
             )
         for part in delta.tool_calls if delta else ():
             if function := part.function:
-                pieces = self._streamed.setdefault(part.index, [""])
-                pieces[0] += function.name or ""
-                pieces.append(function.arguments or "")
-        if finished and self._streamed:
-            self._check((name, "".join(pieces)) for name, *pieces in self._streamed.values())
+                self._streamed.add(part.index, function.name, function.arguments)
+        if finished and (calls := self._streamed.joined()):
+            self._check(calls)
         return delta
 
     def _check(self, calls: Iterable[tuple[str, str]]) -> None:
         request = self._request
-        if not request.tools or request.tool_choice == "none":
-            return
-        offered = {tool.name: tool for tool in reversed(tools.tools_of(request))}
-        for name, arguments in calls:
-            try:
-                fails = name in offered and offered[name].types.fails(json.loads(arguments))
-            except (ValueError, RecursionError):
-                fails = True
-            if name not in offered:
-                replies.warn(f"tool {name!r} was called, and is not on offer")
-            elif fails:
-                replies.warn(
-                    f"tool {name!r} was called with arguments that do not satisfy its parameters"
-                )
+        if request.tools and request.tool_choice != "none":
+            check_calls(tools.tools_of(request), calls)
 
 
 class WithCitations:
