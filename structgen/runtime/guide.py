@@ -39,6 +39,8 @@ class Policy:
     holds_to_forced: bool = False
     # Whether the host can take back a token that it has sampled.
     able_to_retract: bool = True
+    # The end ids that are held back wherever anything else may follow.
+    avoided_ids: frozenset[int] = frozenset()
 
     def terms(self, constraint: Constraint) -> Terms:
         reserved = len(self.reasoning.end_ids) if self.reasoning else 0
@@ -370,8 +372,9 @@ class Guide:
     def _answer_mask(self, ahead: Steps, count: int) -> Mask:
         if (position := self.track.position(ahead)) is None:
             return self._masks.only()
-        if count < self.policy.min_tokens and position.complete:
-            onward = self._masks.without(position.mask, self.policy.end_ids)
+        held = self.policy.end_ids if count < self.policy.min_tokens else self.policy.avoided_ids
+        if held and position.complete:
+            onward = self._masks.without(position.mask, held)
             return position.mask if onward.empty else onward
         return position.mask
 
@@ -384,7 +387,7 @@ class Guide:
         stage, count, policy = self._stage, len(self.token_ids), self.policy
         if stage is None:
             plain = self._stops is None and self.ending is None and count >= policy.min_tokens
-            self.lookups = self.track if plain else _NO_LOOKUPS
+            self.lookups = self.track if plain and not policy.avoided_ids else _NO_LOOKUPS
         elif mask is not None and stage == Thinking() and count < self._prelude.ends_at:
             reasoning = self._prelude.reasoning
             if not (reasoning.marker or reasoning.has_ended):

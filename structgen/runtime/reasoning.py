@@ -27,6 +27,8 @@ class Reasoning:
     # Tokens that end it; and tokens that end it and begin the answer, such as `<tool_call>`.
     last_ids: frozenset[int] = frozenset()
     answer_ids: frozenset[int] = frozenset()
+    # Whether one of those begins it only if the next token that is no blank fits the answer too.
+    confirms_answer: bool = False
     # Whether it has ended after the output so far and some more tokens.
     has_ended: Callable[[Sequence[int], TokenIds], bool] | None = None
     # For a model that may skip its reasoning: the tokens with which it does not.
@@ -56,12 +58,14 @@ class Thinking(NamedTuple):
 class Undecided(NamedTuple):
     """The `pending` tokens are the start of one of the `fillers`, and may also begin the answer.
 
-    After reasoning, the fillers are line breaks. Before it, they are its markers.
+    After reasoning, the fillers are line breaks. Before it, they are its markers. Inside it there
+    are none: the pending tokens begin with one of `answer_ids`, which may be a mere mention.
     """
 
     fillers: tuple[TokenIds, ...]
     pending: TokenIds = ()
     reasoning_end: int | None = None
+    in_thought: bool = False
 
 
 class Start(NamedTuple):
@@ -149,6 +153,8 @@ class Prelude:
         return Thinking(stage.matched, stage.forced or forced)
 
     def mask(self, stage: Stage, count: int, track: Track) -> Mask:
+        if isinstance(stage, Undecided) and stage.in_thought:
+            return self._masks.without(self.mask(Thinking(), 0, track), self.retracted_ids)
         if isinstance(stage, Undecided):
             fillers = self._masks.only(*self._next_fillers(stage, count))
             return self._masks.union(
@@ -167,10 +173,19 @@ class Prelude:
     ) -> Stage | Start | None:
         """Past the last token `ahead`. None if that token does not fit."""
         count, token_id = len(output) + len(ahead) - 1, ahead[-1]
+        if isinstance(stage, Undecided) and stage.in_thought:
+            position, start = track.position(stage.pending), count - len(stage.pending)
+            if position is None or token_id not in position.mask:
+                return self.after(Thinking(), output, ahead, track)
+            if self._masks.vocabulary.decode((token_id,)).isspace():
+                return stage._replace(pending=(*stage.pending, token_id))
+            return Start(start, start, stage.pending)
         if isinstance(stage, Undecided):
             return self._decide(stage, count, token_id, track)
         reasoning, forced = self.reasoning, self.forced(stage, count)
         if token_id in reasoning.answer_ids:
+            if reasoning.confirms_answer and self._constrained and not self._closes:
+                return Undecided((), (token_id,), count, in_thought=True)
             return Start(count, count, self._spent(count))
         matched, found, rest = 0, b"", b""
         if marker := reasoning.marker:

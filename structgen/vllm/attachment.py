@@ -17,6 +17,8 @@ DEFAULTS = {
 }
 # A key of `extra_args`: the prompt may be no chat, so the model need not reason.
 MAY_SKIP_REASONING = f"{NAME}_may_skip_reasoning"
+# Another: the request has `ignore_eos`, and its constraint has no end of its own.
+RUNS_ON = f"{NAME}_runs_on"
 
 
 def structured_outputs(constraint: Constraint) -> Any:

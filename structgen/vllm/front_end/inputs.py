@@ -9,7 +9,7 @@ from structgen.errors import ConstraintError
 from structgen.fields.pieces import Pieces
 from structgen.runtime.options import request_options
 from structgen.vllm import attachment, patching, settings
-from structgen.vllm.front_end import confidence, metrics, options, unserved, warm_start
+from structgen.vllm.front_end import confidence, metrics, options, tools, unserved, warm_start
 from structgen.vllm.front_end.options import ServerOptions
 from structgen.vllm.front_end.refusals import RefusalError, for_a_client
 from structgen.vllm.log import logger
@@ -80,9 +80,12 @@ def wrap_process_inputs(original: Any) -> Any:
         # The caller's object stays as it is, and vLLM neither parses nor deep-copies the schema.
         params = copy.copy(params)
         params.structured_outputs = None
-        params.ignore_eos = False
+        runs_on, params.ignore_eos = params.ignore_eos and tools.runs_on(constraint), False
         request = original(self, request_id, prompt, params, *args, **kwargs)
         attachment.attach(constraint, request.sampling_params)
+        if runs_on:
+            params = request.sampling_params
+            params.extra_args = {**(params.extra_args or {}), attachment.RUNS_ON: 1}
         if is_weighed:
             confidence.ask(request.sampling_params, front_end.pieces, self.model_config)
         return request

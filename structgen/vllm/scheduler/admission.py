@@ -111,10 +111,12 @@ class Admission:
         room = self._config.model_config.max_model_len - request.num_prompt_tokens
         # These need the model's own choice among the spellings of forced text.
         free = params.num_logprobs is not None or params.allowed_token_ids or params.bad_words
+        runs_on = attachment.RUNS_ON in (params.extra_args or ())
         return Policy(
             end_ids=frozenset((*vocabulary.eos_token_ids, *stop_ids)),
             max_tokens=min(request.max_tokens, room),
             min_tokens=params.min_tokens,
+            avoided_ids=frozenset(vocabulary.eos_token_ids if runs_on else ()),
             stop=params.stop or (),
             include_stop=params.include_stop_str_in_output,
             reasoning=self._reasoners.of(request) if self._reasoners else None,

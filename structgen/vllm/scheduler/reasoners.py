@@ -91,6 +91,7 @@ class Reasoners:
             marker=marker,
             last_ids=last_ids,
             answer_ids=answer_ids,
+            confirms_answer=True,
             has_ended=None if last_ids else partial(_has_ended, bounds, request),
             start_ids=tuple(start.token_ids) if start else (),
             line_breaks=self._line_breaks,
