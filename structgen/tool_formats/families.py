@@ -142,7 +142,7 @@ FAMILIES: dict[str, Family] = {
         ),
     ),
     "internlm": _json(
-        _between("<|action_start|><|plugin|>", "<|action_end|>"),
+        *(_between(f"<|action_start|>{gap}<|plugin|>", "<|action_end|>") for gap in ("", " ")),
         keys=("parameters", "arguments"),
         trims=False,
     ),

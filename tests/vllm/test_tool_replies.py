@@ -91,3 +91,20 @@ def test_a_custom_tool_follows_its_grammar(server):
 def test_an_indented_answer_loses_the_blank_line_before_it_as_any_other_does(server):
     for answer in ("No.", "    return 1"):
         assert server.ask_both_ways(THOUGHT + answer, tools=tools(act=MODE)).text == answer
+
+
+@pytest.mark.parametrize("mention", ["<tool_call>\nor\n\nnot", "<tool_call>"])
+def test_reasoning_that_only_mentions_the_opener_starts_no_call(server, mention):
+    body, thought = {"tools": tools(act=MODE)}, f"Use {mention}"
+    reply = server.ask_both_ways(f"<think>{thought}</think>\n\nNo.", **body)
+    assert (reply.reasoning, reply.text, reply.calls) == (thought, "No.", [])
+    reply = server.ask_both_ways(f"<think>{thought}.{call({'mode': 'read'})}", **body)
+    assert (reply.reasoning, reply.parsed_calls()) == (f"{thought}.", [("act", {"mode": "read"})])
+
+
+def test_ignore_eos_holds_for_text_beside_tools(server):
+    text, body = THOUGHT + call({"mode": "read"}), {"tools": tools(act=MODE), "ignore_eos": True}
+    reply = server.ask(text, max_tokens=40, **body)
+    assert reply.cut and reply.parsed_calls() == [("act", {"mode": "read"})]
+    assert not server.ask(f"{THOUGHT}No. Yes", stop=".", **body).cut
+    assert not server.ask(text, tool_choice="required", **body).cut

@@ -66,7 +66,7 @@ class Markup:
         self._paths: dict[Node, Path] = {}  # one of the ways to each
         self._tool = Tool("", True)
         self._judged: dict[Node, list[tuple[Type, Format, Conjunction]]] = {}
-        self._literals = style.literals and Markup(style.literals, gap, space, notes)
+        self._literals = Markup(style.literals, gap, space, notes) if style.literals else None
 
     def format(self, root: Node, tool: Tool, tail: str) -> Format:
         """A `tool`'s arguments take the `tail` of their call, so the guard sees where they end."""

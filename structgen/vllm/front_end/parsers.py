@@ -11,6 +11,7 @@ from vllm.entrypoints.generate.base.protocol import DeltaMessage
 from vllm.parser.abstract_parser import DelegatingParser
 from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 
+from structgen.lazy import lazy
 from structgen.runtime.replies import all_reasoning
 from structgen.tool_formats import FAMILIES, ReplyReader, ToolUse, family_of
 from structgen.vllm.front_end import options, replies
@@ -53,6 +54,8 @@ class _Reading(Adjusting):
     _thinker: Any = None
     _pieces: list[str]
     _num_tokens = 0
+    _held: tuple[str, list[int]] | None = None  # up to an opener, which may yet begin the answer
+    _mentions_opener = False
     _finished = False
 
     def parse(
@@ -84,15 +87,30 @@ class _Reading(Adjusting):
     ) -> Any:
         text, token_ids, prompt = delta_text, delta_token_ids, prompt_token_ids
         if self._reader is None:
+            if self._held:
+                text, token_ids, self._held = (
+                    self._held[0] + text,
+                    [*self._held[1], *token_ids],
+                    None,
+                )
             if isinstance(text, WithAnswer):
                 if self._is_split_at(text, request):
                     return self._first_of_answer(text, token_ids, request, prompt, finished)
             elif self._thinker or self._awaits_answer(request):
+                if not finished and text.rstrip().endswith(self._openers):
+                    self._held = text, list(token_ids)
+                    return None
                 thought = self._thought(text, token_ids, request, prompt, finished)
                 return DeltaMessage(reasoning=thought) if thought else None
             self._reader = self._reader_of_all(request)
         self._finished = finished
         return self._reader.piece(text, token_ids, prompt, finished)
+
+    @lazy
+    def _openers(self) -> tuple[str, ...]:
+        """The tokens such as `<tool_call>` that end the reasoning if a call follows."""
+        token_ids = self.reasoning_parser.implicit_reasoning_end_token_ids
+        return tuple(filter(None, (self.model_tokenizer.decode([each]) for each in token_ids)))
 
     def _first_of_answer(
         self, text: WithAnswer, token_ids: list[int], request: Any, prompt: Any, finished: bool
@@ -116,12 +134,17 @@ class _Reading(Adjusting):
             self._thinker, self._pieces = self._sibling(self._for_thoughts), []
         self._num_tokens += len(token_ids)
         self._pieces.append(text)
+        self._mentions_opener = self._mentions_opener or any(map(text.__contains__, self._openers))
         if not (text or token_ids or self.reasoning_parser.engine_based_streaming):
             return None  # Only an engine holds text back, and some of the others need a token.
         delta = self._thinker.parse_delta(text, token_ids, request, prompt, finished=finished)
         if delta is None or not request.include_reasoning:
             return None
-        return all_reasoning(delta.reasoning, delta.content)
+        if not (delta.content and self._mentions_opener):
+            return all_reasoning(delta.reasoning, delta.content)
+        # vLLM's parser takes all after the opener for content, the real end of reasoning too.
+        rest: str = delta.content.replace(self.reasoning_parser.reasoning_end_str or "", "")
+        return (delta.reasoning or "") + rest
 
     def _reader_of_all(self, request: Any) -> Reader:
         """For a reply in which the scheduler has marked no answer."""
