@@ -87,15 +87,11 @@ class Structgen(Contender):
 
     def warm_up(self) -> None:
         """With what the plugin walks when vLLM starts."""
-        from structgen import compile_grammar
-        from structgen.grammar.warm_up import SAMPLES
+        from structgen.grammar.compiler import _compiler_for
+        from structgen.grammar.warm_up import warm_up
 
         super().warm_up()
-        for constraint, output in SAMPLES.items():
-            matcher = compile_grammar(constraint, llama3.vocabulary()).matcher()
-            for byte in output:
-                matcher.mask()
-                matcher.accept_bytes(bytes((byte,)))
+        warm_up(_compiler_for(llama3.vocabulary()))
 
     def compile(self, constraint, **options):
         from structgen import ConstraintError, GuidedDecodingParams, compile_grammar

@@ -419,8 +419,8 @@ class Members(Place, BeforeKey):
         return (b'"', key) if key else None
 
     def signature(self, table: StateTable) -> Signature:
-        form, first, detail = self.form, self.first, self.place(table)
-        outlook = self.outlook(table)
+        form, first, detail = self.form, self.first, self._place or self.place(table)
+        outlook = self._outlook or self.outlook(table)
         if COMMA in first:
             return outlook, detail
         if outlook[0] is form:
@@ -436,15 +436,17 @@ class Members(Place, BeforeKey):
         return (base, Members, self.gaps, first, CLOSE_OBJECT in first and outlook[2], keys), detail
 
     def after_free_key(self, table: StateTable) -> tuple[Hashable, ...]:
-        form, outlook = self.form, self.outlook(table)
+        form, outlook = self.form, self._outlook or self.outlook(table)
         if outlook[0] is form or not (value := outline(form.usable_extras[0].option.node, table)):
             return form, outlook
         return outlook[0], value, outlook
 
     def place(self, table: StateTable) -> Detail:
         if self._place == ():
-            table.key(self.next)
-            parent = table.identity(self.next) if self._is_shared(table) else None
+            if self.next.key is None:
+                table.key(self.next)
+            shared = not table.sharing or self._is_shared(table)
+            parent = table.identity(self.next) if shared else None
             place = self.form, self.progress, self.taken.added, self.gaps, parent
             self._place = place if parent else None
         return self._place

@@ -85,7 +85,8 @@ class Name(JsonWord):
         if members.form.escapable:
             indices = [index for _, index in entries]
             return (members.past_name(table), Name, depth, *indices), detail
-        base, rests = COMMON, list[Hashable]()
+        base = COMMON
+        rests: list[Hashable] = []
         for text, index in entries:
             rests.append(rest := text[depth:])
             if rest in closed and (after := members.finish(index)):
@@ -162,7 +163,8 @@ class AnyKey(Union):
     def signature(self, table: StateTable) -> Signature:
         members, text, index = self.next, self.text, table.index
         place, free = members.place(table), members.after_free_key(table)
-        base, rests = free[0], list[Hashable]()
+        base = free[0]
+        rests: list[Hashable] = []
         if type(base) is not int or index.closed_with_escapes:
             return super().signature(table)
         # Otherwise the names are opaque, so that no token ends one from its start.

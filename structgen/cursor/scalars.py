@@ -194,7 +194,7 @@ class Scalar(State):
         return low, high if high <= horizon + form.lexeme.span + low else inf
 
     def signature(self, table: StateTable) -> Signature:
-        key, form = table.key(self.next), self.form
+        key, form = self.next.key or table.key(self.next), self.form
         detail = None if self.next.detail is None else (form, *self.next.detail)
         bounds = _UNBOUNDED
         if form.counted:

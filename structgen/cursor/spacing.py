@@ -134,15 +134,15 @@ class Place(State):
         return self.take(byte) if self.space.accepting or not self.spaced else None
 
     def feed(self, data: bytes) -> State | None:
-        if not data or data[0] not in BLANKS or not self.spaced or len(data) > MAX_RUN:
-            return State.feed(self, data)
-        return self.feed_after(self.space, data)
+        if data and self.spaced and len(data) <= MAX_RUN:
+            return self.feed_after(self.space, data)
+        return State.feed(self, data)
 
     def feed_after(self, lex: Lex, data: bytes) -> State | None:
         """`feed`, from that state of the whitespace."""
         rest = data.lstrip(_BLANK_BYTES)
         for byte in data[: len(data) - len(rest)]:
-            if (following := lex.step(byte)) is None:
+            if (following := lex.moves.get(byte) or lex.step(byte)) is None:
                 return None
             lex = following
         if not rest:

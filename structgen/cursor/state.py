@@ -298,9 +298,11 @@ class StateTable:
         return key
 
     def identity(self, state: State) -> State | None:
-        """One object for all equal states that have a key. None if it has no detail."""
-        if state.detail is None:
-            return None
+        """Stands for a state that has a key; None if it has no detail. Once outputs share, it is
+        one object for all equal states.
+        """
+        if state.detail is None or not self.sharing:
+            return None if state.detail is None else state
         found = self._shared.setdefault((state.key, state.detail), state)
         if found is state and not state._interned:
             state._interned = True

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import string
+from typing import Any
 
 from structgen.constraint import Constraint
 from structgen.errors import printable
@@ -9,9 +11,24 @@ from structgen.grammar.compiler import Compiler
 
 logger = logging.getLogger("structgen")
 
-_VALUES = {"a": -10.5, "b": 10, "c": "é\n", "d": [True, None], "e": {"f": "a"}}
-_TYPES = {"a": "number", "b": "integer", "c": "string"}
-_SCHEMA = {"type": "object", "properties": {key: {"type": name} for key, name in _TYPES.items()}}
+# Each value with its schema. Its text is walked byte by byte.
+_MEMBERS: list[tuple[Any, dict[str, Any]]] = [
+    (-10.5, {"type": "number"}),
+    *((value, {"type": "number"}) for value in (0.12345678, 4.5678, 45.6789012, 456.78, 4567.89)),
+    (4567890123456, {"type": "integer"}),
+    (1234, {"type": "integer", "minimum": 0}),
+    (1234, {"type": "integer", "minimum": 1}),
+    (12.25, {"type": "number", "minimum": 0}),
+    ("é\n", {"type": "string"}),
+    ("ab", {"type": "string", "minLength": 1, "maxLength": 50}),
+    ("ab", {"enum": ["ab", "cd"]}),
+    ([{"f": "a"}, {}], {"type": "array", "items": {"type": "object"}}),
+    (["a", "b"], {"type": "array", "items": {"type": "string"}}),
+    ([True, None], {}),
+]
+_VALUES = {f"k{index}": value for index, (value, _) in enumerate(_MEMBERS)}
+_PROPERTIES = {f"k{index}": schema for index, (_, schema) in enumerate(_MEMBERS)}
+_SCHEMA = {"type": "object", "properties": _PROPERTIES}
 _CALL = {"type": "json_schema", "json_schema": _SCHEMA}
 _TAG = {
     "type": "triggered_tags",
@@ -26,7 +43,8 @@ _BY_FORMAT = {
     "uuid": "01234567-89ab-4def-8123-456789abcdef",
 }
 _FORMATS = {"properties": {name: {"type": "string", "format": name} for name in _BY_FORMAT}}
-_DOCUMENT = json.dumps(_VALUES, ensure_ascii=False)
+_DOCUMENT = json.dumps(_VALUES | {"other": 1}, ensure_ascii=False)
+_NAME_BYTES = (string.ascii_letters + "_").encode()
 _GRAMMAR = """
 start: (CNAME | NUMBER | ESCAPED_STRING | /'[^']*'/ | "(" start ")" | "," | "." | "=")+
 %import common (CNAME, NUMBER, ESCAPED_STRING, WS, SH_COMMENT)
@@ -37,6 +55,7 @@ start: (CNAME | NUMBER | ESCAPED_STRING | /'[^']*'/ | "(" start ")" | "," | "." 
 SAMPLES = {
     Constraint("grammar", _GRAMMAR): b"ab (\"c\" 'd' 1) # e",
     Constraint("json", json.dumps(_SCHEMA), extra_keys=True): _DOCUMENT.encode(),
+    Constraint("json", json.dumps(_SCHEMA)): json.dumps(_VALUES, indent=2).encode(),
     Constraint("json", json.dumps(_FORMATS)): json.dumps(_BY_FORMAT).encode(),
     Constraint("structural_tag", json.dumps({"format": _TAG}), extra_keys=True): (
         f"a<tool_call>\n{_DOCUMENT}\n</tool_call>".encode()
@@ -52,5 +71,6 @@ def warm_up(compiler: Compiler) -> None:
             for byte in output:
                 matcher.mask()
                 matcher.accept_bytes(bytes((byte,)))
+        compiler.store.index.trie.expand(_NAME_BYTES, 3)
     except Exception as error:  # The host starts anyway. A request that meets it is told why.
         logger.warning("The warm-up failed: %s", printable(repr(error)))

@@ -1,7 +1,7 @@
 """What the automata of strings, numbers and whitespace have in common."""
 
 from abc import abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, KeysView
 from contextlib import suppress
 from math import inf
 from typing import ClassVar
@@ -33,6 +33,15 @@ class Lex:
                 target.source = (self, byte)
             self.moves[byte] = target
             return target
+
+    def among(self, candidates: KeysView[int]) -> set[int]:
+        """At least those of many bytes that may come next."""
+        return candidates & self.first
+
+    def after_any_digit(self) -> "Lex | None":
+        """The next state, if every digit leads to the same."""
+        after = self.step(ord("0"))
+        return after if after and all(self.step(byte) is after for byte in b"123456789") else None
 
     def is_start(self) -> bool:
         return self is self.language.start

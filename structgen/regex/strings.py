@@ -1,7 +1,7 @@
 """Text that matches a term, spelled in UTF-8: bare, or escaped as inside a JSON string."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, KeysView
 from math import inf
 
 from structgen.lazy import interned
@@ -132,13 +132,14 @@ class TextLanguage(SpelledLanguage):
 class Between(Lex):
     """Between two characters."""
 
-    __slots__ = ("char",)
+    __slots__ = ("_live", "char")
     counts = 1
     language: TextLanguage
 
     def __init__(self, language: TextLanguage, char: Char) -> None:
         super().__init__(language, char.accepting)
         self.char = char
+        self._live: bytes | None = None
 
     def least(self, at_least: int) -> float:
         return self.char.least(at_least)
@@ -154,6 +155,19 @@ class Between(Lex):
             return first
         needed = any(self._alive(self.char.after(code)) for code in ESCAPED)
         return first if needed else first.replace(b"\\", b"")
+
+    def among(self, candidates: KeysView[int]) -> set[int]:
+        """It finds the moves on ASCII a range at a time."""
+        if self._live is None:
+            live, quoted = set(_LEADS), self.language.text.spelling is not Spelling.BARE
+            for low, end, lex in self._segments(0, 0x80):
+                codes = [code for code in range(low, end) if not (quoted and code in ESCAPED)]
+                if codes:
+                    self.step(codes[0])  # which notes the way there
+                    self.moves.update(dict.fromkeys(codes, lex))
+                    live.update(codes)
+            self._live = bytes({*live, BACKSLASH})
+        return candidates & self._live
 
     def _move(self, byte: int) -> Lex | None:
         if byte in ESCAPED and self.language.text.spelling is not Spelling.BARE:

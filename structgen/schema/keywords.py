@@ -68,6 +68,9 @@ def _shapes_named(names: frozenset[str]) -> tuple[Shape | None, ...]:
     return Atom.only("", *(shape for name in sorted(names) for shape in TYPES[name])).shapes
 
 
+_SHAPES_OF_TYPE = {name: _shapes_named(frozenset((name,))) for name in TYPES}
+
+
 class Keywords:
     """`schema` holds the keywords that the place's draft has. `child` reads a subschema later."""
 
@@ -135,13 +138,13 @@ class Keywords:
 
     def atom(self) -> Atom:
         shapes = list(self._typed())
-        for kind in sorted({_KIND_OF[keyword] for keyword in self.schema if keyword in _KIND_OF}):
+        for kind in sorted(set(map(_KIND_OF.__getitem__, _KIND_OF.keys() & self.schema))):
             if (allowed := shapes[kind]) is None:
                 self._check_unused(BY_KIND[kind])
             else:
                 found = _READERS[kind](self)
                 shapes[kind] = found and algebra.intersect(allowed, found)
-        if all(shape is None for shape in shapes):
+        if shapes.count(None) == len(shapes):
             self._notes.warn(self.place.pointer, "no value is possible: its keywords conflict")
         return Atom(self.place.pointer, shapes)
 
@@ -149,6 +152,8 @@ class Keywords:
         if "type" not in self.schema:
             return ANY_VALUE
         names = self.schema["type"]
+        if type(names) is str and names in TYPES:
+            return _SHAPES_OF_TYPE[names]
         if names in ("json_schema", "function"):
             raise ConstraintError(
                 f"this is an OpenAI {names} wrapper, and no schema",
@@ -267,7 +272,7 @@ class Keywords:
 
     def _objects(self) -> ObjectShape | None:
         required = self.get("required", list)
-        if not all(isinstance(name, str) for name in required):
+        if not {str}.issuperset(map(type, required)):
             raise self.malformed("required", "an array of strings")
         patterns = self.key_patterns()
         rules = [Rule(self.member("patternProperties", s), patterns[s]) for s in patterns]

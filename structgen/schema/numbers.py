@@ -281,6 +281,12 @@ class _Mantissa(Lex):
                     best = f"{whole}.{digits}" if places else str(whole)
         return best[len(written) :].encode()
 
+    def after_any_digit(self) -> Lex | None:
+        if not self.takes_digits_alike:
+            return super().after_any_digit()
+        self.moves.update(dict.fromkeys(b"123456789", after := self.step(ord("0"))))
+        return after
+
     def _move(self, byte: int) -> Lex | None:
         language, character = self.language, chr(byte)
         if "0" < character <= "9" and self.takes_digits_alike:

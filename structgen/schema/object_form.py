@@ -112,7 +112,7 @@ class ObjectForm(Form):
         self._recent_keys: dict[tuple[int, int, int], tuple[Entries, list[Extra]]] = {}
 
     def _bits(self, names: frozenset[str]) -> int:
-        return sum(1 << index for index, name in enumerate(self.names) if name in names)
+        return sum([1 << i for i, name in enumerate(self.names) if name in names]) if names else 0
 
     def _tracked_needs(self, shape: ObjectShape) -> list[Need]:
         """The needs that `owed` tracks; the guard checks the rest.
@@ -192,12 +192,22 @@ class ObjectForm(Form):
                         yield Extra(key, Option(node_of(value), free | meets))
 
     def children(self) -> Iterable[Node]:
-        yield from (option.node for options in self.members for option in options)
-        yield from (extra.option.node for extra in self.extras)
+        return self._children
+
+    @lazy
+    def _children(self) -> tuple[Node, ...]:
+        nodes = [option.node for options in self.members for option in options]
+        return tuple(dict.fromkeys([*nodes, *[extra.option.node for extra in self.extras]]))
 
     def containers(self) -> Iterable[object]:
         lists = (self.members, self.extras, self.usable_extras, *self.members)
-        return self, *lists, *self.extras, *itertools.chain.from_iterable(self.members)
+        return (
+            self,
+            self._children,
+            *lists,
+            *self.extras,
+            *itertools.chain.from_iterable(self.members),
+        )
 
     @lazy
     def texts(self) -> tuple[bytes, ...]:
@@ -292,9 +302,7 @@ class ObjectForm(Form):
 
     def measure(self) -> float:
         self._usable = sum(
-            1 << index
-            for index, options in enumerate(self.members)
-            if options and options[0].node.cost < inf
+            [1 << i for i, ways in enumerate(self.members) if ways and ways[0].node.cost < inf]
         )
         self.usable_extras = [extra for extra in self.extras if extra.option.node.cost < inf]
         if self.low > self._usable.bit_count() and self.usable_extras:

@@ -168,9 +168,10 @@ class _Builder:
                 if stale.pop(node, True):
                     continue
                 tick()
+                cost = inf
                 for form in node.forms:
                     form.cost = form.measure()
-                cost = min((form.cost for form in node.forms), default=inf)
+                    cost = form.cost if form.cost < cost else cost
                 if cost < node.cost:
                     node.cost = cost
                     stale.update(parents.get(node, ()))

@@ -10,6 +10,7 @@ from structgen.untracked import untrack
 
 Words = NDArray[np.int32]
 
+_FEW = 12  # up to so many bits, a plain loop sets them sooner than numpy
 _ids = itertools.count()
 
 
@@ -54,13 +55,14 @@ class Patched(Mask):
     Most of a new schema's masks are of this kind, and are used only once or twice.
     """
 
-    __slots__ = ("_patch", "base", "token_ids", "whole")
+    __slots__ = ("_patch", "base", "token_ids", "uses", "whole")
 
     def __init__(self, base: Mask, token_ids: tuple[int, ...]) -> None:
         untrack(self)
         self.base = base
         self.token_ids = token_ids
         self.whole: Mask | None = None  # its equal with a row, if one was made
+        self.uses = 0  # grammars that have taken it from another
         self.shared, self.empty = True, False
         self.id = next(_ids)
         self._patch: tuple[NDArray[np.intp], Words] | None = None
@@ -81,10 +83,14 @@ class Patched(Mask):
         return len(self.base.words)
 
     def fill(self, bitmask: Words, row: int) -> None:
-        places, words = self._patch or self._find_patch()
-        target = bitmask[row]
-        target[:] = self.base.words
-        target[places] = words
+        bitmask[row] = self.base.words
+        if len(self.token_ids) <= _FEW and bitmask.flags.c_contiguous:
+            octets = bitmask[row].data.cast("B")
+            for token_id in self.token_ids:
+                octets[token_id >> 3] |= 1 << (token_id & 7)
+        else:
+            places, words = self._patch or self._find_patch()
+            bitmask[row][places] = words
 
     def _find_patch(self) -> tuple[NDArray[np.intp], Words]:
         bits: dict[int, int] = {}

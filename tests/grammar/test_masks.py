@@ -290,7 +290,7 @@ def test_positions_outlast_their_output_only_once_a_grammar_has_come_again():
             assert matcher.accept_token(token_id)
         return weakref.ref(grammar.compiled.state_cache())
 
-    schemas = [{"items": {"type": "string"}, "title": str(number)} for number in range(20)]
+    schemas = [{"items": {"type": "string"}, "title": str(number)} for number in range(40)]
     grammars = [compiler.compile(GuidedDecodingParams(json=s).constraint()) for s in schemas]
     output(grammars[0])
     again, once = output(grammars[0]), output(grammars[1])

@@ -18,9 +18,10 @@ from structgen.grammar.positions.prices import Pricer
 from structgen.grammar.positions.state_cache import StateCache
 from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
 from structgen.limits import Deadline, StepDeadline, in_force, tick, uninterrupted
-from structgen.vocabulary.mask import Mask
+from structgen.vocabulary.mask import Mask, Patched
 
 _MAX_FORCED = 1024
+_OFTEN = 16  # uses after which a patched mask repays a row of its own
 _OPENS = re.compile(rb"[\[{]").search
 ENDLESS = (1 << 30) - 1  # steps; the largest integer that Python compares quickly
 _TRANSITION_WEIGHT = 0.1  # of a state, in memory
@@ -92,7 +93,11 @@ class CursorGrammar:
         assert key is not None
         mask = store.common_masks.get((key, self.backend)) if key < 0 else None
         if mask is not None:
-            return cache.keep(key, store.whole(mask) if cache.table.sharing else mask)
+            if type(mask) is Patched:
+                mask.uses += 1
+                if cache.table.sharing or mask.uses > _OFTEN:
+                    mask = mask.whole or store.whole(mask)
+            return cache.keep(key, mask)
         find = self._compute_once if cache.table.sharing else self._compute
         if in_force():
             return find(cache, state)

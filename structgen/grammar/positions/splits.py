@@ -3,6 +3,7 @@
 A split depends on no schema, so one serves every request that has the lexeme.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import chain
 from math import inf
@@ -67,8 +68,7 @@ def _alike(lex: Lex, count: int) -> list[Lex]:
     """The states after 1 to `count` digits; empty if they depend on which digits those are."""
     ends = []
     for _ in range(count):
-        after, *others = set(map(lex.step, _DIGITS))
-        if after is None or others:
+        if (after := lex.after_any_digit()) is None:
             return []
         ends.append(lex := after)
     return ends
@@ -94,7 +94,7 @@ class Split:
         quoted = bool(quote)
         self._merge = merge
         self._group = group
-        groups: dict[tuple[Lex, int], list[int]] = {}
+        groups: dict[tuple[Lex, int], list[int]] = defaultdict(list)
         self.exits: list[Exit] = []
         self._inside: dict[tuple[int, float], TokenGroup] = {}
         self._rests: dict[tuple[int, float, bool], Trie | None] = {}
@@ -103,22 +103,22 @@ class Split:
             before or b""
         )
         pending = [(trie, start, 0)]
-        for node, lex, chars in pending:
+        for index, (node, lex, chars) in enumerate(pending):
+            if not index & 31:
+                tick()
             if in_digits and (runs := _digit_runs(node)) and (ends := _alike(lex, len(runs))):
                 for end, token_ids in zip(ends, runs, strict=True):
                     lex, chars = end, chars + lex.counts
-                    groups.setdefault((lex, chars), []).extend(token_ids)
+                    groups[lex, chars] += token_ids
                 continue
-            children, staying = node.children, 0
-            narrow = not quoted and len(children) > 16
-            for byte in children.keys() & lex.first if narrow else children:
-                if (following := lex.step(byte)) is not None:
-                    child, count = children[byte], chars + lex.counts
+            children, moves, count, staying = node.children, lex.moves, chars + lex.counts, 0
+            for byte in lex.among(children.keys()) if len(children) > 16 else children:
+                if following := moves[byte] if byte in moves else lex.step(byte):
+                    child = children[byte]
                     staying += 1
                     if child.values:
-                        groups.setdefault((following, count), []).extend(child.values)
+                        groups[following, count] += child.values
                     if child.children:
-                        tick()
                         pending.append((child, following, count))
             if before is not None:
                 if lex.accepting and node is not trie and not children.keys().isdisjoint(before):

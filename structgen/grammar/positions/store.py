@@ -35,6 +35,7 @@ STATE_BYTES = 1000
 _FEW = 64  # up to so many bits, a plain loop sets them sooner than numpy
 _MOST_IN_A_PATCH = 128
 _RECENT = 4
+_CHECK_BYTES = 4096  # that are charged between two looks at the limit
 _FEW_BANNED = 8
 _FEW_TOKENS = 12_000  # that are walked byte by byte in well under a second
 TOKEN_BYTES = 1000  # for a token's nodes in a trie
@@ -82,7 +83,7 @@ class MaskStore:
         self.users: WeakSet[Forgetful] = WeakSet()
         self.recent: deque[object] = deque(maxlen=_RECENT)  # only keeps them alive
         self.empty = Mask(np.zeros(num_words(self.index.width), dtype=np.int32), shared=True)
-        self._young_bytes = self._old_bytes = 0
+        self._young_bytes = self._old_bytes = self._unchecked = 0
         self._allocated_before = _allocated()
 
     @property
@@ -108,6 +109,10 @@ class MaskStore:
         self._young_bytes += size_bytes
         if self._retired.tables:
             self._retired.free_some()
+        self._unchecked += size_bytes
+        if self._unchecked < _CHECK_BYTES:
+            return
+        self._unchecked = 0
         limit, size = self.limits.mask_cache_bytes, self.size_bytes
         if size - self._old_bytes > limit // 2 or size > limit:
             self._age()
@@ -237,7 +242,8 @@ class MaskStore:
             return parts[0]
         if not 0 < len(token_ids) <= _MOST_IN_A_PATCH:
             return self.mask_of(self.words(parts))
-        return self.patched(self.combine(rows), tuple(sorted(set(token_ids))))
+        base = self.combine(rows) if rows else self.empty
+        return self.patched(base, tuple(sorted(set(token_ids))))
 
     def words(self, parts: Iterable[TokenSet], banned: Iterable[int] = ()) -> Words:
         words = self.empty.words.copy()
