@@ -2,7 +2,8 @@
 
 Batches of real schemas and documents go through SGLang's `build_grammar_mask` and `accept_token`,
 with Llama 3's vocabulary and no model. Applying the masks to logits is left out: see `kernel`.
-A known schema has had three requests before, with another document.
+A known schema has had three requests before, with another document; no measured document, and no
+schema, is used twice.
 """
 
 import argparse
@@ -38,11 +39,13 @@ def cases(folder, seed):
     compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([]), cache_enabled=False)
     paths = sorted(folder.glob("*.json"))
     random.Random(seed).shuffle(paths)
+    seen = set()
     for path in paths:
         for _, schema, documents in workloads.usable(SimpleNamespace(glob=lambda _, p=path: [p])):
             texts = [json.dumps(each, ensure_ascii=False) for each in documents[:2]]
-            if len(set(texts)) < 2:
+            if len(own := {json.dumps(schema), *texts}) < 3 or not seen.isdisjoint(own):
                 continue
+            seen |= own
             try:
                 validate_xgrammar_json_schema(schema)
                 theirs = compiler.compile_json_schema(json.dumps(schema))
@@ -96,6 +99,7 @@ def run(backend, batch, tokenizer):
         for grammar, token_ids in running:
             grammar.accept_token(token_ids[step])
         if isinstance(backend, Backend):
+            backend.runner.take_tokens()
             assert not any(grammar.guide.error for grammar in grammars)
             backend.runner.manager.flush()
         step += 1

@@ -1,13 +1,14 @@
 """What a host's step loop calls. Whatever one request does here, only it waits or ends."""
 
 import os
+import re
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from greenlet import error as greenlet_error
 
@@ -38,6 +39,10 @@ _TOKEN_SECONDS = 0.00005
 _RECURRING = 3  # requests for a constraint, at which the host compiles it for itself
 # The step's budget in a host that prefers to do the work itself.
 _LOCAL_STEP_SECONDS = 0.25
+# Such a host tries a schema of up to so many bytes for so long, before a worker has seen it.
+_MAX_UNTRIED_BYTES, _UNTRIED_SECONDS = 1 << 14, 0.05
+# Keywords that reach native code, which has no `tick`; or an escape that may spell one.
+_REACHES_NATIVE_CODE = re.compile(r'"pattern|\\u00[67]')
 _MAX_REMEMBERED = 1 << 15  # constraints, at about 200 bytes each
 _MAX_BACKGROUND = 256
 _BUSY_SECONDS = 0.05  # after a step, during which another is likely
@@ -75,8 +80,9 @@ class Manager:
 
     A request runs in the host if its constraint recurs and its steps are lookups, and otherwise in
     a worker. A host that cannot leave a request out of a step is `patient`, and none is late.
-    One that would wait for a worker anyway `prefers_host`: it takes a constraint as soon as a
-    worker has shown that the compile is quick, and gives a request away only if that is very slow.
+    One that would wait for a worker anyway `prefers_host`: it compiles a small schema with no
+    pattern itself, and any other constraint as soon as a worker has shown that to be quick. It
+    gives a request away only if its masks are very slow.
     """
 
     def __init__(
@@ -136,7 +142,10 @@ class Manager:
         except ConstraintError as error:
             guide.fail(error)
             return
-        self._history(constraint).requests += 1
+        history = self._history(constraint)
+        history.requests += 1
+        if self._prefers_host and history.requests == 1 and _needs_no_rehearsal(constraint):
+            self._start_compile(constraint, _UNTRIED_SECONDS)
         self._compile_if_recurring(constraint)
         self._to_worker(guide, guide.policy.terms(constraint))
 
@@ -322,10 +331,12 @@ class Manager:
         )
         if recurs and constraint not in self._compiling and constraint not in self.compiler.cache:
             history.requests = 0  # If the cache cannot keep it, it is not compiled for each.
-            if self._in_background(
-                partial(self._compile_here, constraint), self.limits.compile_seconds
-            ):
-                self._compiling.add(constraint)
+            self._start_compile(constraint, self.limits.compile_seconds)
+
+    def _start_compile(self, constraint: Constraint, seconds: float) -> None:
+        work = partial(self._compile_here, constraint)
+        if constraint not in self._compiling and self._in_background(work, seconds):
+            self._compiling.add(constraint)
 
     def _compile_here(self, constraint: Constraint, task: Task | None) -> None:
         try:
@@ -348,8 +359,25 @@ class Manager:
                 work(task)
 
         if room := len(self._background) < _MAX_BACKGROUND:
-            self._background.add(Task(quietly, seconds, compiling=True))
+            self._background.add(_Optional(quietly, seconds, compiling=True))
         return room
+
+
+class _Optional(Task):
+    """Running out of time says nothing of the constraint, so no cache may keep it as an error."""
+
+    def _expired(self) -> Any:
+        return Late()
+
+
+def _needs_no_rehearsal(constraint: Constraint) -> bool:
+    """Whether its compile is all Python that calls `tick`, so that the host can stop it."""
+    return (
+        (constraint.kind, constraint.backend) == ("json", "auto")
+        and constraint.source is constraint.whitespace_pattern is None
+        and len(constraint.text) <= _MAX_UNTRIED_BYTES
+        and not _REACHES_NATIVE_CODE.search(constraint.text)
+    )
 
 
 @dataclass

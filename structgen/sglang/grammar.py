@@ -30,9 +30,17 @@ class Runner:
         self.ledger = MaskLedger(width, everything=manager.masks.everything)
         self.table = MaskTable()
         self.rank_groups: list[Any] = []  # of the ranks that run the same batches
+        self.put_off: dict[Grammar, int] = {}  # tokens that are no lookups, and end no output
         self.ended: list[Guide] = []  # The collector may add to it at any time.
 
+    def take_tokens(self) -> None:
+        """Have the guides accept the tokens that were put off, all in one run."""
+        if tokens := self.put_off:
+            self.put_off = {}
+            self.run(list(tokens), lambda grammar: grammar.guide.accept(tokens[grammar]))
+
     def begin_step(self) -> None:
+        self.take_tokens()
         while self.ended:
             self.manager.release(self.ended.pop())
         self.manager.begin_step()
@@ -69,11 +77,17 @@ class Grammar(BaseGrammarObject):  # type: ignore[misc]
         self.release = weakref.finalize(self, runner.ended.append, guide)
 
     def accept_token(self, token: int) -> None:
-        if not self.guide.follow(token):
-            self.runner.run([self], lambda _: self.guide.accept(token))
+        guide, runner = self.guide, self.runner
+        if self in runner.put_off:
+            runner.take_tokens()
+        if not guide.follow(token):
+            runner.put_off[self] = token
+            if guide.policy.stop or token in guide.policy.end_ids:  # SGLang asks at once.
+                runner.take_tokens()
         if patterns := self._patterns:
-            vocabulary = self.runner.manager.masks.vocabulary
-            self.runner.run([self], lambda _: patterns.end_at_match(self.guide, vocabulary))
+            runner.take_tokens()
+            vocabulary = runner.manager.masks.vocabulary
+            runner.run([self], lambda _: patterns.end_at_match(guide, vocabulary))
 
     def is_terminated(self) -> bool:
         return self.guide.ending is not None

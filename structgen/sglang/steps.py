@@ -62,6 +62,7 @@ def wrap_resolve_output_ids(original: Any) -> Any:
         rows = [row for row, req in enumerate(batch.reqs) if type(req.grammar) is Grammar]
         if rows:
             grammars = [batch.reqs[row].grammar for row in rows]
+            grammars[0].runner.take_tokens()
             for index in _failed(grammars):
                 grammars[index].failure = grammars[index].guide.error or _ON_ANOTHER_RANK
                 del output_ids[rows[index]][1:]  # Ranks may have kept different numbers of drafts.
