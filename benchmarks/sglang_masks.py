@@ -7,6 +7,7 @@ schema, is used twice.
 """
 
 import argparse
+import gc
 import json
 import random
 import time
@@ -126,6 +127,7 @@ def main() -> None:
         "xgrammar": XGrammarGrammarBackend(tokenizer, width, ends),
         "llguidance": GuidanceBackend(tokenizer, n_vocab=width, eos_token_ids=ends),
     }
+    gc.freeze()  # as SGLang does once it has started
     results = {(kind, name): [] for kind in ("known", "new") for name in backends}
     found = cases(options.folder, options.seed)
     for number in range(options.batches + 1):

@@ -341,9 +341,10 @@ class Manager:
     def _compile_here(self, constraint: Constraint, task: Task | None) -> None:
         try:
             grammar = self.compiler.compile(constraint, task)
-            self.compiler.cache.get(constraint)  # Its trial in the cache ends.
-            grammar.matcher()  # Outputs share their states from the second on.
-            grammar.matcher().mask()
+            if not self._prefers_host:  # Otherwise it has come only once.
+                self.compiler.cache.get(constraint)  # Its trial in the cache ends.
+                grammar.matcher()  # Outputs share their states from the second on.
+                grammar.matcher().mask()
         finally:
             self._compiling.discard(constraint)
         for guide in [each for each in self._in_workers if each.constraint == constraint]:
