@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 FLAGS = (
     "--host=127.0.0.1 --device=cpu --dtype=float32 --attention-backend=torch_native "
     "--load-format=dummy --served-model-name=scripted --max-total-tokens=4096 "
-    "--context-length=1024 --mem-fraction-static=0.9 --skip-server-warmup "
+    "--context-length=1024 --mem-fraction-static=0.9 --skip-server-warmup --enable-response-store "
     "--grammar-backend=structgen --reasoning-parser=deepseek-v3 --tool-call-parser=qwen"
 )
 _START_SECONDS = 600

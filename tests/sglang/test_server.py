@@ -291,6 +291,13 @@ def test_every_route_takes_options_and_tells_what_is_not_enforced(front_end, rou
         front_end.ask("", route, structgen_extra=True, **body)
 
 
+def test_a_stored_response_keeps_its_warnings(front_end):
+    body = {"model": "scripted"} | BODIES[RESPONSES] | asking_for(RESPONSES, MISSPELLED)
+    reply = json.loads(front_end.fetch("/v1/responses", body | {"max_output_tokens": 3}))
+    stored = json.loads(front_end.fetch(f"/v1/responses/{reply['id']}"))
+    assert stored["structgen"] == reply["structgen"]
+
+
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_call_may_stand_beside_a_response_format(front_end, route):
     body = {"tools": offering(route, WEATHER), **asking_for(route, NOTE)}
