@@ -111,7 +111,8 @@ def wrap_convert_chat(original: Any) -> Any:
 
 def _describe(request: Any, options: Mapping[str, Any]) -> None:
     """The request's own constraint. Its tools are the chat template's to show."""
-    params = request.to_sampling_params([], {})
+    with Exchange({}).as_current():  # Without the tools' constraint, this is not the real call.
+        params = request.to_sampling_params([], {})
     kinds = {kind: params[field] for kind, field in KINDS.items() if params.get(field)}
     if kinds and not (request.tools and request.tool_choice not in ("none", "auto")):
         own = {name: value for name, value in options.items() if name in OPTIONS}

@@ -356,6 +356,10 @@ def test_describe_adds_to_the_prompt(front_end):
     assert chat(custom_params={"structgen": {"describe": True}}) > chat() + 5
     with pytest.raises(RefusedError, match=r"^400 .*'describe' works only on"):
         prompt_tokens("/v1/completions", prompt="Go on.", structgen_describe=True)
+    body = {"tools": offering(MESSAGES, WEATHER), **asking_for(MESSAGES, NOTE)}
+    writes = call("weather", '{"days": 3}')
+    reply = front_end.ask_both_ways(writes, MESSAGES, structgen_describe=True, **body)
+    assert (reply.parsed_calls(), reply.told) == ([("weather", {"days": 3})], None)
 
 
 def test_the_format_of_ollamas_routes_is_enforced(front_end):
