@@ -3,8 +3,11 @@
 import codecs
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 
+from structgen.grammar.drafts import Drafts, DraftTables
+from structgen.grammar.positions.compiled import CursorRecognizer
 from structgen.grammar.positions.store import ENTRY_BYTES, MaskStore
 from structgen.grammar.recognizer import Recognizer
 from structgen.vocabulary.trie import Trie
@@ -21,6 +24,12 @@ class JumpForward:
     def __init__(self, store: MaskStore) -> None:
         self._store = store
         self._encoded: dict[tuple[Encode, tuple[int, ...], bytes], list[int]] = store.table()
+        self._drafts: dict[Encode, DraftTables] = {}
+
+    def drafts(self, recognizer: CursorRecognizer, encode: Encode) -> Drafts:
+        if (tables := self._drafts.get(encode)) is None:
+            tables = self._drafts[encode] = DraftTables(self._store, partial(self._spell, encode))
+        return tables.at(recognizer, recognizer._grammar.parsed.fixed_text)
 
     def tokens(
         self,
@@ -36,11 +45,7 @@ class JumpForward:
         and one that finds `":"` in its output goes on to open strings where it means null.
         """
         store, recent = self._store, tuple(i for i in before[-_CONTEXT:] if i >= 0)
-        key = (encode, recent, forced)
-        token_ids = self._encoded.get(key)
-        if token_ids is None:
-            token_ids = self._encoded[key] = self._encode(recent, forced, encode)
-            store.charge(2 * ENTRY_BYTES + 10 * len(forced))
+        token_ids = self._spell(encode, recent, forced)
         texts = [store.index.texts[i] or b"" for i in token_ids]
         starts = [0, *accumulate(map(len, texts))]
         if b'": ' not in forced:  # as a tool call's opening has, which the model was trained on
@@ -52,6 +57,14 @@ class JumpForward:
             nodes = store.index.trie.along(tail)
             if len(nodes) == len(tail) and self._reaches_past(recognizer, forced, nodes[-1]):
                 return token_ids[:count]
+        return token_ids
+
+    def _spell(self, encode: Encode, recent: tuple[int, ...], text: bytes) -> list[int]:
+        key = (encode, recent, text)
+        token_ids = self._encoded.get(key)
+        if token_ids is None:
+            token_ids = self._encoded[key] = self._encode(recent, text, encode)
+            self._store.charge(2 * ENTRY_BYTES + 10 * len(text))
         return token_ids
 
     def _encode(self, recent: tuple[int, ...], forced: bytes, encode: Encode) -> list[int]:
