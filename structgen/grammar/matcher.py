@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from structgen.grammar.drafts import Drafts
 from structgen.grammar.jump import JumpForward
 from structgen.grammar.lookups import Node, is_inside, node_at
 from structgen.grammar.positions.closing import ClosingRecognizer
@@ -248,6 +249,13 @@ class Matcher:
         token_ids = token_ids[: self.validate_tokens(token_ids)]
         ends = (n for n, token_id in enumerate(token_ids) if token_id in self._ends.token_ids)
         return token_ids[: next(ends, None)]
+
+    def _drafts(self, encode: Callable[[str], list[int]]) -> Drafts:
+        """The tokens that are expected after each likely next token."""
+        if isinstance(self._recognizer, CursorRecognizer):
+            return {} if self._num_ends else self._jump.drafts(self._recognizer, encode)
+        forced = self.forced_tokens(encode)
+        return {forced[0]: forced[1:]} if forced[1:] else {}
 
 
 def _before_markers(text: bytes, names: Iterable[bytes]) -> bytes:

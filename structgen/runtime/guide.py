@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError, printable
+from structgen.grammar.drafts import Drafts
 from structgen.grammar.lookups import Node
 from structgen.runtime.mask_sets import MaskSets
 from structgen.runtime.reasoning import Prelude, Reasoning, Stage, Start, Thinking, Undecided
@@ -37,14 +38,22 @@ class Policy:
     max_forced: int = 0  # the most tokens that `Guide.forced` gives for the constraint
     # Whether masks allow only those, where the model might otherwise spell them in other tokens.
     holds_to_forced: bool = False
+    gives_drafts: bool = False  # whether `Guide.masks` fills `next_drafts`
     # Whether the host can take back a token that it has sampled.
     able_to_retract: bool = True
     # The end ids that are held back wherever anything else may follow.
     avoided_ids: frozenset[int] = frozenset()
 
+    @property
+    def jumps(self) -> bool:
+        """Whether a step needs more of each position than its mask."""
+        return self.holds_to_forced or self.gives_drafts
+
     def terms(self, constraint: Constraint) -> Terms:
         reserved = len(self.reasoning.end_ids) if self.reasoning else 0
-        return Terms(constraint, self.max_tokens, self.end_ids, self.max_forced, reserved)
+        return Terms(
+            constraint, self.max_tokens, self.end_ids, self.max_forced, reserved, self.gives_drafts
+        )
 
 
 class Ending(NamedTuple):
@@ -109,6 +118,7 @@ class Guide:
     ) -> None:
         self.lookups: Lookups = _NO_LOOKUPS
         self.token_ids: list[int] = []
+        self.next_drafts: dict[int, Drafts] = {}  # by row of the last `masks`
         self.constraint = constraint
         self.policy = policy
         self.track = track
@@ -162,6 +172,7 @@ class Guide:
         On `Late`, the rows so far stay. A guide that has ended or failed allows only the end.
         """
         rows.clear()
+        self.next_drafts.clear()
         if self.error is not None or self.ending is not None:
             rows.append(self._last_mask())
             return
@@ -170,11 +181,9 @@ class Guide:
             return
         if drafts and self._stage is None:
             known = self.track.look(tuple(drafts))
-            rows += known if self.lookups is self.track else ()
-            if len(rows) > len(drafts) and not self.policy.holds_to_forced:
+            rows += known if self.lookups is self.track and not self.policy.jumps else ()
+            if len(rows) > len(drafts):
                 return
-        forced = self.forced() if self.policy.holds_to_forced and self._stage is None else ()
-        rows[: len(forced)] = map(self._masks.only, forced[: len(drafts) + 1])
         stage: Stage | Start | None = self._stage
         ahead: Steps = ()
         for row in range(len(drafts) + 1):
@@ -372,6 +381,10 @@ class Guide:
     def _answer_mask(self, ahead: Steps, count: int) -> Mask:
         if (position := self.track.position(ahead)) is None:
             return self._masks.only()
+        if position.drafts:
+            self.next_drafts[count - len(self.token_ids)] = position.drafts
+        if position.forced and self.policy.holds_to_forced:
+            return self._masks.only(position.forced[0])
         held = self.policy.end_ids if count < self.policy.min_tokens else self.policy.avoided_ids
         if held and position.complete:
             onward = self._masks.without(position.mask, held)

@@ -232,8 +232,8 @@ def _stays(position: Position | None, step: Step, count: int) -> bool:
 
 
 def _read(answer: tuple[Any, ...], masks: Mapping[int, Mask]) -> Position:
-    mask_id, complete, steered, forced, still_id, until = answer
-    return Position(masks[mask_id], complete, steered, forced, masks.get(still_id), until)
+    mask_id, complete, steered, forced, still_id, *rest = answer
+    return Position(masks[mask_id], complete, steered, forced, masks.get(still_id), *rest)
 
 
 class _Compile:
@@ -329,6 +329,6 @@ class _Served:
         return [self._written(each) for each in found]
 
     def _written(self, position: Position) -> tuple[Any, ...]:
-        mask, complete, steered, forced, still, until = position
+        mask, complete, steered, forced, still, *rest = position
         mask_id = self._outbox.mask_id
-        return mask_id(mask), complete, steered, forced, mask_id(still) if still else -1, until
+        return mask_id(mask), complete, steered, forced, mask_id(still) if still else -1, *rest

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from structgen.constraint import Constraint
 from structgen.errors import ConstraintError
 from structgen.grammar import Grammar, Matcher
+from structgen.grammar.drafts import Drafts
 from structgen.grammar.lookups import Node, TokenClasses
 from structgen.grammar.positions.compiled import ENDLESS
 from structgen.limits import tick
@@ -32,6 +33,7 @@ class Terms(NamedTuple):
     end_ids: frozenset[int] = frozenset()
     max_forced: int = 0
     reserved: int = 0
+    gives_drafts: bool = False
 
 
 class Opened(NamedTuple):
@@ -55,6 +57,7 @@ class Position(NamedTuple):
     forced: Sequence[int] = ()
     still: Mask | None = None
     until: int = 0
+    drafts: Drafts | None = None
 
 
 class Track:
@@ -133,7 +136,7 @@ class LocalTrack(Track):
         self.node = node = grammar._first_node(terms.end_ids)
         self.mask = node and node.mask
         self._last_node: tuple[int, Node | None] = 0, None  # after so many steps
-        self._forces = bool(encode and terms.max_forced)
+        self._forces = bool(encode and (terms.max_forced or terms.gives_drafts))
         self._grammar = grammar
         self._vocabulary = vocabulary
         self._encode = encode
@@ -165,12 +168,13 @@ class LocalTrack(Track):
         if (node := self._note(mask)) and not self._forces:
             return self._at(node, len(self.steps) + len(ahead) + matcher._room_for_nodes())
         forced: Sequence[int] = ()
-        if self._encode and self._forces:
+        if self._encode and self.terms.max_forced:
             forced = matcher.forced_tokens(self._encode, self.terms.max_forced)
+        drafts = matcher._drafts(self._encode) if self._encode and self.terms.gives_drafts else None
         steered = False
         if complete and self._grammar.closes and self._seek((*ahead, min(self.terms.end_ids))):
             steered = matcher.steered
-        position = Position(mask, complete, steered, forced)
+        position = Position(mask, complete, steered, forced, drafts=drafts)
         if not ahead:
             self._here = len(self.steps), position
         return position

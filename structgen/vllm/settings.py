@@ -11,6 +11,9 @@ from structgen.vllm.log import logger
 from structgen.vllm.seams import NAME
 from structgen.vocabulary import Vocabulary
 
+# Keys of the server's table that are no options of a request.
+OF_THE_ENGINE = ("warm_start", "jump_forward")
+
 
 def add_backend_name(config_class: Any) -> None:
     field = config_class.__dataclass_fields__["backend"]
@@ -67,6 +70,16 @@ def has_rust_front_end() -> bool:
 
 
 def wants_jump_forward(config: Any) -> bool:
+    """As the engine's speculative method, or beside another one."""
+    beside = table_of(config).get("jump_forward", False)
+    if not isinstance(beside, bool):
+        raise ValueError(
+            f"additional_config[{NAME!r}]: 'jump_forward' must be true or false, not {beside!r}"
+        )
+    return beside or is_only_drafter(config)
+
+
+def is_only_drafter(config: Any) -> bool:
     return config.speculative_config is not None and config.speculative_config.custom_method == NAME
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from vllm.config import get_current_vllm_config_or_none
 
 from structgen.masks import MaskLedger, MaskTable, MaskUpdate
-from structgen.vllm import settings
+from structgen.vllm import patching, seams, settings
 from structgen.vocabulary.mask import Mask, words_of
 
 
@@ -30,6 +30,8 @@ def wrap_init(original: Any) -> Any:
         config = get_current_vllm_config_or_none()
         chosen = config is not None and settings.is_chosen(config)
         self._structgen = WorkerMasks(cold=chosen and config.device_config.device_type == "cuda")
+        if chosen and settings.wants_jump_forward(config):
+            patching.apply(seams.JUMP_FORWARD)
 
     return __init__
 

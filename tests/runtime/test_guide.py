@@ -17,7 +17,7 @@ POLICIES = {
     "plain": {},
     "stops": {"stop": ["\n", '"}', "1,"], "min_tokens": 4},
     "marker": {"reasoning": BY_TEXT, "stop": ["}"], "include_stop": True},
-    "ids": {"reasoning": BY_ID, "max_forced": 3, "holds_to_forced": True},
+    "ids": {"reasoning": BY_ID, "max_forced": 3, "holds_to_forced": True, "gives_drafts": True},
     "loop": {"reasoning": BY_ID},
 }
 LIKED = [*encode('/a"\n\n#'), *toy.tokenize(b'"}'), ord("}"), ord("]"), ord('"'), toy.END]
@@ -60,9 +60,8 @@ def test_moves_kills_drafts_and_rewinds_change_nothing(manager_with, monkeypatch
         while (done := len(request.guide.token_ids)) < len(path):
             drafts = [token_id for token_id, _ in path[done : done + rng.randrange(4)]]
             rows = request.masks([*drafts[:-1], rng.randrange(256)] if seed % 2 else drafts)
-            if name != "ids":  # There, forced text holds for all of a step's rows.
-                known = len(drafts) or 1
-                assert list(map(allowed, rows[:known])) == [m for _, m in path[done:][:known]]
+            known = len(drafts) or 1
+            assert list(map(allowed, rows[:known])) == [m for _, m in path[done:][:known]]
             assert allowed(rows[0]) == path[done][1] and request.write([path[done][0]])
             if rng.random() < 0.1 and done + 1 < len(path):
                 request.guide.rewind(rng.randint(max(done - 2, 0), done))

@@ -268,15 +268,3 @@ def test_a_bad_server_option_stops_start_up(fresh, tiny_model, options, words):
             input_processor(tiny_model, additional_config={"structgen": options})
 
     fresh(case)
-
-
-def test_jump_forward_is_refused_under_async_scheduling(fresh, tiny_model):
-    def case():
-        import cpu_harness.platform
-
-        cpu_harness.platform.MODE = "triton"
-        drafts = {"method": "structgen", "num_speculative_tokens": 4}
-        with pytest.raises(ValueError, match="async_scheduling=False"):
-            input_processor(tiny_model, speculative_config=drafts)
-
-    fresh(case)

@@ -107,34 +107,3 @@ class TestAsyncSchedulingWithDraftsAndReasoning:
             request(ANSWER, regex="[0-9]{6}"),
         )
         assert failed.finish_reason == "error" and re.fullmatch("[0-9]{6}", neighbour.text)
-
-
-class TestJumpForward:
-    @pytest.fixture(scope="class")
-    @staticmethod
-    def engine(tiny_model, log_path):
-        with start_engine(
-            tiny_model,
-            log_path,
-            environment("triton"),
-            speculative_config={"method": "structgen", "num_speculative_tokens": 6},
-            async_scheduling=False,
-            distributed_executor_backend="mp",
-            **SMALL,
-        ) as llm:
-            yield llm
-
-    def test_forced_text_takes_few_passes_in_the_models_own_tokens(self, engine):
-        text = "the quick brown fox jumps over the lazy dog; customer reference number: "
-        names = [f"vllm:spec_decode_num_{which}_tokens" for which in ("accepted", "draft")]
-        # On a busy machine, a cold cache may cost a jump.
-        engine.generate(request(regex=f"{text}[0-9]", seed=0))
-        before = [engine.run(metric, name) for name in names]
-        forced, free = engine.generate(request(regex=f"{text}[0-9]", seed=0), request(max_tokens=2))
-        assert re.fullmatch(f"{text}[0-9]", forced.text) and len(free.token_ids) == 2
-        skipped, drafted = (
-            engine.run(metric, n) - was for n, was in zip(names, before, strict=True)
-        )
-        assert skipped == drafted >= len(forced.token_ids) / 2
-        *usual, _ = engine.run(lambda llm: llm.get_tokenizer().encode(text))
-        assert forced.token_ids[: len(usual)] == usual

@@ -25,7 +25,9 @@ class ServerOptions(Defaults):
 
     @classmethod
     def of(cls, config: Any) -> Self:
-        table = {k: v for k, v in settings.table_of(config).items() if k != "warm_start"}
+        table = {
+            k: v for k, v in settings.table_of(config).items() if k not in settings.OF_THE_ENGINE
+        }
         try:
             defaults = read_table(table)
             describe = defaults.pop("describe", False)

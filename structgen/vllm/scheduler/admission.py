@@ -33,7 +33,8 @@ class Admission:
             self._reasoners = Reasoners(vllm_manager, vocabulary, encode)
         # vLLM's Rust front end has none of our patches, so its requests are read here.
         self._options = ServerOptions.of(config) if settings.has_rust_front_end() else None
-        self._max_forced = settings.rows_per_request(config) * settings.wants_jump_forward(config)
+        self._jumps = settings.wants_jump_forward(config)
+        self._holds = settings.is_only_drafter(config)
         self._opening: dict[RequestGrammar, Any] = {}
         self._logged: OrderedDict[int, None] = OrderedDict()
 
@@ -112,6 +113,7 @@ class Admission:
         # These need the model's own choice among the spellings of forced text.
         free = params.num_logprobs is not None or params.allowed_token_ids or params.bad_words
         runs_on = attachment.RUNS_ON in (params.extra_args or ())
+        holds = self._holds and not free
         return Policy(
             end_ids=frozenset((*vocabulary.eos_token_ids, *stop_ids)),
             max_tokens=min(request.max_tokens, room),
@@ -120,8 +122,9 @@ class Admission:
             stop=params.stop or (),
             include_stop=params.include_stop_str_in_output,
             reasoning=self._reasoners.of(request) if self._reasoners else None,
-            max_forced=self._max_forced,
-            holds_to_forced=bool(self._max_forced and not free),
+            max_forced=int(holds),
+            holds_to_forced=holds,
+            gives_drafts=self._jumps,
         )
 
     def _warn(self, source: str, constraint: Constraint, warnings: Sequence[str]) -> None:

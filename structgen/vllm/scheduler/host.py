@@ -65,6 +65,10 @@ class Host:
     def join(self, scheduler: Any) -> None:
         """Wrap the object's methods and not its class's, which a platform may have overridden."""
         self._scheduler = scheduler
+        if self.jumps_forward:
+            from structgen.vllm.jump_forward import Jumps
+
+            Jumps(scheduler, self._config, self.manager.masks.vocabulary.eos_token_ids[0])
         self._pacer = Pacer(scheduler, self.manager)
         self.masks = StepMasks(self._config, self.manager, self._pacer, self.parking)
         engine = self._config.parallel_config.data_parallel_index
@@ -161,9 +165,6 @@ class Host:
                 parking.attend(request.request_id)
                 self._pacer.take_back(request)
         parking.after_tokens()
-        if self.jumps_forward:  # vLLM is about to ask for their drafts.
-            records = [each._structgen for each in self._scheduler.running if each._structgen]
-            self.manager.run(records, lambda record: record.guide.forced(), self.masks.batch)
         self._send_news(outputs)
         return outputs
 

@@ -32,7 +32,7 @@ class Parking:
         """If its guide has a node, which holds for the next step's tokens and drafts."""
         record, request_id = request._structgen, request.request_id
         guide = record.guide
-        if (node := guide.lookups.node) is None or record.has_news or guide.policy.max_forced:
+        if (node := guide.lookups.node) is None or record.has_news or guide.policy.jumps:
             return
         if (room := guide.room) < self._longest + self._stride:
             if (steps := int(room + 1) // self._stride - 1) < 1:

@@ -78,12 +78,6 @@ class RequestGrammar:
         is_plain = guide.error is None and guide.ending in (None, Ending())
         self.has_news = had_news or not (had_started and is_plain)
 
-    def forced_drafts(self) -> list[int]:
-        """For jump-forward. None are given if they are late."""
-        forced: list[int] = []
-        self._manager.run([self], lambda _: forced.extend(self.guide.forced()))
-        return forced
-
     def news(self) -> list[Message]:
         """What has become known since the last call."""
         guide, self.has_news = self.guide, False

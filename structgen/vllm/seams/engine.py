@@ -181,18 +181,27 @@ SEAMS = (
 # Applied only in an engine that asks for jump-forward.
 JUMP_FORWARD = (
     Seam(
-        f"{_MANAGER}.trim_spec_tokens",
-        "self request spec_tokens",
-        wrapper="jump_forward:wrap_trim",
-        reason="drafts come from the worker, and only the scheduler knows what is forced",
+        f"{_SCHEDULER}.get_grammar_bitmask",
+        "self scheduler_output",
+        reason="the worker must find the next drafts before the scheduler has seen the last token",
     ),
     Seam(
-        "v1.worker.gpu.model_runner:GPUModelRunner.prepare_inputs",
-        "self scheduler_output batch_req_state batch_desc num_active_loras",
-        wrapper="jump_forward:wrap_prepare_inputs",
-        reason="the runner takes only the number of drafts from the scheduler",
+        "v1.worker.gpu.model_runner:GPUModelRunner.sample_tokens",
+        "self grammar_output",
+        wrapper="jump_forward:wrap_sample_tokens",
+        reason="a speculator is told nothing of the grammar",
     ),
-    Seam("v1.worker.gpu.states:RequestState", attributes="draft_tokens req_id_to_index"),
+    Seam(_SCHEDULER, attributes="dynamic_sd_lookup"),
+    Seam("v1.core.sched.output:SchedulerOutput", attributes="num_spec_tokens_to_schedule"),
+    Seam(
+        "v1.core.sched.output:GrammarOutput",
+        attributes="structured_output_request_ids grammar_bitmask",
+    ),
+    Seam(
+        "config:SpeculativeConfig",
+        attributes="draft_sample_method num_speculative_tokens_per_batch_size",
+    ),
+    Seam("v1.worker.gpu.input_batch:InputBatch", attributes="idx_mapping num_reqs"),
     Seam("utils.torch_utils:async_tensor_h2d"),
     Seam(f"{_SPECULATION}.speculator:BaseSpeculator", attributes="propose capture"),
     Seam(f"{_SPECULATION}.speculator_config:SpeculatorConfig", attributes="speculator_class"),
