@@ -14,6 +14,7 @@ from structgen.sglang.routes import Exchange
 TEMPLATES = ("beam", "response_template")
 # These also read a frame around calls and free text, which a structural tag leaves in the answer.
 _FRAMING = "apertus2509 cohere_command4 gigachat4 gpt-oss kimi_k3 minimax-append-think"
+_NO_TEXT = "\ud800"  # which no tokenizer decodes to
 Parts = tuple[str | None, str | None]  # reasoning and content
 
 
@@ -88,6 +89,8 @@ class _Reader:
         if kind is None or (kind == "structural_tag" and self._reads_frames):
             return None
         if ANSWER_START in told:
+            # Before the answer, a call's opener is only mentioned. Not every parser takes None.
+            self._detector.tool_start_token = _NO_TEXT
             return inf if (start := told[ANSWER_START]) is None else int(start)
         if kind != "structural_tag":
             return 0

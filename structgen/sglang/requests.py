@@ -24,6 +24,8 @@ KINDS = {
     "grammar": "ebnf",
     "structural_tag": "structural_tag",
 }
+# A key of `custom_params`: the constraint is free text with calls, where `ignore_eos` holds.
+HAS_NO_END = "tool_calls_in_free_text"
 _ANY_JSON = "$$ANY$$"  # SGLang's spelling of an empty schema
 _NOT_SERVED = {
     "describe": "works only on /v1/chat/completions and /v1/messages",
@@ -63,8 +65,11 @@ class Requests:
             *(params.stop_token_ids or ()),
             *(request.tokenizer.additional_stop_token_ids or ()),
         )
+        ends = frozenset(i for i in end_ids if 0 <= i < width)
+        runs_on = params.ignore_eos and (params.custom_params or {}).get(HAS_NO_END)
         return Policy(
-            end_ids=frozenset(i for i in end_ids if 0 <= i < width),
+            end_ids=ends,
+            avoided_ids=ends if runs_on else frozenset(),
             max_tokens=params.max_new_tokens or None,  # With `n`, one request only fills the cache.
             min_tokens=params.min_new_tokens,
             stop=tuple(
@@ -125,6 +130,7 @@ class Reasoner:
             marker=marker,
             last_ids=frozenset(() if marker else end_ids),
             answer_ids=self._answer_ids,
+            confirms_answer=True,
             start_ids=start_ids,
             line_breaks=line_breaks(self._encode),
         )

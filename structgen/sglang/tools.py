@@ -14,7 +14,7 @@ from sglang.srt.function_call.core_types import StreamingParseResult, ToolCallIt
 
 from structgen.runtime import replies
 from structgen.sglang.reasoning import TEMPLATES
-from structgen.sglang.requests import KINDS
+from structgen.sglang.requests import HAS_NO_END, KINDS
 from structgen.sglang.routes import Exchange, is_chosen
 from structgen.tool_formats import Grammar, Reply, ReplyReader, Tool, ToolUse, family_for, family_of
 
@@ -37,6 +37,7 @@ ROWS = {name: name for name in _SAME_NAME.split()} | {
     "flint": "glm47",
     "glm": "glm45",
     "hunyuan": "hy_v3",
+    "interns1": "internlm",
     "llama3": "llama3_json",
     "minimax-m2": "minimax_m2",
     "minimax-m3": "minimax_m3",
@@ -192,6 +193,8 @@ def _constrain(params: dict[str, Any], use: ToolUse, thinks: bool, exchange: Exc
         formats = {"type": "sequence", "elements": [_THOUGHT, json.loads(tag)["format"]]}
         tag = json.dumps({"type": "structural_tag", "format": formats})
     params |= {"structural_tag": tag, "spaces_between_special_tokens": False}
+    if params.get("ignore_eos") and not (use.required or answer):
+        params["custom_params"] = (params.get("custom_params") or {}) | {HAS_NO_END: True}
 
 
 def _is_unheld(parser: Any) -> bool:

@@ -30,6 +30,8 @@ WITH_BLANKS = {
     "</tool_call>",
     "qwen4": "<tool_call>\n<function=weather>\n<parameter=city>\nSan José\n</parameter>\n"
     "<parameter=days>\n3\n</parameter>\n</function>\n</tool_call>",
+    "interns1": '<|action_start|> <|plugin|>\n{"name": "weather", "parameters": '
+    f"{json.dumps(ARGUMENTS)}}}<|action_end|>",
     "glm": "<tool_call>weather\n<arg_key>city</arg_key>\n<arg_value>San José</arg_value>\n"
     "<arg_key>days</arg_key>\n<arg_value>3</arg_value>\n</tool_call>",
 }

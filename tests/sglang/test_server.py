@@ -195,6 +195,17 @@ def test_a_call_after_reasoning(server):
         assert (reply.reasoning, reply.parsed_calls()) == ("Hm.", [("now", {})])
 
 
+def test_reasoning_may_mention_a_call(server):
+    thought = "I need no <tool_call> for this one."
+    reply = server.ask_both_ways(f"{thought}{END}No.", tools=TOOLS, **thinking(CHAT))
+    assert (reply.reasoning, reply.text, reply.calls) == (thought, "No.", [])
+
+
+def test_ignore_eos_holds_in_free_text_beside_tools(front_end):
+    assert front_end.ask("No.", tools=TOOLS, ignore_eos=True, max_tokens=8).cut
+    assert front_end.ask("ab", regex="ab?", ignore_eos=True).text == "ab"
+
+
 def test_a_fault_on_one_rank_ends_only_its_request(server):
     """The others in the batch cannot write the word that plants it."""
     writes = "so FAULT" + " and on" * 9
