@@ -2,8 +2,8 @@
 
 The weights are random, and vLLM's trace replay overwrites each sampled token with the document's,
 after the mask is applied. So the same documents are written with and without their constraints.
-A round is a pair of such runs. Each keeps every seat full, and is timed once half of its first
-requests have been replaced.
+A round is a pair of such runs. Each keeps every seat full, and is timed over the same number of
+tokens. Its first requests are cut off at staggered lengths, so that new ones come at a steady rate.
 
 Each engine has a process of its own. As many as fit on the GPU start together, and run in turn.
 Every cell of the table gets one round before any gets a second, so that a tight `--minutes` costs

@@ -17,7 +17,8 @@ from benchmarks.replay.hosts import Request
 from benchmarks.replay.results import OURS
 from benchmarks.replay.settings import SETTINGS, THOUGHT, is_new, stock_backends
 
-RAMP = 1.5  # seconds that a run may take to settle
+RAMP, WARM_UP = 0.25, 2.5  # turnovers
+MOST_SECONDS = 2.5  # for a run's ramp, and for its timed part
 LATER_START = 45  # seconds set aside for each later group of engines, whose caches are warm
 FIRST_TOKENS, MOST_WAIT = 3, 6  # requests of each kind, and the seconds that each may take
 
@@ -105,9 +106,12 @@ class Replay:
             for index, trace in enumerate(traces[first : first + count], first)
         ]
 
+    def _seats(self, engine: Engine) -> int:
+        return max(round(self._arguments.seats * engine.setting.seats), 4)
+
     def start(self, engine: Engine, cells: list[Cell], tokenized) -> None:
         """Starts it, and warms it up on what it will be timed on."""
-        seats, keywords = self._arguments.seats, {}
+        seats, keywords = self._seats(engine), {}
         if engine.setting.host == "served":
             keywords["tools"] = self._streams[workloads.SERVED][0][0]["tools"]
         steps = {
@@ -126,14 +130,20 @@ class Replay:
             started = time.monotonic() - self._began
             tokenized.result()
             for number, ((workload, contender), cell) in enumerate(steps.items()):
-                width = max(seats // 8, 2) if is_new(workload) else seats
-                requests = self._requests(cell, contender, 2 * width)
-                # The first requests wait for kernels to compile.
-                run, ramp = (runs.steady, 6) if number else (runs.pair, 30)
-                result = engine.call(
-                    contender, run, requests, width, ramp, 0, timeout=2 * ramp + 30
-                )
-                engine.used[workload, contender] += result.get("bound", result)["used"]
+                timed, most = WARM_UP * engine.setting.length, 15 if engine.ours else 5
+                pace = runs.Pace(seats, RAMP, timed, most)
+                if is_new(workload):
+                    pace = pace._replace(seats=seats // 2, timed=0.5)
+                if not number:  # These wait for kernels to compile.
+                    first = (
+                        self._requests(cell, contender, 2 * seats),
+                        runs.Pace(seats, 0.03, 0, 30),
+                    )
+                    result = engine.call(contender, runs.pair, *first, timeout=90)
+                    engine.used[workload, contender] += result["bound"]["used"]
+                requests = self._requests(cell, contender, round((3 + pace.timed) * pace.seats))
+                result = engine.call(contender, runs.steady, requests, pace, timeout=90)
+                engine.used[workload, contender] += result["used"]
             self.say(f"{engine.label} is warm; it was up at {started:.0f} s")
         except EngineError as error:
             self.say(str(error))
@@ -145,19 +155,21 @@ class Replay:
             tokenized = pool.submit(self.tokenize, [cell.workload for cell in cells])
             list(pool.map(lambda engine: self.start(engine, cells, tokenized), engines))
 
-    def _share(self, cell: Cell, contender: str, rounds_left: int, seconds: float) -> tuple:
+    def _share(self, cell: Cell, contender: str, rounds_left: int, turnovers: float) -> tuple:
         """The arguments of a run, with its share of the requests that are left."""
-        engine, seats = cell.engine, self._arguments.seats
+        engine, seats, setting = cell.engine, self._seats(cell.engine), cell.engine.setting
+        scale = 1 if engine.ours else 0.6  # Stock vLLM's slow runs would take most of the time.
+        most = MOST_SECONDS * setting.slowness * scale
+        pace = runs.Pace(seats, RAMP * setting.length, turnovers * setting.length * scale, most)
         left = len(self._traces[cell.workload]) - engine.used[cell.workload, contender]
-        count = min(max(left // rounds_left, 3 * seats), 12 * seats)
-        requests = self._requests(cell, contender, count)
+        count = min(max(left // rounds_left, 3 * seats), (2 + 3 * pace.ramp + pace.timed) * seats)
+        requests = self._requests(cell, contender, round(count))
         if len(requests) < 2 * seats:
             raise EngineError(f"{engine.label} has too few {cell.workload} left")
-        slowness = engine.setting.slowness
-        return requests, seats, RAMP * slowness, seconds * (1 + slowness) / 2
+        return requests, pace
 
     def measure(self, cell: Cell, contender: str, rounds_left: int) -> None:
-        engine, seats = cell.engine, self._arguments.seats
+        engine, seats = cell.engine, self._seats(cell.engine)
         engine.hold_to(SETTINGS[cell.setting].cores)
         if cell.workload in workloads.NEWCOMERS:
             requests = self._requests(cell, contender, FIRST_TOKENS)
@@ -165,8 +177,8 @@ class Replay:
             arguments = (requests, plain, seats, MOST_WAIT)
             row = {"times": engine.call(contender, runs.first_tokens, *arguments, timeout=40)}
         else:
-            arguments = self._share(cell, contender, rounds_left, self._arguments.seconds)
-            timeout = 20 + 2 * sum(arguments[-2:])
+            arguments = self._share(cell, contender, rounds_left, self._arguments.turnovers)
+            timeout = 20 + 4 * arguments[1].most_seconds
             row = engine.call(contender, runs.pair, *arguments, timeout=timeout)
             engine.used[cell.workload, contender] += row["bound"]["used"]
             if not row["free"]["rate"]:
@@ -178,7 +190,7 @@ class Replay:
 
     def profile(self, cell: Cell) -> None:
         """One more run with constraints, which is not counted."""
-        arguments, engine = self._share(cell, OURS, 1, 3), cell.engine
+        arguments, engine = self._share(cell, OURS, 1, 1.5 * self._arguments.turnovers), cell.engine
         report = self._arguments.results.with_suffix(".profile.txt")
         with profiles.sampled(engine.pid, f"{cell.setting}, {cell.workload}", report):
             result = engine.call(OURS, runs.steady, *arguments, timeout=40)
@@ -199,7 +211,7 @@ class Replay:
                     jobs.append((until if number else self.deadline, cell, rest[0], left))
             jobs += [(self.deadline, cell, None, 0) for cell in profiled if not number]
         for limit, cell, contender, left in jobs:
-            if cell.engine.is_alive and time.monotonic() + 4 < limit:
+            if cell.engine.is_alive and time.monotonic() + 5 < limit:
                 try:
                     self.measure(cell, contender, left) if contender else self.profile(cell)
                 except EngineError as error:
@@ -216,7 +228,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--only", nargs="+", choices=names, help="workloads")
     add("--contenders", nargs="+", choices=[OURS, "stock"], default=[OURS, "stock"])
     add("--rounds", type=int, default=3, help="at most")
-    add("--seconds", type=float, default=1.2, help="timed in a run with constraints")
+    add("--turnovers", type=float, default=0.9, help="tokens timed, in mean requests a seat")
     add("--minutes", type=float, default=8.5, help="for everything")
     add("--profile", nargs="+", default=[], metavar="SETTING:WORKLOAD", help="needs py-spy")
     add("--seats", type=int, default=256, help="sequences at once")

@@ -83,7 +83,15 @@ class DropsCompiles:
                 queue.get_nowait().future.cancel()
 
 
-class Offline:
+class Host:
+    def use_backend(self, name: str) -> None:
+        """For stock vLLM's next requests."""
+
+    def drop_compiles(self) -> None:
+        """Those of aborted requests."""
+
+
+class Offline(Host):
     """The engine of `vllm.LLM`, which takes `keywords`."""
 
     def __init__(self, folder: Path, ours: bool, **keywords) -> None:
@@ -92,7 +100,7 @@ class Offline:
         keywords = vllm_keywords(ours, **keywords)
         import vllm
 
-        serve.allow_traces()
+        serve.prepare_vllm()
         self._ours, self._keys = ours, itertools.count()
         self._engine = engine = vllm.LLM(str(folder), **keywords).llm_engine
         # `vllm.LLM` checks each constraint so that it can raise at once. A server does not.
@@ -149,6 +157,8 @@ class Offline:
         self._engine.abort_request(keys)
         gone = set(keys)
         self._live = {inner: key for inner, key in self._live.items() if key not in gone}
+
+    def drop_compiles(self) -> None:
         if not self._ours:
             self._engine.collective_rpc("drop_compiles")
 
@@ -156,7 +166,7 @@ class Offline:
         self._engine.engine_core.shutdown()
 
 
-class Bundled:
+class Bundled(Host):
     """structgen's own engine. It has no trace replay, so all requests are `sampled`."""
 
     def __init__(self, folder: Path, ours: bool, **keywords) -> None:
@@ -191,10 +201,11 @@ class Bundled:
         self._session.abort()
 
 
-class Served:
+class Served(Host):
     """`vllm serve` with a tool parser, and a streaming client that parses next to nothing.
 
-    A request with no constraint has the same tools, but not strict, so the parsers run alike.
+    A request with no constraint has the same tools, but not strict. vLLM's own parser reads its
+    calls, while structgen reads those that it constrains.
     """
 
     COUNT = re.compile(rb'"completion_tokens": ?(\d+)')
@@ -216,7 +227,9 @@ class Served:
         for name, value in keywords.items():
             text = json.dumps(value) if isinstance(value, dict) else str(value)
             command += [f"--{name.replace('_', '-')}", *[text] * (value is not True)]
-        self._server = subprocess.Popen(command)
+        self._server = subprocess.Popen(
+            command, env=os.environ | {"VLLM_WORKER_MULTIPROC_METHOD": "fork"}
+        )
         self._ours, self._keys, self._url = ours, itertools.count(), f"http://127.0.0.1:{port}"
         loose = [tool | {"function": tool["function"] | {"strict": False}} for tool in tools]
         self._tools = {True: json.dumps(tools), False: json.dumps(loose)}
@@ -237,9 +250,6 @@ class Served:
                     return
             await asyncio.sleep(0.5)
         raise RuntimeError("the server did not start")
-
-    def use_backend(self, name: str) -> None:
-        assert name == "auto"
 
     def submit(self, request: Request) -> str:
         key = str(next(self._keys))

@@ -2,10 +2,12 @@
 
 import contextlib
 import itertools
+import random
 import statistics
 import time
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -15,11 +17,32 @@ from benchmarks.replay.hosts import Request
 MOST_SUBMITTING = 0.01  # seconds before the outputs get their turn
 
 
-class Traffic:
-    """Keeps so many requests in flight: each that ends is replaced."""
+class Pace(NamedTuple):
+    """A run's length. A turnover is as many tokens as there are in one request for each seat."""
 
-    def __init__(self, host, requests: Iterator[Request], in_flight: int) -> None:
+    seats: int
+    ramp: float  # turnovers before the clock starts
+    timed: float  # turnovers
+    most_seconds: float  # for each of the two
+
+
+def staggered(requests: list[Request]) -> list[int]:
+    """Tokens after which to cut each off, so that they end as they would in steady traffic.
+
+    There a seat holds a request with a chance that goes by its length, at a uniform point of it.
+    """
+    rng, lengths = random.Random(0), [len(request.trace) for request in requests]
+    left = sorted(rng.randint(1, each) for each in rng.choices(lengths, lengths, k=len(lengths)))
+    by_length = sorted(range(len(lengths)), key=lengths.__getitem__)
+    return [cut for _, cut in sorted(zip(by_length, left, strict=True))]
+
+
+class Traffic:
+    """Keeps so many requests in flight: each that ends is replaced. The first have `cuts`."""
+
+    def __init__(self, host, requests: Iterator[Request], in_flight: int, cuts: list[int]) -> None:
         self._host, self._requests, self._in_flight = host, requests, in_flight
+        self._cuts, self._tokens_left = iter(cuts), {}
         self.live: dict[str, float] = {}  # when each was submitted, or got its latest token
         self.started: set[str] = set()
         self.endings: Counter[str] = Counter()
@@ -29,8 +52,12 @@ class Traffic:
         self.ran_out = False
 
     def submit(self, request: Request) -> str:
-        now = time.monotonic()
-        key = self._host.submit(request)
+        now, cut = time.monotonic(), next(self._cuts, None)
+        key = self._host.submit(
+            request._replace(trace=request.trace[:cut]) if request.sampled else request
+        )
+        if cut and not request.sampled:
+            self._tokens_left[key] = cut
         self.live[key] = now
         self.num_submitted += 1
         return key
@@ -44,7 +71,7 @@ class Traffic:
                 break
             self.submit(request)
         events = self._host.poll(wait=len(self.live) >= self._in_flight)
-        now, live = time.monotonic(), self.live
+        now, live, left, over = time.monotonic(), self.live, self._tokens_left, []
         for key, num_tokens, finish_reason in events:
             if key not in live:
                 self.num_tokens += num_tokens * (key is None)
@@ -57,6 +84,13 @@ class Traffic:
             if finish_reason:
                 self.endings[finish_reason] += 1
                 del live[key]
+            elif key in left:
+                left[key] -= num_tokens
+                if left[key] <= 0:
+                    over.append(key)
+                    del left[key]
+        if over:
+            self.abort(over)
         return bool(events)
 
     def run(self, seconds: float, until=lambda: False) -> None:
@@ -70,6 +104,11 @@ class Traffic:
         self._host.abort(keys := list(keys))
         for key in keys:
             self.live.pop(key, None)
+
+    def end(self) -> None:
+        self.abort(self.live)
+        self._host.drop_compiles()
+        settle()
 
 
 def family(process: psutil.Process) -> list[psutil.Process]:
@@ -94,22 +133,28 @@ def settle(most_seconds: float = 4) -> None:
             return
 
 
-def steady(host, requests: list[Request], seats: int, ramp: float, seconds: float) -> dict:
-    """Throughput with every seat taken, and an eighth as many requests waiting.
-
-    The clock starts once half as many requests as seats have ended, or after `ramp` seconds.
-    """
+def steady(host, requests: list[Request], pace: Pace) -> dict:
+    """Throughput with every seat taken, and a quarter as many requests waiting."""
+    seats = pace.seats
     source = iter(requests) if requests[0].constraint else itertools.cycle(requests)
-    traffic = Traffic(host, source, seats + seats // 8)
+    traffic = Traffic(host, source, seats + seats // 4, staggered(requests[:seats]))
+    turnover = seats * statistics.mean(len(request.trace) for request in requests)
     processes = family(psutil.Process())
-    traffic.run(ramp, lambda: traffic.endings.total() >= seats / 2)
+
+    def has_settled() -> bool:
+        """The first requests come at once, and a backlog of their compiles gets time to clear."""
+        ramps = traffic.num_tokens / (pace.ramp * turnover)
+        return ramps > 3 or (ramps > 1 and len(traffic.started & traffic.live.keys()) > 0.9 * seats)
+
+    traffic.run(pace.most_seconds, has_settled)
     traffic.num_tokens, traffic.firsts, traffic.gaps = 0, [], []
     began, own, used = time.monotonic(), time.process_time(), processor_seconds(processes)
-    traffic.run(seconds)
+    traffic.run(pace.most_seconds, lambda: traffic.num_tokens >= pace.timed * turnover)
     elapsed = time.monotonic() - began
     result = {
         "rate": traffic.num_tokens / elapsed,
         "seconds": elapsed,
+        "turnovers": traffic.num_tokens / turnover,
         "first": statistics.median(traffic.firsts) if traffic.firsts else None,
         "gap": float(np.percentile(traffic.gaps, 99)) if traffic.gaps else None,
         "client_cores": (time.process_time() - own) / elapsed,
@@ -117,18 +162,14 @@ def steady(host, requests: list[Request], seats: int, ramp: float, seconds: floa
         "endings": dict(traffic.endings),
         "used": traffic.num_submitted,
     }
-    traffic.abort(traffic.live)
-    settle()
+    traffic.end()
     return result
 
 
-def pair(host, requests: list[Request], seats: int, ramp: float, seconds: float) -> dict:
-    """The same texts without their constraints and with. The former vary less, so run shorter."""
+def pair(host, requests: list[Request], pace: Pace) -> dict:
+    """The same texts, and as many tokens of them, without their constraints and with."""
     free = [request._replace(constraint=None) for request in requests]
-    return {
-        "free": steady(host, free, seats, ramp, seconds / 2),
-        "bound": steady(host, requests, seats, ramp, seconds),
-    }
+    return {"free": steady(host, free, pace), "bound": steady(host, requests, pace)}
 
 
 def first_tokens(host, requests: list[Request], plain: list[Request], seats: int, most: float):
@@ -137,8 +178,9 @@ def first_tokens(host, requests: list[Request], plain: list[Request], seats: int
     In place of the seconds there is "refused", "error", or "late" after `most` seconds.
     """
     free = (request._replace(constraint=None) for request in itertools.cycle(plain))
-    traffic, times = Traffic(host, free, seats * 15 // 16), []
-    traffic.run(0.3)
+    busy, times = seats * 15 // 16, []
+    traffic = Traffic(host, free, busy, staggered(plain[:busy]))
+    traffic.run(most, lambda: traffic.num_tokens > 20 * busy)
     for request in requests:
         began, refused = time.monotonic(), traffic.endings["refused"]
         key = traffic.submit(request)
@@ -151,6 +193,5 @@ def first_tokens(host, requests: list[Request], plain: list[Request], seats: int
         else:
             times.append("refused" if traffic.endings["refused"] > refused else "error")
         traffic.abort([key])
-    traffic.abort(traffic.live)
-    settle()
+    traffic.end()
     return times

@@ -3,10 +3,15 @@
 import functools
 
 
-def allow_traces() -> None:
-    """vLLM refuses a trace beside a constraint, so it goes on after validation."""
+def prepare_vllm() -> None:
+    """vLLM refuses a trace beside a constraint, so it goes on after validation.
+
+    Its warm-up also leaves out the sampler's options, which are slow to compile and not used.
+    """
+    from vllm import SamplingParams
     from vllm.v1.engine.input_processor import InputProcessor
 
+    SamplingParams.for_sampler_warmup = staticmethod(SamplingParams)
     original = InputProcessor.process_inputs
 
     @functools.wraps(original)
@@ -23,5 +28,5 @@ def allow_traces() -> None:
 if __name__ == "__main__":
     from vllm.entrypoints.cli.main import main
 
-    allow_traces()
+    prepare_vllm()
     main()

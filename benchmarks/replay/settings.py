@@ -25,7 +25,9 @@ class Setting:
     stock: str | None = "own"
     kv_cache: float = 2  # GiB
     memory: float = 7  # GiB of the GPU in all, with some to spare
-    slowness: float = 1  # scales the time that a run may take to settle
+    seats: float = 1  # scales `--seats`
+    length: float = 1  # scales a run's tokens
+    slowness: float = 1  # scales the time that it may take
 
     @property
     def quotes_answer(self) -> bool:
@@ -53,8 +55,15 @@ SETTINGS = {
     "closing": Setting("close_on_limit", options={"close_on_limit": True}, stock=None),
     "four-cores": Setting("Four cores", cores=4, stock="plain"),
     "no-spare-core": Setting("No spare core", cores=3, stock=None),
+    # One API server cannot stream for 256 sequences: its backlog grows, and comes out in bursts.
     "http": Setting(
-        "vllm serve, streamed, with parsers", (SERVED,), host="served", reasoning=True, slowness=3
+        "vllm serve, streamed, with parsers",
+        (SERVED,),
+        host="served",
+        reasoning=True,
+        seats=0.25,
+        length=3,
+        slowness=2.5,
     ),
     "sampled": Setting("vLLM, sampling", MAIN[:1], sampled=True, stock=None),
     "bundled": Setting(
@@ -71,6 +80,7 @@ SETTINGS = {
         drafter=_drafter("ngram", prompt_lookup_min=2, prompt_lookup_max=4),
         kv_cache=3.5,
         memory=11,
+        length=1.5,
     ),
     # With its corpus of past outputs, a round's second run would get its drafts from the first.
     "suffix": Setting(
@@ -78,6 +88,7 @@ SETTINGS = {
         drafter=_drafter("suffix", suffix_decoding_max_cached_requests=0),
         kv_cache=3.5,
         memory=11,
+        length=1.5,
     ),
     "eagle": Setting(
         "EAGLE and reasoning",
