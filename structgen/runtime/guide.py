@@ -228,10 +228,10 @@ class Guide:
             return self.lookups.until - len(self.token_ids)
         return self.track.until - len(self.track.steps)
 
-    def skip(self, token_ids: Sequence[int], node: Node) -> None:
-        """Take the tokens that have led from `lookups.node` to that node."""
+    def skip(self, token_ids: Sequence[int], node: Node | None = None) -> None:
+        """Take tokens that have led from `lookups.node` to that node, or that the track took."""
         self.token_ids += token_ids
-        if self._stage is None:
+        if node and self._stage is None:
             self.track.skip(token_ids, node)
 
     def accept(self, token_id: int) -> bool:

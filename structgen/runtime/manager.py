@@ -36,6 +36,7 @@ _STEP_SECONDS, _BATCH_WAIT_SECONDS = 0.003, 0.01
 # Beside that, so much is free for each token. A request that keeps taking more goes to a worker,
 # and there it is no longer waited for.
 _TOKEN_SECONDS = 0.00005
+_WARMING_SECONDS = 0.03  # for a request that is the first to reach its positions
 _RECURRING = 3  # requests for a constraint, at which the host compiles it for itself
 # The step's budget in a host that prefers to do the work itself.
 _LOCAL_STEP_SECONDS = 0.25
@@ -156,8 +157,11 @@ class Manager:
             self._history(track.terms.constraint).group = track.group
             self.pool.release(track)
 
-    def begin_step(self, busy: bool = True) -> None:
-        """Call this once a step, and while requests wait. `busy` says that others are running."""
+    def begin_step(self, busy: bool = True, lookups: int = 0) -> None:
+        """Call this once a step, and while requests wait. `busy` says that others are running.
+
+        The requests whose steps are `lookups` leave their share of the budget to the others.
+        """
         if busy and not self._has_spare_core:
             self.pool.note_busy(_BUSY_SECONDS)
         self.pool.poll()
@@ -170,7 +174,7 @@ class Manager:
                 self._background.run_turn()
             before, now = now, time.monotonic()
             self._rested_at = now + REST * (now - before)
-        self._spent = now - began
+        self._spent = now - began - _TOKEN_SECONDS * lookups
 
     def run(
         self, items: Iterable[G], work: Callable[[G], object], batch: int = 0, grace: float = 0
@@ -190,6 +194,13 @@ class Manager:
             if isinstance(track := item.guide.track, RemoteTrack):
                 track.note_late()
         return late
+
+    def wait_for(self, items: Sequence[G], batch: int) -> None:
+        """Before `run`, for work that would only be late until the workers have answered."""
+        while (items := [item for item in items if self.is_waiting(item.guide)]) and self._await(
+            items, batch, 0
+        ):
+            pass
 
     def has_remote_requests(self) -> bool:
         return bool(self._in_workers)
@@ -258,7 +269,7 @@ class Manager:
                 now = clock()
                 if type(track := guide.track) is LocalTrack:
                     guide.work_seconds += now - before
-                    if not done or _is_costly(guide, allowed):
+                    if not done or _is_costly(guide, max(2 * allowed, _WARMING_SECONDS)):
                         self._move(guide, track, finish=not done)
                         done = done or _attempt(item, work)
                 if not done:
@@ -273,6 +284,7 @@ class Manager:
         awaited = len(guides)
         allowed = _STEP_SECONDS + _BATCH_WAIT_SECONDS * awaited / max(batch, 1) if awaited else 0
         began = time.monotonic()
+        self._spent = max(self._spent, 0)
         ends, changes = began + grace + allowed - self._spent, -1
         try:
             while True:
@@ -289,7 +301,7 @@ class Manager:
             self._spent += (waited := time.monotonic() - began)
             for guide in guides if awaited < batch else ():
                 guide.work_seconds += waited / awaited * (1 - awaited / batch)
-                if _is_costly(guide, _STEP_SECONDS) and isinstance(guide.track, RemoteTrack):
+                if _is_costly(guide, 2 * _STEP_SECONDS) and isinstance(guide.track, RemoteTrack):
                     guide.track.note_late()
 
     def _to_worker(self, guide: Guide, terms: Terms) -> None:
@@ -398,8 +410,8 @@ def _attempt(item: G, work: Callable[[G], object]) -> bool:
     return True
 
 
-def _is_costly(guide: Guide, step_seconds: float) -> bool:
-    allowed = 2 * step_seconds + _TOKEN_SECONDS * len(guide.token_ids)
+def _is_costly(guide: Guide, free_seconds: float) -> bool:
+    allowed = free_seconds + _TOKEN_SECONDS * len(guide.token_ids)
     return guide.work_seconds > allowed and guide.ending is None and guide.error is None
 
 

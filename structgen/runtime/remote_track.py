@@ -1,7 +1,7 @@
 """A `Track` whose matcher is in a worker: the host's end, and the worker's."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakSet, WeakValueDictionary
@@ -46,7 +46,7 @@ class _Node:
     __slots__ = ("after", "asked_of", "known", "position")
 
     def __init__(self, asked_of: int = 0) -> None:
-        self.after: dict[Step, _Node] = {}
+        self.after: dict[Step, _Node] | None = None
         self.asked_of = asked_of  # the seat's number then
         self.known = False
         self.position: Position | None = None
@@ -114,13 +114,19 @@ class RemoteTrack(Seat, Track):
         return masks
 
     def follow(self, token_id: int) -> bool:
-        mask, here, steps = self.mask, self._here, self.steps
-        if mask is None or token_id in self.terms.end_ids:
+        here, steps = self._here, self.steps
+        position = here.position
+        if (
+            position is None
+            or self._error
+            or (position.complete and token_id in self.terms.end_ids)
+        ):
             return False
-        if not self._answers and _stays(here.position, token_id, len(steps)):
+        still = position.still
+        if still and len(steps) < position.until and token_id in still and not self._answers:
             steps.append(token_id)
             return True
-        if token_id not in mask:
+        if token_id not in position.mask:
             return False
         if here.after or self._answers or not self.worker or self._has_rewound:
             self._move(token_id)
@@ -130,6 +136,20 @@ class RemoteTrack(Seat, Track):
         self._here, self.mask = _Node(self.number), None
         self._pool.ask(self, steps[self._sent :], self._here)
         self._sent = len(steps)
+        return True
+
+    def follow_all(self, token_ids: Sequence[int]) -> bool:
+        """`follow` for accepted drafts and the token after them. It asks for nothing."""
+        *drafts, last = token_ids
+        position = self._nodes(tuple(drafts))[-1].position
+        if (
+            position is None
+            or self._error
+            or last in self.terms.end_ids
+            or last not in position.mask
+        ):
+            return False
+        self.assume((*drafts, last))
         return True
 
     def advance(self, step: Step) -> bool:
@@ -169,8 +189,9 @@ class RemoteTrack(Seat, Track):
 
     def receive(self, note: Any, answer: Any, masks: Mapping[int, Mask]) -> None:
         if type(note) is _Node:
-            note.known, note.position = True, _read(answer, masks)
-            self._show_mask()
+            note.known, note.position = True, (position := _read(answer, masks))
+            if note is self._here and not position.mask.empty:
+                self.mask = position.mask
             return
         compiled, answer = answer
         if compiled:
@@ -191,13 +212,15 @@ class RemoteTrack(Seat, Track):
         nodes = [node := self._here]
         for count, step in enumerate(ahead, len(self.steps)):
             if not _stays(node.position, step, count):
-                node = node.after.get(step) or node.after.setdefault(step, _Node())
+                after = node.after = node.after or {}
+                node = after.get(step) or after.setdefault(step, _Node())
             nodes.append(node)
         return nodes
 
     def _move(self, step: Step) -> None:
         if not _stays(self._here.position, step, len(self.steps)):
-            self._here = self._here.after.get(step) or _Node()
+            after = self._here.after
+            self._here = (after and after.get(step)) or _Node()
         self.steps.append(step)
         if self._answers:
             self._answers = {}

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 _latest: Callable[[], Any] | None = None
+_drafts: Callable[[], Any] | None = None
 
 
 def wrap_output_init(original: Any) -> Any:
@@ -18,6 +19,24 @@ def wrap_output_init(original: Any) -> Any:
         _latest = weakref.ref(self)
 
     return __init__
+
+
+def wrap_drafts_init(original: Any) -> Any:
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        global _drafts
+        original(self, *args, **kwargs)
+        _drafts = weakref.ref(self)
+
+    return __init__
+
+
+def drafts() -> dict[str, list[int]]:
+    """The likely drafts of the next step, as far as this process has them. It never waits."""
+    handler = _drafts and _drafts()
+    if handler is None or not handler.copy_stream.query():
+        return {}
+    found = handler.get_draft_tokens()
+    return dict(zip(found.req_ids, found.draft_token_ids, strict=True)) if found else {}
 
 
 def sampled() -> Iterable[tuple[str, list[int]]] | None:

@@ -88,7 +88,7 @@ def test_a_request_that_is_costly_at_every_step_moves(manager_with, monkeypatch)
     manager = manager_with()
     costly, cheap = (at_home(manager, constraint(regex="[a-z]+")) for _ in range(2))
     clock = Clock(monkeypatch)
-    for _ in range(10):
+    for _ in range(35):
         costly.attempt(lambda: clock.work(0.001))
         cheap.attempt(lambda: clock.work(0.0001))
     assert costly.is_remote and not cheap.is_remote

@@ -76,6 +76,7 @@ class Process:
         self.line = Line(connected)
         self.seats: dict[int, Seat] = {}
         self.questions: list[tuple[int, Any]] = []
+        self.released: list[tuple[int, None]] = []  # These wait for a question to go with.
         self.masks: dict[int, Mask] = {}
         self.stalled = False
         self.looked_at = self.started = time.monotonic()
@@ -160,7 +161,7 @@ class Pool:
         if (worker.stalled and has_turn) or (not worker.seats and (worker.stalled or has_turn)):
             self._drop(worker)
         elif working:
-            self._send(worker)
+            self._send(worker, urgent=True)
 
     def flush(self) -> None:
         """Send the questions."""
@@ -209,10 +210,10 @@ class Pool:
             place = loads.index(min(loads))
         return places.get(place) or self.start(seat.group, place)
 
-    def _send(self, worker: Process) -> None:
-        if worker.questions:
-            worker.line.send(worker.questions)
-            worker.questions = []
+    def _send(self, worker: Process, urgent: bool = False) -> None:
+        if worker.questions or (worker.released and (urgent or worker.stalled or not worker.seats)):
+            worker.line.send([*worker.questions, *worker.released])
+            worker.questions, worker.released = [], []
         elif worker.line.unsent:
             worker.line.flush()
 
@@ -302,10 +303,11 @@ class Pool:
         return ConstraintError(f"{cause} while compiling", hint=hint)
 
     def _unseat(self, seat: Seat) -> None:
-        assert seat.worker
+        worker = seat.worker
+        assert worker
         self.changes += 1
-        del seat.worker.seats[seat.number]
-        seat.worker.questions.append((seat.number, None))
+        del worker.seats[seat.number]
+        worker.released.append((seat.number, None))
         seat.worker = None
         seat.pending.clear()
 

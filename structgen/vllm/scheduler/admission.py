@@ -85,8 +85,6 @@ class Admission:
                     self._warn(f"Request {record.request_id}", guide.constraint, warnings)
                 record.note_opened()
                 self._parking.park(request)
-        if late:
-            manager.flush()
 
     def warm_start(self, constraints: Iterable[tuple[str, Constraint]]) -> None:
         """Compile them, each with its first mask. One that is refused stops the start-up."""

@@ -7,6 +7,7 @@ from typing import Any
 from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs
 from vllm.v1.request import RequestStatus
 from vllm.v1.structured_output.request import StructuredOutputRequest
+from vllm.v1.structured_output.utils import strip_speculative_padding
 
 from structgen.runtime.manager import Manager
 from structgen.runtime.workers.cores import usable_cores
@@ -30,14 +31,16 @@ def _spare_cores(config: Any) -> float:
     if config.device_config.device_type == "cpu":
         return 0
     cores = usable_cores() / max(parallel.data_parallel_size_local, 1)
-    return float(cores - 2 - parallel.world_size)
+    # With one device, the worker is in the scheduler's process.
+    return float(cores - 2 - parallel.world_size * (parallel.distributed_executor_backend != "uni"))
 
 
 class Host:
     """vLLM's `StructuredOutputManager` holds this as `_structgen`.
 
     Unless its request is parked, a guide takes a step's tokens before vLLM does, so that it can
-    still have some taken back. `_unconfirmed` has the requests whose tokens vLLM has yet to take.
+    still have some taken back. `unconfirmed` has the ids of the requests whose tokens vLLM has yet
+    to take, each with whether its track is parked.
     """
 
     def __init__(self, vllm_manager: Any, vocabulary: Vocabulary) -> None:
@@ -56,7 +59,7 @@ class Host:
         self.parking = Parking(config)
         self.nodes = self.parking.nodes
         self.admission = Admission(vllm_manager, self.manager, self.parking, encode)
-        self._unconfirmed: dict[str, Any] = {}
+        self.unconfirmed: dict[str, bool] = {}
         self._vllm_manager = vllm_manager
         self._has_our_front_end = not settings.has_rust_front_end()
         self._news: dict[str, list[Message]] = {}
@@ -91,7 +94,7 @@ class Host:
 
     def _schedule(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         # One empty step may only be waiting for the one before it.
-        self.manager.begin_step(busy=self._empty_steps < 2)
+        self.manager.begin_step(self._empty_steps < 2, len(self.nodes))
         self.admission.open_some()
         if self._pacer.watched:
             self._pacer.before_step()
@@ -102,21 +105,32 @@ class Host:
         self.masks.batch = len(step.num_scheduled_tokens) or self.masks.batch
         if self.manager.has_remote_requests() and (tokens := foresight.sampled()):
             self._follow(tokens)
+        self.manager.flush()
         return step
 
     def _follow(self, sampled: Iterable[tuple[str, list[int]]]) -> list[tuple[Any, list[int]]]:
-        """Take the tokens that are lookups, and return the others."""
-        find, unconfirmed, others = self.parking.attended.get, self._unconfirmed, []
+        """Take the tokens that need no work here, and return the others."""
+        parking, unconfirmed, others = self.parking, self.unconfirmed, []
+        tracks, attended = parking.tracks, parking.attended
+        drafts = foresight.drafts() if tracks and self.masks.stride > 1 else None
         for request_id, token_ids in sampled:
-            if (request := find(request_id)) is None or not token_ids or request_id in unconfirmed:
+            if not token_ids or request_id in unconfirmed:
                 continue
-            if request.num_stale_output_tokens and drops_next_output(request):
+            if track := tracks.get(request_id):
+                if track.follow(token_ids[0]) if drafts is None else track.follow_all(token_ids):
+                    unconfirmed[request_id] = True
+                    if drafts and (ahead := drafts.get(request_id)):
+                        track.look(tuple(strip_speculative_padding(ahead)))
+                    continue
+                parking.attend(request_id)
+                masks = track.look(tuple(token_ids[:-1]))
+                attended[request_id]._structgen.num_masked = len(masks)
+            if (request := attended.get(request_id)) is None or drops_next_output(request):
                 continue
             if len(token_ids) == 1 and request._structgen.guide.follow(token_ids[0]):
-                unconfirmed[request_id] = request
+                unconfirmed[request_id] = False
             else:
                 others.append((request, token_ids))
-        self.manager.flush()
         return others
 
     def _accept(self, sampled: list[tuple[Any, list[int]]]) -> list[Any]:
@@ -142,10 +156,9 @@ class Host:
             elif kept < len(token_ids):
                 del token_ids[kept:]
                 cut.append(request)
-            self._unconfirmed[request.request_id] = request
+            self.unconfirmed[request.request_id] = False
             if kept and guide.ending is None and guide.error is None:
                 guide.track.look()
-        self.manager.flush()
         return cut
 
     def _update_from_output(self, original: Any, step: Any, sampled: Any) -> Any:
@@ -153,13 +166,16 @@ class Host:
         parking, token_ids = self.parking, sampled.sampled_token_ids or ()
         parking.before_tokens(sampled.req_ids, token_ids)
         cut: Sequence[Any] = ()
-        if parking.attended:
+        if parking.attended or parking.tracks:
             others = self._follow(zip(sampled.req_ids, token_ids, strict=False))
             cut = self._accept(others) if others else ()
+            self.manager.flush()
         outputs = original(step, sampled)
-        for request in self._unconfirmed.values():  # vLLM has dropped their tokens.
+        for request_id in self.unconfirmed:  # vLLM has dropped their tokens.
+            parking.attend(request_id)
+            request = parking.attended[request_id]
             request._structgen.guide.rewind(request.num_output_tokens)
-        self._unconfirmed.clear()
+        self.unconfirmed.clear()
         for request in cut:
             if request._structgen is not None:
                 parking.attend(request.request_id)
@@ -169,17 +185,17 @@ class Host:
         return outputs
 
     def confirm(self, request: Any, token_ids: list[int]) -> bool:
-        """vLLM has taken tokens that no node has links for. False if the request has failed."""
+        """vLLM has taken tokens that parking does not cover. False if the request has failed."""
         record: RequestGrammar = request._structgen
         request_id = request.request_id
-        if self._unconfirmed.pop(request_id, None) is None and request_id in self.nodes:
+        if request_id in self.nodes:
             self.parking.attend(request_id, len(token_ids))
             record.before, record.sampled = len(record.guide.token_ids), token_ids
             # They came from masks at hand, so none of them waits for a worker.
             self.manager.run([record], RequestGrammar.accept)
         if record.has_news and not self.report(request):
             return False
-        if record.guide.lookups.node and request_id not in self._pacer.watched:
+        if request_id not in self._pacer.watched:
             self.parking.park(request)
         return True
 
@@ -232,7 +248,7 @@ class Host:
         self.admission.forget(record)
         self._pacer.forget(request.request_id)
         self.parking.forget(request.request_id)
-        self._unconfirmed.pop(request.request_id, None)
+        self.unconfirmed.pop(request.request_id, None)
         # A session of streaming input lives on, and has no constraint between its turns.
         request._structgen = request.structured_output_request = None
 

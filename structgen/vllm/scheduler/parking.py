@@ -1,24 +1,28 @@
-"""Steps the requests whose tokens are lookups, without their guides.
+"""Steps the requests whose tokens need no policy, without their guides.
 
-A parked request is only a node here, and its guide catches up when a token has no link. Each
-further object that a token touched would be a miss of the processor's cache, and at 256 sequences
-those cost a small model a tenth of its throughput.
+A parked request is only a node here, or only its track if a worker finds its masks. Its guide
+catches up at a token that needs more. Each further object that a token touched would be a miss of
+the processor's cache, and at 256 sequences those cost a small model a tenth of its throughput.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from vllm.v1.structured_output.utils import strip_speculative_padding
+
 from structgen.grammar.lookups import Node
+from structgen.runtime.remote_track import RemoteTrack
 from structgen.vllm import settings
 from structgen.vocabulary.mask import Mask
 
 
 class Parking:
-    """Each of our requests is in `nodes` or in `attended`, by its id."""
+    """Each of our requests is in one of `nodes`, `tracks` and `attended`, by its id."""
 
     def __init__(self, config: Any) -> None:
         self.nodes: dict[str, Node] = {}
+        self.tracks: dict[str, RemoteTrack] = {}
         self.attended: dict[str, Any] = {}
         self._parked: dict[str, Any] = {}
         self._thinking: dict[str, frozenset[int]] = {}  # each with its end ids
@@ -32,7 +36,13 @@ class Parking:
         """If its guide has a node, which holds for the next step's tokens and drafts."""
         record, request_id = request._structgen, request.request_id
         guide = record.guide
-        if (node := guide.lookups.node) is None or record.has_news or guide.policy.jumps:
+        if record.has_news or guide.policy.jumps:
+            return
+        # Until its first step, a track may yet move to the host.
+        if type(track := guide.lookups) is RemoteTrack and track.steps:
+            record.parked_at, self.tracks[request_id] = len(track.steps), track
+            self._parked[request_id] = self.attended.pop(request_id)
+        if (node := guide.lookups.node) is None:
             return
         if (room := guide.room) < self._longest + self._stride:
             if (steps := int(room + 1) // self._stride - 1) < 1:
@@ -46,13 +56,17 @@ class Parking:
 
     def attend(self, request_id: str, unseen: int = 0) -> None:
         """Bring its guide up to date, but for its last `unseen` tokens."""
-        if (node := self.nodes.pop(request_id, None)) is None:
+        if (request := self._parked.pop(request_id, None)) is None:
+            return
+        self.attended[request_id] = request
+        record, output = request._structgen, request.output_token_ids
+        record.num_masked = self._stride
+        if track := self.tracks.pop(request_id, None):
+            record.guide.skip(track.steps[record.parked_at :])
             return
         self._thinking.pop(request_id, None)
-        request = self.attended[request_id] = self._parked.pop(request_id)
-        record, output = request._structgen, request.output_token_ids
-        record.guide.skip(output[len(record.guide.token_ids) : len(output) - unseen], node)
-        record.num_masked = self._stride
+        token_ids = output[len(record.guide.token_ids) : len(output) - unseen]
+        record.guide.skip(token_ids, self.nodes.pop(request_id))
 
     def before_tokens(self, request_ids: Sequence[str], sampled: Sequence[list[int]]) -> None:
         """An end while reasoning is to be taken back, so its guide must see it before vLLM does."""
@@ -69,11 +83,15 @@ class Parking:
                 self.attend(request_id)
 
     def forget(self, request_id: str) -> None:
-        for table in (self.nodes, self.attended, self._parked, self._thinking):
+        for table in (self.nodes, self.tracks, self.attended, self._parked, self._thinking):
             table.pop(request_id, None)
 
-    def masks(self, node: Node, drafts: Sequence[int]) -> list[Mask] | None:
-        """The node's, and the one after each draft that fits. None if that takes the guide."""
+    def masks(self, request_id: str, drafts: Sequence[int]) -> list[Mask] | None:
+        """The next mask, and the one after each draft that fits. None if that takes the guide."""
+        if (node := self.nodes.get(request_id)) is None:
+            track = self.tracks.get(request_id)
+            known = track.look(tuple(strip_speculative_padding(drafts))) if track else None
+            return known if track and not track.pending else None
         masks = [node.mask]
         for token_id in drafts:
             if not 0 <= token_id < self._width:

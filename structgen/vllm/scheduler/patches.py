@@ -75,7 +75,8 @@ def wrap_accept_tokens(original: Any) -> Any:
         if request._structgen is None:
             free = request.structured_output_request is None
             return free or original(self, request, new_token_ids)
-        nodes = self._structgen.nodes
+        host = self._structgen
+        nodes = host.nodes
         if node := nodes.get(request.request_id):
             for token_id in new_token_ids:  # `Node.following`, without a call
                 classes = node.classes
@@ -85,7 +86,9 @@ def wrap_accept_tokens(original: Any) -> Any:
             else:
                 nodes[request.request_id] = node
                 return True
-        return self._structgen.confirm(request, new_token_ids)
+        return host.unconfirmed.pop(request.request_id, False) or host.confirm(
+            request, new_token_ids
+        )
 
     return accept_tokens
 

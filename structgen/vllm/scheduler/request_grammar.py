@@ -33,6 +33,7 @@ class RequestGrammar:
     waits_since: float | None = None
     compile_seconds: float | None = None
     parked_until = 0  # a step, as `Parking` counts them
+    parked_at = 0  # the steps that its track had taken
     num_masked = 1  # of the step's rows
 
     def __init__(
@@ -111,8 +112,8 @@ class RequestGrammar:
         """Drafts that are kept for want of an answer are judged by the step's masks."""
         if self.guide.start is None:
             return tokens
-        if node := self._parking.nodes.get(self.request_id):
-            rows = self._parking.masks(node, tokens)
+        if self.request_id not in self._parking.attended:
+            rows = self._parking.masks(self.request_id, tokens)
             return tokens[: len(rows) - 1] if rows else tokens
         self.drafts = tokens
         late = self._manager.run([self], RequestGrammar.find_masks)

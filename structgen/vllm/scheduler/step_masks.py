@@ -31,7 +31,7 @@ class StepMasks:
         self._pacer = pacer
         self._parking = parking
         self._width = width = manager.masks.vocabulary.logits_width
-        self._stride = settings.rows_per_request(config)
+        self.stride = settings.rows_per_request(config)
         self._ledger = None
         if not settings.needs_plain_rows(config):
             self._ledger = MaskLedger(width, everything=manager.masks.everything)
@@ -40,19 +40,19 @@ class StepMasks:
         self, requests: dict[str, Any], request_ids: list[str], drafts: Drafts, fill: VllmFill
     ) -> MaskUpdate | Words:
         """A block of masks for each request: one a draft, and one for the token after them."""
-        stride, parking = self._stride, self._parking
-        if not (parking.nodes or parking.attended):
+        stride, parking = self.stride, self._parking
+        if not (parking.nodes or parking.tracks or parking.attended):
             return fill(request_ids)
         self._manager.wait(0)
-        nodes = map(parking.nodes.get, request_ids)
+        places = parking.nodes | parking.tracks if parking.tracks else parking.nodes
         masks: list[Mask | None]
         if stride == 1:
-            masks = [node and node.mask for node in nodes]
+            masks = [place and place.mask for place in map(places.get, request_ids)]
             missing = [] if None not in masks else self._look_up(masks, request_ids)
         else:
             masks, missing = [None] * (stride * len(request_ids)), []
-            for index, node in enumerate(nodes):
-                if rows := node and parking.masks(node, drafts.get(request_ids[index], ())):
+            for index, request_id in enumerate(request_ids):
+                if rows := parking.masks(request_id, drafts.get(request_id, ())):
                     masks[index * stride : index * stride + len(rows)] = rows
                 else:
                     missing.append(index)
@@ -92,6 +92,7 @@ class StepMasks:
         """A request that lacks only the masks after some drafts keeps the tokens before those."""
         manager, pacer = self._manager, self._pacer
         self.num_computed += len(records)
+        manager.wait_for(records, self.batch)
         late = manager.run(records, RequestGrammar.find_masks, self.batch)
         if late and not pacer.can_repeat:
             pacer.watched.update((each.request_id, requests[each.request_id]) for each in late)

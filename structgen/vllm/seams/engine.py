@@ -88,6 +88,12 @@ SEAMS = (
         wrapper="foresight:wrap_output_init",
         reason="the scheduler takes a step's tokens too late for our workers to work beside it",
     ),
+    Seam(
+        f"{_SPECULATION}.utils:DraftTokensHandler.__init__",
+        wrapper="foresight:wrap_drafts_init",
+        reason="the same holds for its drafts",
+    ),
+    Seam(f"{_SPECULATION}.utils:DraftTokensHandler", attributes="copy_stream get_draft_tokens"),
     replace(
         _MASKS_INIT, parameters="self max_num_logits vocab_size device mask_stride", until=(0, 35)
     ),
@@ -127,7 +133,7 @@ SEAMS = (
     Seam(
         "config:ParallelConfig",
         attributes="enable_batch_sharded_sampling enable_fault_tolerance data_parallel_index "
-        "data_parallel_size_local world_size",
+        "data_parallel_size_local world_size distributed_executor_backend",
     ),
     Seam("config:SpeculativeConfig", attributes="custom_method enable_adaptive_verification"),
     Seam(
