@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from structgen.constraint import KEY_ORDERS, QUOTE, Constraint, KeyOrder, Kind, may_quote
 from structgen.errors import ConstraintError
 
-_KINDS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
+FIELDS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
 OPTIONS = tuple(field.name for field in fields(Constraint))[2:-1]
 _FILE_NAME = re.compile(r"[\w./\\~-]{1,200}\.(json|ya?ml|gbnf|ebnf|lark)").fullmatch
 _FLAGS = ("extra_keys", "disable_any_whitespace", "close_on_limit", "strict")
@@ -51,12 +51,12 @@ class GuidedDecodingParams:
         self._checked_kind()
 
     def _checked_kind(self) -> str:
-        given = [name for name in _KINDS if getattr(self, name) is not None]
+        given = [name for name in FIELDS if getattr(self, name) is not None]
         if self.json_object is False:
             given.remove("json_object")
         if len(given) != 1:
             raise ConstraintError(
-                f"give exactly one of {', '.join(_KINDS)}; got {' and '.join(given) or 'none'}"
+                f"give exactly one of {', '.join(FIELDS)}; got {' and '.join(given) or 'none'}"
             )
         value = getattr(self, given[0])
         if given[0] != "regex" and _is_path(value):

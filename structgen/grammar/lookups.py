@@ -4,7 +4,7 @@ A host's own work leaves the processor's caches cold, so a step touches as few o
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TypeGuard
+from typing import final
 
 from structgen.cursor.scalars import Scalar
 from structgen.cursor.state import END, State
@@ -18,6 +18,7 @@ _CLASS_BYTES = 100  # for one token's entry
 _BATCH = 64  # entries that are charged for at once
 
 
+@final
 class Node:
     """`after` has the steps that outputs have taken from here: by token or, if there are
     `classes`, by the token's class. It has none for an end-of-sequence id.
@@ -95,16 +96,17 @@ class TokenClasses(dict[int, Hashable]):
         return found
 
 
-def is_inside(state: State) -> TypeGuard[Scalar]:
-    """Whether it is inside a lexeme whose text nothing depends on."""
-    return (
-        not state.fresh if type(state) is InSpan else type(state) is Scalar and state.text is None
-    )
+def node_inside(state: State, mask: Mask, store: MaskStore) -> Node | None:
+    """A node with classes, if the state is inside a lexeme whose text nothing depends on.
 
-
-def node_at(state: Scalar, mask: Mask, store: MaskStore) -> Node:
-    """For a state that `is_inside`, in a grammar where a token leads where its bytes do."""
-    key = state.lex, state.form.counted, state.next.first_bytes if type(state) is InSpan else b""
+    It is for a grammar in which a token leads where its bytes do.
+    """
+    if type(state) is InSpan and not state.fresh:
+        key = state.lex, state.form.counted, state.next.first_bytes
+    elif type(state) is Scalar and state.text is None:
+        key = state.lex, state.form.counted, b""
+    else:
+        return None
     table: dict[Hashable, TokenClasses] = store.only(_table_of_classes)
     if (classes := table.get(key)) is None:
         classes = table[key] = TokenClasses(store, *key)

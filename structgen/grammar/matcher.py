@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from structgen.grammar.drafts import Drafts
 from structgen.grammar.jump import JumpForward
-from structgen.grammar.lookups import Node, is_inside, node_at
+from structgen.grammar.lookups import Node, node_inside
 from structgen.grammar.positions.closing import ClosingRecognizer
 from structgen.grammar.positions.compiled import CursorRecognizer
 from structgen.grammar.positions.splits import TokenGroup
@@ -94,16 +94,14 @@ class Matcher:
         if cursor is None or len(cursor.history) >= cursor.plain_until or self._num_ends:
             return None
         state, cache, ends = cursor.state, cursor.cache, self._ends
-        is_shared = state.transitions is not None
-        if not (is_shared or (cursor.by_text and is_inside(state))) or mask.empty or self.steered:
+        if mask.empty or self.steered:
             return None
-        if not is_shared:
-            return node_at(state, mask, ends.store)
+        if state.transitions is None:
+            return node_inside(state, mask, ends.store) if cursor.by_text else None
         node: Node | None = cache.nodes.get((state, ends))
         if node is None:
-            inside = cursor.by_text and is_inside(state)
-            node = node_at(state, mask, ends.store) if inside else Node(mask, state)
-            cache.nodes[state, ends] = node
+            inside = node_inside(state, mask, ends.store) if cursor.by_text else None
+            node = cache.nodes[state, ends] = inside or Node(mask, state)
             cache.table.size += _NODE_WEIGHT
         if not self._steps:
             cache.nodes[ends] = node

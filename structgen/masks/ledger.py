@@ -1,6 +1,6 @@
 """The scheduler's record of which masks the workers hold, and the message that keeps them so."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,7 +56,6 @@ class MaskLedger:
         self.capacity = capacity
         self._step = 0
         self._slot_of: dict[int, int] = {everything.id: UNCONSTRAINED} if everything else {}
-        self.slot_of = self._slot_of.get  # by a mask's id, until the next update
         self._nothing_new = np.empty((0, self._num_words), np.int32), np.empty(0, np.int32)
         self._mask_ids = [-1] * capacity
         # The last two are for FRESH and UNCONSTRAINED.
@@ -68,14 +67,8 @@ class MaskLedger:
 
         Every table must be given every update, so ask only for one that will be sent.
         """
-        find = self.slot_of
+        find = self._slot_of.get
         found = [UNCONSTRAINED if mask is None else find(mask.id, FRESH) for mask in masks]
-        return self.update_from(found, masks)
-
-    def update_from(
-        self, found: list[int], masks: Sequence[Mask | None] | Mapping[int, Mask | None]
-    ) -> MaskUpdate:
-        """`update`, for a caller that has looked up the slots. `masks` has those of FRESH rows."""
         slots = np.fromiter(found, np.int32, len(found))
         if FRESH not in found:
             self._note_step(slots)

@@ -50,7 +50,7 @@ class Policy:
         return self.holds_to_forced or self.gives_drafts
 
     def terms(self, constraint: Constraint) -> Terms:
-        reserved = len(self.reasoning.end_ids) if self.reasoning else 0
+        reserved = len(self.reasoning.end_ids) if self.reasoning else None
         return Terms(
             constraint, self.max_tokens, self.end_ids, self.max_forced, reserved, self.gives_drafts
         )

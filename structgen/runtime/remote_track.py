@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 from weakref import WeakSet, WeakValueDictionary
 
 from structgen.backend import registry
@@ -52,6 +52,7 @@ class _Node:
         self.position: Position | None = None
 
 
+@final
 class RemoteTrack(Seat, Track):
     """A method that lacks its answer asks the worker, and raises `Late`."""
 

@@ -26,18 +26,18 @@ _WORTH_SKIPPING = 2  # steps
 
 
 class Terms(NamedTuple):
-    """`reserved` tokens of the budget go to the end of reasoning."""
+    """`reserved` tokens of the budget go to the end of reasoning. It is None without any."""
 
     constraint: Constraint
     max_tokens: int | None = None
     end_ids: frozenset[int] = frozenset()
     max_forced: int = 0
-    reserved: int = 0
+    reserved: int | None = None
     gives_drafts: bool = False
 
 
 class Opened(NamedTuple):
-    """`closing_tokens` is a budget in which the answer can be closed, or 0 if it is not closed."""
+    """`closing_tokens` is a budget in which an answer after reasoning can be closed, or else 0."""
 
     warnings: tuple[str, ...] = ()
     special_tokens: Mapping[int, bytes] = {}
@@ -150,7 +150,7 @@ class LocalTrack(Track):
         if self.node is None:
             self._seek(())
         grammar, budget, least = self._grammar, self.terms.max_tokens, 0
-        if grammar.closes and budget is not None:
+        if grammar.closes and budget is not None and self.terms.reserved is not None:
             least = grammar.enough_tokens()
             if least + self.terms.reserved > budget:
                 least = grammar.min_tokens()
@@ -194,11 +194,8 @@ class LocalTrack(Track):
         if type(step) is int and self.follow(step):
             return True
         is_level = self._first and self._depth == len(self.steps) and not self._ahead
-        if not (
-            self._take(step)
-            if is_level and type(step) is int and step >= 0
-            else self._seek((step,))
-        ):
+        is_token = type(step) is int and step >= 0
+        if not (self._take(step) if is_level and is_token else self._seek((step,))):
             return False
         self.steps.append(step)
         self._depth, self._ahead = len(self.steps), []

@@ -58,7 +58,7 @@ def with_parking(llm, requests, parks):
         host.parking.park = lambda request: None
     try:
         outputs = generate(llm, requests)
-        assert not (host.parking.nodes or host.parking.attended)
+        assert not (host.parking.nodes or host.parking.tracks or host.parking.attended)
         return outputs, sum(len(each.token_ids) for each in outputs) - len(attended)
     finally:
         del host.confirm

@@ -9,21 +9,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from structgen.params import OPTIONS
+from structgen.params import FIELDS, OPTIONS
 from structgen.runtime.options import PREFIX
 from structgen.vllm.seams import NAME
 
-KINDS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
-
 # Top-level fields, each with its kind: vLLM's old ones, then llama.cpp's and SGLang's.
-_FIELDS = {f"guided_{kind}": kind for kind in KINDS} | {"structural_tag": "structural_tag"}
-_FIELDS |= {"grammar": "grammar", "json_schema": "json", "regex": "regex", "ebnf": "grammar"}
+_TOP_LEVEL = {f"guided_{kind}": kind for kind in FIELDS} | {"structural_tag": "structural_tag"}
+_TOP_LEVEL |= {"grammar": "grammar", "json_schema": "json", "regex": "regex", "ebnf": "grammar"}
 # Paths to an object such as `{"type": "json_schema", ...}`: OpenAI's two, and Anthropic's two.
 _FORMATS = ("response_format", "text.format", "output_config.format", "output_format")
 # Objects whose keys are meant for the top level: the `openai` client's keyword, and NIM's.
 WRAPPERS = ("extra_body", "nvext")
 NAMES = frozenset(
-    {*_FIELDS, *(path.partition(".")[0] for path in _FORMATS), "structured_outputs", "format"}
+    {*_TOP_LEVEL, *(path.partition(".")[0] for path in _FORMATS), "structured_outputs", "format"}
 )
 _OPTIONS = frozenset({*OPTIONS, "describe", "confidence"})
 _VLLMS_OWN = ("whitespace_pattern", "disable_any_whitespace")
@@ -51,13 +49,13 @@ class Found(NamedTuple):
 
 
 def constraints(body: Mapping[str, Any]) -> Iterator[Found]:
-    for kind in KINDS:
+    for kind in FIELDS:
         if _is_given(kind, value := _at(body, f"structured_outputs.{kind}")):
             yield Found("structured_outputs", kind, value)
     for path in _FORMATS:
         if isinstance(given := _at(body, path), Mapping):
             yield from _in_format(path, given)
-    for field, kind in _FIELDS.items():
+    for field, kind in _TOP_LEVEL.items():
         value = body.get(field)
         # Some of llama.cpp's clients send an empty text for no constraint.
         if _is_given(kind, value) and (value != "" or field.startswith("guided_")):

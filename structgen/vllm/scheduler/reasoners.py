@@ -17,26 +17,28 @@ class _Known(NamedTuple):
     """What a parser of vLLM's does not say of its models.
 
     Reasoning ends at the text `last`, and `end` is what to write for a model that has to end it.
-    A model that may skip its reasoning does not if it writes `start`.
+    A model that may skip its reasoning does not if it writes `start`. One that `may_skip` it writes
+    the parser's start itself, or else answers at once.
     """
 
     end: str | None = None
     last: str | None = None
     start: str | None = None
+    may_skip: bool = False
 
 
 _MUSE = _Known("<|eom|><|start|>assistant to=user<|message|>", "to=user<|message|>")
 _KNOWN = {
+    "gemma4": _Known(may_skip=True),
     "granite": _Known("Here is my response:", " my response:", "Here is my thought process:"),
     "hunyuan_a13b": _Known("\n</think>\n<answer>\n", "<answer>\n"),
     "inkling": _Known("<|end_message|><|message_model|><|content_text|>", "<|content_text|>"),
     "minimax_m2_append_think": _Known("</think>"),
+    "mistral": _Known(may_skip=True),
     "muse": _MUSE,
     "muse_glimmer": _MUSE,
     "musespark": _MUSE,
 }
-# Their models write the start of reasoning themselves, or else answer at once.
-_MAY_SKIP = ("gemma4", "mistral")
 _OPENING = 4  # tokens at a prompt's end, in which a template's start of reasoning lies
 
 
@@ -51,7 +53,7 @@ class Reasoners:
         self._letter = encode("a")
         self._markers: dict[str, Marker | None] = {}  # as many as the parser's class has
         name = vllm_manager.vllm_config.structured_outputs_config.reasoning_parser
-        self._known, self._may_skip = _KNOWN.get(name, _Known()), name in _MAY_SKIP
+        self._known = _KNOWN.get(name, _Known())
         # The operator may have set the text that ends reasoning early.
         config = vllm_manager.vllm_config.reasoning_config
         chosen = config and config.reasoning_end_str and config.reasoning_end_token_ids
@@ -76,7 +78,7 @@ class Reasoners:
         may_skip = not last_ids and _has_ended(bounds, request, (), self._letter)
         is_raw = MAY_SKIP_REASONING in (request.sampling_params.extra_args or ())
         start = None
-        if may_skip or self._may_skip or is_raw or known.start:
+        if may_skip or known.may_skip or is_raw or known.start:
             start = self._marker(known.start or parser.reasoning_start_str)
         if may_skip and not (start and end):
             return None
