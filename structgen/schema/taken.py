@@ -124,7 +124,7 @@ class Taken(Rivals):
     long as they are few and short. `recurs` is for the caller's use.
     """
 
-    __slots__ = ("_edges", "_ends", "_start", "_texts", "added", "recurs")
+    __slots__ = ("_edges", "_ends", "_start", "_texts", "_unadded", "added", "recurs")
 
     def __init__(self, texts: tuple[bytes, ...], start: int = 0) -> None:
         """The texts are canonical, and all differ."""
@@ -135,6 +135,7 @@ class Taken(Rivals):
         self.size = len(texts)
         self.memo = None
         self.added: frozenset[bytes] | None = _NO_TEXTS
+        self._unadded: Taken | None = None  # the set without those
         self.recurs: bool | None = None
 
     @property
@@ -185,6 +186,7 @@ class Taken(Rivals):
             added = _branch(node.edges | {byte: added}, node.size + 1, node.ends)
         few = self.added is not None and len(self.added) < _MOST_ADDED and len(text) < _LONG
         added.added = (self.added or _NO_TEXTS) | {text} if few else None
+        added._unadded = (self._unadded or self) if few else None
         return added
 
     def key(self) -> Hashable:
@@ -193,12 +195,19 @@ class Taken(Rivals):
 
     def within_a_token(self, index: TokenIndex) -> frozenset[bytes]:
         texts, start = self._texts, self._start
-        if texts is None or (self.size > _BUCKET and (start or self.memo)):
+        if self._unadded and self.added and not index.closed_with_escapes:
+            return self._unadded.within_a_token(index) | (index.closed & self.added)
+        if texts is None:
             return super().within_a_token(index)
+        if self.memo and (known := self.memo.get(index.closed_trie)) is not None:
+            return known  # type: ignore[no-any-return]
         longest = start + index.horizon
         found = index.closed.intersection([text[start:] for text in texts if len(text) <= longest])
         if texts and index.closed_with_escapes:
-            return found.union(filter(self.__contains__, index.closed_with_escapes))
+            found = found.union(filter(self.__contains__, index.closed_with_escapes))
+        if self.size > 1:
+            self.memo = self.memo or {}
+            self.memo[index.closed_trie] = found
         return found
 
 

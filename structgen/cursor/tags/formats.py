@@ -21,6 +21,7 @@ class Format:
     cost: float = inf  # about the bytes of its shortest text; infinite if it has none
     nullable = False  # it matches the empty text
     ends = False  # it does, or it is an end-of-sequence token, so the output may end before it
+    in_markup = False  # it is an array or object whose `cost` leaves out the markup's bytes
 
     @abstractmethod
     def starts(self, following: State) -> State | None:

@@ -7,7 +7,7 @@ from math import inf
 from typing import Protocol
 
 from structgen.cursor.scalars import Recorder, Scalar
-from structgen.cursor.state import END, Signature, State, StateTable, union
+from structgen.cursor.state import Signature, State, StateTable, union
 from structgen.cursor.tags.formats import (
     EMPTY,
     NOTHING,
@@ -72,6 +72,8 @@ class _Members(Format):
     taken: Taken
     first: bool
 
+    in_markup = True
+
     def __post_init__(self) -> None:
         self.nullable = self.ends = self.form.can_close(*self.progress)
         self.cost = 0 if self.nullable else self.form.cost
@@ -104,7 +106,7 @@ class _Members(Format):
             for key in markup.free_keys(extra, self.member):
                 value = markup.value(extra.option.node, self.member)
                 members += ((part, frame + key.measure() + value.cost) for part in (key, value))
-        return _beyond_cost(self, members, form.low + form.all_owed.bit_count())
+        return _with_owed(members, form.low + form.all_owed.bit_count())
 
     def cheapest_member(self) -> int | Extra | None:
         member = self.form.next_choice(*self.progress)
@@ -213,6 +215,8 @@ class Items(Format):
     first: bool
     taken: Seen
 
+    in_markup = True
+
     def __post_init__(self) -> None:
         self.nullable = self.ends = self.form.can_close(self.count, self.hits)
         self.cost = 0 if self.nullable else self.form.cost
@@ -226,7 +230,7 @@ class Items(Format):
             return None
         values = (markup.value(node, None) for node in form.children() if node.cost < inf)
         items = [(value, markup.separator.cost + value.cost) for value in values]
-        return _beyond_cost(self, items, bool(form.contains) * (form.low + form.owing))
+        return _with_owed(items, bool(form.contains) * (form.low + form.owing))
 
     def cheapest(self, following: State) -> State | None:
         return self._item(self.form.way_out(self.count, self.hits)[1], following)
@@ -250,17 +254,12 @@ class Items(Format):
         return union(states)
 
 
-def _beyond_cost(
-    container: Format, parts: Sequence[tuple[Hashable, float]], owed: int
+def _with_owed(
+    parts: Sequence[tuple[Hashable, float]], owed: int
 ) -> Iterable[tuple[Hashable, float]]:
-    """Adds what a container's `cost` leaves out: that counts JSON's bytes, and not the markup's.
-
-    `owed` parts may have to be any of these, where the cheapest have been used up.
-    """
-    shortest = container.enter(END).completion()
-    markup_bytes = max(shortest.length - container.cost, 0) if shortest else inf
+    """`owed` parts may have to be any of these, where the cheapest have been used up."""
     others = owed * max((weight for _, weight in parts), default=0)
-    return ((part, markup_bytes + others + weight) for part, weight in parts)
+    return ((part, others + weight) for part, weight in parts)
 
 
 def _containers(parse: State) -> Iterator[Hashable]:

@@ -63,6 +63,7 @@ class _Bound(NamedTuple):
     longest: float
     lap: float
     array_lap: float  # a lap that enters no object
+    saving: float = 0  # by which the tokens of its shortest text are fewer than its `cost`
 
 
 class _Facts(NamedTuple):
@@ -180,15 +181,22 @@ class _Graph:
             return known
         tick()
         self._bounds[vertex] = _BACK_EDGE
-        longest, lap, array_lap = _LEAF
+        longest, lap, array_lap, saving = _LEAF
         # A node with one form needs no vertex for it.
         alone = vertex.forms[0] if isinstance(vertex, Node) and len(vertex.forms) == 1 else vertex
         owed, edges = self._edges(alone)
         costliest = 0.0  # of the members or items that may be owed, each with a small change
+        surplus = self._surplus(vertex)
         for target, weight in edges:
-            if not weight < inf:
+            if not weight + surplus < inf:
                 raise _UnboundedError
             below = _LEAF if target is None else self.bound(target)
+            if below.saving and isinstance(vertex, Format):
+                if not weight:
+                    saving += below.saving
+                elif isinstance(target, Format) and weight >= target.cost:
+                    weight -= below.saving
+            weight += max(surplus, 0)
             longest = max(longest, weight + below.longest)
             if owed:
                 costliest = max(costliest, weight + min(below.longest, _CHANGE_TOKENS))
@@ -197,7 +205,8 @@ class _Graph:
                 array_lap = max(array_lap, weight + below.array_lap)
         array_lap = -inf if isinstance(alone, ObjectForm) else array_lap
         more = owed * costliest
-        found = self._bounds[vertex] = _Bound(longest + more, lap + more, array_lap + more)
+        saving = min(saving + max(-surplus, 0), getattr(vertex, "cost", 0))
+        found = self._bounds[vertex] = _Bound(longest + more, lap + more, array_lap + more, saving)
         if vertex in self._reentered and isinstance(vertex, Format):
             self._note(_Facts(markup_lap=found.lap, after_lap=found.longest))
         elif vertex in self._reentered:
@@ -206,6 +215,15 @@ class _Graph:
                     form.is_recursive = True
             self._note(_Facts(1, found.lap, found.array_lap, after_lap=found.longest))
         return found
+
+    def _surplus(self, vertex: Hashable) -> float:
+        """The tokens of a value's shortest text less its `cost`, which counts JSON's bytes."""
+        if isinstance(vertex, Node) and vertex.forms:
+            return min(self._size(vertex.forms[0]) - vertex.cost, 0)
+        if isinstance(vertex, Format) and vertex.in_markup:
+            shortest = vertex.enter(END).completion()
+            return self._count(shortest.text()) - vertex.cost if shortest else inf
+        return 0
 
     def _edges(self, vertex: Hashable) -> tuple[float, Iterable[_Edge]]:
         """How many members or items it may owe once its cheapest are used up, and its edges."""
