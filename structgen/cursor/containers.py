@@ -319,6 +319,7 @@ class Members(Place, BeforeKey):
 
     first = b""
     _outlook: tuple[Hashable, ...] | None = None
+    _after_free_key: tuple[Hashable, ...] | None = None
     _place: Detail = ()  # until it is found
 
     def __init__(
@@ -395,12 +396,12 @@ class Members(Place, BeforeKey):
             self.gaps, option.node, Members(self.gaps, self.form, *progress, taken, self.next)
         )
 
-    def named(self, index: int, options: Sequence[Option]) -> State | None:
+    def named(self, index: int, options: Sequence[Option]) -> Mark | None:
         gone = self.form.passing(self.progress[0], index)
         if len(options) == 1:
             return Mark(self.gaps.elsewhere, COLON, self.after(options[0], gone, self.taken))
         value = union([self.after(option, gone, self.taken) for option in options])
-        return value and Mark(self.gaps.elsewhere, COLON, value)
+        return Mark(self.gaps.elsewhere, COLON, value) if value else None
 
     def onward(self) -> Stretch | None:
         tick()
@@ -436,10 +437,13 @@ class Members(Place, BeforeKey):
         return (base, Members, self.gaps, first, CLOSE_OBJECT in first and outlook[2], keys), detail
 
     def after_free_key(self, table: StateTable) -> tuple[Hashable, ...]:
-        form, outlook = self.form, self._outlook or self.outlook(table)
-        if outlook[0] is form or not (value := outline(form.usable_extras[0].option.node, table)):
-            return form, outlook
-        return outlook[0], value, outlook
+        if self._after_free_key is None:
+            form, outlook = self.form, self._outlook or self.outlook(table)
+            value = outlook[0] is not form and outline(form.usable_extras[0].option.node, table)
+            self._after_free_key = (
+                (outlook[0], FreeKey, value, *outlook[1:]) if value else (form, outlook)
+            )
+        return self._after_free_key
 
     def place(self, table: StateTable) -> Detail:
         if self._place == ():

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Sequence
 
+from structgen.cursor.spacing import Mark
 from structgen.cursor.state import COMMON, Detail, Signature, State, StateTable, Stretch, Union
 from structgen.cursor.words import JsonWord, Word
 from structgen.lazy import lazy
@@ -16,14 +17,14 @@ class BeforeKey(State):
 
     form: ObjectForm
     progress: tuple[int, int, int]
-    _finished: tuple[int, State | None] = -1, None  # a signature finds what the next step needs
+    _finished: tuple[int, Mark | None] = -1, None  # a signature finds what the next step needs
 
     @lazy
     def allowed(self) -> int:
         """The names that may come next, as bits."""
         return self.form.next_names(*self.progress)
 
-    def finish(self, index: int) -> State | None:
+    def finish(self, index: int) -> Mark | None:
         """The state after a name's closing quote, if the name may come next."""
         finished = self._finished
         if finished[0] != index:
@@ -34,7 +35,7 @@ class BeforeKey(State):
         return finished[1]
 
     @abstractmethod
-    def named(self, index: int, options: Sequence[Option]) -> State | None:
+    def named(self, index: int, options: Sequence[Option]) -> Mark | None:
         """`finish`, with only these options for the value."""
 
     @abstractmethod
@@ -90,7 +91,7 @@ class Name(JsonWord):
         for text, index in entries:
             rests.append(rest := text[depth:])
             if rest in closed and (after := members.finish(index)):
-                rests.append(key := table.key(after))
+                rests.append(key := table.key(after.next))
                 base = max(base, key)
         return (base, Name, *rests), detail
 
@@ -171,7 +172,7 @@ class AnyKey(Union):
         for name, bit in members.form.entries[self.start : self.end] if text else ():
             if (rest := name[len(text) :]) in index.closed:
                 after = members.finish(bit)
-                rests.append((rest, key := table.key(after) if after else None))
+                rests += rest, (key := table.key(after.next) if after else None)
                 base = base if key is None else max(base, key)
         echoed = text if text in index.quoted else None
-        return (base, AnyKey, free, echoed, *rests), place and (text, *place)
+        return (base, AnyKey, *free, echoed, *rests), place and (text, *place)

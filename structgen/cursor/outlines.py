@@ -23,16 +23,17 @@ _FEW_WORDS = 3
 _MAX_DEPTH = 8  # arrays, one inside another, that an outline describes
 
 
-def outline(node: Node, table: StateTable, depth: int = 0) -> Hashable:
+def outline(node: Node, table: StateTable, depth: int = 0) -> int | None:
     """Equal for nodes of any schema that no token tells apart before the value ends. None if that
     cannot be said briefly.
     """
-    if node.anything:
-        return True
-    found: Hashable = table.by_form.get(node, node)
-    if found is node:
-        parts = tuple([_of_form(form, table, depth) for form in node.forms])
-        found = table.by_form[node] = None if None in parts else parts
+    found: int | None = table.by_form.get(node, 0)
+    if found == 0:
+        if node.anything:  # It holds itself, and only its strings can differ, by what they ban.
+            parts: list[Hashable] = [True, *[f for f in node.forms if isinstance(f, ScalarForm)]]
+        else:
+            parts = [_of_form(form, table, depth) for form in node.forms]
+        found = table.by_form[node] = None if None in parts else table.common_key((Node, *parts))
         table.size += 0.2
     return found
 

@@ -286,15 +286,21 @@ class StateTable:
         if key is None:
             signature, state.detail = state.signature(self)
             if type(base := signature[0]) is int and base < 0:
-                if (key := self._common_keys.get(signature)) is None:
-                    key = self._common_keys[signature] = next(_common_keys)
-                    untrack(signature)
-                    self.common_size += 1
-                    self.size += 0.5
+                key = self.common_key(signature)
             elif (key := self._keys.get(signature)) is None:
                 key = self._keys[signature] = next(_own_keys)
                 self.size += 1
             state.key = key
+        return key
+
+    def common_key(self, signature: tuple[Hashable, ...]) -> int:
+        """A negative number for the values, which is quicker to compare than they are."""
+        key = self._common_keys.get(signature)
+        if key is None:
+            key = self._common_keys[signature] = next(_common_keys)
+            untrack(signature)
+            self.common_size += 1
+            self.size += 0.5
         return key
 
     def identity(self, state: State) -> State | None:

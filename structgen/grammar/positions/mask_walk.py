@@ -1,6 +1,6 @@
 """The walk that makes a mask. It need not know where tokens lead, so it creates few states."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection
 
 from structgen.cursor.containers import CLOSE_OBJECT, COLON, COMMA, FreeKey, Members, Value
 from structgen.cursor.guard import Guarded, blind
@@ -270,10 +270,10 @@ class MaskWalk(Walk):
             if colon := past and past.children.get(COLON):
                 self._arrive(members.after(extra.option, members.progress[0], members.taken), colon)
 
-    def _outline(self, value: Value) -> Hashable:
+    def _outline(self, value: Value) -> int | None:
         return None if value.distinct else outline(value.node, self._table)
 
-    def _value(self, value: Value, outlined: Hashable, node: Trie) -> None:
+    def _value(self, value: Value, outlined: int, node: Trie) -> None:
         """A value that has an outline is walked once for all schemas, as far as its end."""
         store, key = self.store, (outlined, value.gaps, node)
         found = store.values.get(key)

@@ -76,7 +76,7 @@ class MaskStore:
         self.common_masks: dict[tuple[int, str], Mask] = self.table()
         self.common_beyond: dict[tuple[int, Trie, bool], Beyond] = self.table()
         # By a value's outline, its whitespace and where it begins.
-        self.values: dict[tuple[Hashable, Gaps, Trie], ValueTokens] = self.table()
+        self.values: dict[tuple[int, Gaps, Trie], ValueTokens] = self.table()
         # By a mask's id, a request's end-of-sequence ids, and whether those are allowed.
         self.with_ends: dict[tuple[int, frozenset[int], bool], Mask] = self.table()
         self._singles: dict[int, TokenGroup] = {}
