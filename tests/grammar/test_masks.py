@@ -241,6 +241,18 @@ def test_requests_at_one_position_share_a_mask():
     assert first.mask().id == second.mask().id
 
 
+@pytest.mark.parametrize("names", [{}, {"propertyNames": {"pattern": "^[a-z]+$"}}])
+def test_outputs_share_their_positions_after_free_keys_that_recur(names):
+    grammar = toy.compiled({"type": "object", "title": "recurring", **names})
+    texts = ['{"x":1,"y":[2],"', '{"y":1,"z":[2],"', '{"x":{"y":1},"z":2,"']
+    for _ in range(4):
+        matchers = [toy.after(grammar, text) for text in texts]
+    for text, matcher, taken in zip(texts, matchers, ("xy", "yz", "xz"), strict=True):
+        assert matcher._recognizer.state is toy.after(grammar, text)._recognizer.state
+        for key in "xyz" * 3:
+            assert matcher.validate_tokens(f'{key}"'.encode()) == (1 if key in taken else 2)
+
+
 def check_walks(schema, options, count):
     grammar, judge = toy.compiled(schema, **options), judge_of(schema)
     results = [
