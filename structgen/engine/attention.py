@@ -32,28 +32,43 @@ class Reach(NamedTuple):
     chunk: int | None = None
 
 
+class _Scoring(NamedTuple):
+    scale: float
+    softcap: float | None
+    sinks: torch.Tensor | None
+
+
 @dataclass
 class Group:
     """Sequences of about one shape, padded to it, that share one attention call.
 
     `tokens` [sequences, queries] indexes the step's row; None stands for one query for each
-    of its tokens. Padding repeats a sequence's last query.
+    of its tokens. Padding repeats a sequence's last query. With one query for each token, a
+    `paged` group is left to the kernel that needs no copy of the keys.
     """
 
     tokens: torch.Tensor | None
     positions: torch.Tensor
     blocks: torch.Tensor
+    paged: bool = False
+    _spans: dict[Reach, torch.Tensor] = field(default_factory=dict, init=False)
     _biases: dict[tuple[Reach, int], torch.Tensor] = field(default_factory=dict, init=False)
+
+    def spans(self, reach: Reach) -> torch.Tensor:
+        """[sequences, queries, 2]: the first and the last position that each query sees."""
+        if reach not in self._spans:
+            last = self.positions
+            first = last // reach.chunk * reach.chunk if reach.chunk else torch.zeros_like(last)
+            if reach.window:
+                first = torch.maximum(first, last - reach.window + 1)
+            self._spans[reach] = torch.stack((first, last), -1)
+        return self._spans[reach]
 
     def bias(self, reach: Reach, repeats: int, dtype: torch.dtype) -> torch.Tensor:
         if (reach, repeats) not in self._biases:
-            queries = self.positions[:, None, :, None]
-            keys = torch.arange(self.blocks.shape[1] * BLOCK_SIZE, device=queries.device)
-            visible = keys <= queries
-            if reach.window:
-                visible &= keys > queries - reach.window
-            if reach.chunk:
-                visible &= keys // reach.chunk == queries // reach.chunk
+            first, last = self.spans(reach)[:, None, :, None].unbind(-1)
+            keys = torch.arange(self.blocks.shape[1] * BLOCK_SIZE, device=last.device)
+            visible = (first <= keys) & (keys <= last)
             self._biases[reach, repeats] = _bias(visible, repeats, dtype)
         return self._biases[reach, repeats]
 
@@ -117,22 +132,33 @@ def _attention(
     )
     layout.layers_seen += 1
     repeats = query.shape[1] // key.shape[1]
+    scoring = _Scoring(
+        options.get("scaling") or query.shape[-1] ** -0.5,
+        options.get("softcap"),
+        options.get("s_aux", options.get("sinks")),
+    )
     if not layout.groups:
         bias = _bias(attention_mask, repeats, query.dtype)
-        return _attend(query, key, value, bias, options).contiguous(), None
+        return _attend(query, key, value, bias, scoring).contiguous(), None
     if not isinstance(attention_mask, Reach):
         raise NotImplementedError("attention with a mask of the model's own making")
 
     queries = query[0].transpose(0, 1)
     results = []
     for group in layout.groups:
+        if group.paged:
+            from structgen.engine.paged_kernel import attend
+
+            spans = group.spans(attention_mask)[:, 0]
+            results.append(attend(queries, keys, values, group.blocks, spans, *scoring))
+            continue
         own = queries[:, None] if group.tokens is None else queries[group.tokens]
         result = _attend(
             own.transpose(1, 2),
             _gather(keys, group.blocks),
             _gather(values, group.blocks),
             group.bias(attention_mask, repeats, query.dtype),
-            options,
+            scoring,
         )
         results.append(result.flatten(0, 1))
     merged = results[0] if layout.order is None else torch.cat(results)[layout.order]
@@ -154,15 +180,13 @@ def _attend(
     key: torch.Tensor,
     value: torch.Tensor,
     bias: torch.Tensor,
-    options: dict[str, Any],
+    scoring: _Scoring,
 ) -> torch.Tensor:
     """From [batch, heads, length, dim] to [batch, queries, heads, dim]."""
     batch, heads, length, dim = query.shape
     # Heads that share a key head become more queries of it, so that keys are never repeated.
     query = query.reshape(batch, key.shape[1], -1, dim)
-    scale = options.get("scaling") or dim**-0.5
-    softcap = options.get("softcap")
-    sinks = options.get("s_aux", options.get("sinks"))
+    scale, softcap, sinks = scoring
     if softcap is None and sinks is None:
         result = scaled_dot_product_attention(query, key, value, bias, scale=scale)
     else:

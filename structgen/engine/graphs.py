@@ -11,18 +11,30 @@ from structgen.engine.config import BLOCK_SIZE
 from structgen.engine.kv_cache import KVCache
 from structgen.engine.packing import Batch, Packed
 
-_MAX_TOKENS = 256
-# Each token gathers its own copy of its context. Past this, that costs more than the launches.
-_MAX_KEYS = 1 << 17
+_MAX_TOKENS = 1024
+# Each token reads its context for itself. Past so many keys, that costs more than the launches.
+_MAX_COPIED_KEYS = 1 << 17
+_MAX_REREAD_KEYS = 1 << 19
+_PAGED_WIDTH = 64  # blocks at least: padding costs the kernel nothing, and saves graphs
 _COLUMNS = 5
 
 
 class DecodeGraphs:
-    """One graph for each padded shape, recorded when that shape first comes up."""
+    """One graph for each padded shape, recorded when that shape first comes up.
+
+    Without `paged`, attention needs no Triton, and copies each token's keys out of the cache.
+    """
 
     def __init__(
-        self, run: Callable[[Batch], torch.Tensor], cache: KVCache, device: torch.device
+        self,
+        run: Callable[[Batch], torch.Tensor],
+        cache: KVCache,
+        device: torch.device,
+        max_rows: int,
+        paged: bool,
     ) -> None:
+        self.paged = paged
+        self._max_rows = min(max_rows, _MAX_TOKENS)
         self._run = run
         self._cache = cache
         self._device = device
@@ -40,8 +52,13 @@ class DecodeGraphs:
     def forward(self, packed: Packed) -> torch.Tensor | None:
         """The step's logits, valid until the next call, or None if no graph can run it."""
         count, width = len(packed.token_ids), packed.tables.shape[1]
-        shape = (_round_up(count), _round_up(width))
-        if not self.enabled or count > _MAX_TOKENS or shape[0] * shape[1] * BLOCK_SIZE > _MAX_KEYS:
+        shape = (_padded_count(count), _round_up(max(width, _PAGED_WIDTH * self.paged)))
+        if self.paged:
+            reread = packed.positions.sum() - packed.positions[packed.starts].sum()
+            gains = reread <= _MAX_REREAD_KEYS
+        else:
+            gains = shape[0] * shape[1] * BLOCK_SIZE <= _MAX_COPIED_KEYS
+        if not (self.enabled and gains) or count > _MAX_TOKENS or len(packed.keep) > self._max_rows:
             return None
         if self._cache_size != self._cache.size:
             self.reset()
@@ -68,11 +85,11 @@ class DecodeGraphs:
 
     def _step(self, inputs: torch.Tensor) -> None:
         token_ids, position_ids, keep, slots, positions = inputs[:, :_COLUMNS].T.contiguous()
-        group = Group(None, positions[:, None], inputs[:, _COLUMNS:].contiguous())
+        group = Group(None, positions[:, None], inputs[:, _COLUMNS:].contiguous(), self.paged)
         layout = Layout(self._cache, slots, [group])
-        logits = self._run(Batch(token_ids, position_ids, keep, layout))
+        logits = self._run(Batch(token_ids, position_ids, keep[: self._max_rows], layout))
         if self._logits is None:
-            self._logits = logits.new_empty((_MAX_TOKENS, logits.shape[1]))
+            self._logits = logits.new_empty((self._max_rows, logits.shape[1]))
         self._logits[: len(logits)] = logits
 
     def _record(self, step: Callable[[], None]) -> Callable[[], None]:
@@ -103,6 +120,12 @@ def _forbidding_syncs(step: Callable[[], None]) -> None:
             step()
         finally:
             torch.cuda.set_sync_debug_mode("default")
+
+
+def _padded_count(count: int) -> int:
+    """Up to 64 tokens cost a GPU about the same. Past that, padding is work."""
+    step = min(_round_up(count), max(64, _round_up(count) // 8))
+    return -(-count // step) * step
 
 
 def _round_up(size: int) -> int:

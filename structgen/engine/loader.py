@@ -41,7 +41,7 @@ def load(config: EngineConfig) -> tuple[Runner, ModelInfo]:
         packed.cache.max_blocks = cache_blocks
         packed.cache.grow(_FIRST_CACHE_BYTES.get(model.device.type, 0) // block_bytes)
         if model.device.type == "cuda" and not config.enforce_eager:
-            packed.use_graphs()
+            packed.use_graphs(config.max_num_seqs)
 
     eos = model.generation_config.eos_token_id
     return runner, ModelInfo(

@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -47,8 +48,16 @@ class PackedRunner:
             logger.debug("The trial run failed", exc_info=True)
             return "it does not use transformers' attention interface as it is"
 
-    def use_graphs(self) -> None:
-        self.graphs = DecodeGraphs(self._run, self.cache, self._device)
+    def use_graphs(self, max_rows: int) -> None:
+        """With the paged kernel, if Triton works here and a trial run agrees with the model."""
+        graphs = partial(DecodeGraphs, self._run, self.cache, self._device, max_rows)
+        self.graphs = graphs(paged=True)
+        try:
+            if self._passes_trial() and self.graphs.enabled:
+                return
+        except Exception:
+            logger.debug("The paged attention kernel cannot run", exc_info=True)
+        self.graphs = graphs(paged=False)
 
     def batches(self, rows: Sequence[Row]) -> list[list[Row]]:
         """In an order that has each block filled before it is shared or copied."""

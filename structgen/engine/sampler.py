@@ -13,6 +13,7 @@ from structgen.engine.weights import ENTRY, NUM_OTHERS, Weights
 
 NO_TOKEN = -1
 _MIN_TEMPERATURE = 1e-5
+_SEGMENT = 256  # tokens whose weights are summed as one
 
 
 def sample(logits: torch.Tensor, samplings: Sequence[Sampling]) -> list[int]:
@@ -31,8 +32,8 @@ def sample(logits: torch.Tensor, samplings: Sequence[Sampling]) -> list[int]:
         if sampling.temperature >= _MIN_TEMPERATURE and sampling.top_k != 1
     ]
     if chosen:
-        index = torch.tensor(chosen, device=logits.device)
-        shifted = logits[index].float() - best[index, None]
+        index = slice(None) if len(chosen) == len(logits) else tokens.new_tensor(chosen)
+        shifted = (logits[index] - best[index, None].float()).float()
         tokens[index] = _draw(shifted, [samplings[row] for row in chosen], tokens[index])
     return torch.where(best.isfinite(), tokens, NO_TOKEN).tolist()
 
@@ -101,11 +102,29 @@ def _draw(
         least = _least_weight(part, [samplings[row] for row in cut])
         weights[index] = part.masked_fill_(part < least, 0.0)
 
-    totals = weights.cumsum(-1, dtype=torch.float32 if weights.is_mps else torch.float64)
-    tokens = torch.searchsorted(totals, uniform * totals[:, -1:], right=True)
-    tokens.clamp_(max=weights.shape[1] - 1)
+    # First the segment and then the token in it, which spares a running sum over the whole row.
+    width = weights.shape[1]
+    whole = width - width % _SEGMENT
+    segments = weights[:, :whole].unflatten(1, (whole // _SEGMENT, _SEGMENT)).sum(-1)
+    segments = torch.cat((segments, weights[:, whole:].sum(-1, keepdim=True)), 1)
+    segment, uniform = _invert(segments, uniform)
+    columns = segment * _SEGMENT + torch.arange(_SEGMENT, device=weights.device)
+    part = weights.gather(1, columns.clamp(max=width - 1)).masked_fill_(columns >= width, 0.0)
+    offset, _ = _invert(part, uniform)
     # Rounding must never land on a token that the mask has taken out.
-    return torch.where(weights.gather(1, tokens)[:, 0] > 0, tokens[:, 0], fallback)
+    return torch.where(part.gather(1, offset) > 0, columns.gather(1, offset), fallback[:, None])[
+        :, 0
+    ]
+
+
+def _invert(weights: torch.Tensor, uniform: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The column that holds that share of a row's total weight, and the share of its own."""
+    totals = weights.cumsum(-1, dtype=torch.float32 if weights.is_mps else torch.float64)
+    target = uniform * totals[:, -1:]
+    column = torch.searchsorted(totals, target, right=True).clamp_(max=weights.shape[1] - 1)
+    return column, (1 - (totals.gather(1, column) - target) / weights.gather(1, column)).clamp(
+        min=0
+    )
 
 
 def _least_weight(weights: torch.Tensor, samplings: Sequence[Sampling]) -> torch.Tensor:

@@ -48,6 +48,7 @@ def test_64_mixed_requests_are_valid_and_as_they_are_alone(gpu_llm):
         if each.guided_decoding and batched.finish_reason == "stop":
             assert_valid(batched.text, each)
     assert graphs_of(gpu_llm) > 1
+    assert gpu_llm.collective_rpc(lambda worker: worker.model_runner.graphs.paged) == [True]
 
 
 def test_sampling_repeats_with_a_seed(gpu_llm):

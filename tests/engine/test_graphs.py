@@ -13,8 +13,10 @@ def test_padded_steps_give_the_same_tokens(tmp_path, monkeypatch):
         save_tiny(tmp_path, "mistral", sliding_window=9), device="cpu", in_process=True
     ) as llm:
         expected = outputs(llm, prompts, params)
-        llm.collective_rpc(lambda worker: worker.model_runner.use_graphs())
+        llm.collective_rpc(lambda worker: worker.model_runner.use_graphs(128))
         with llm.stream("A neighbour that keeps the graphs in use", params[0]):
             assert outputs(llm, prompts, params) == expected
         (shapes,) = llm.collective_rpc(lambda worker: set(worker.model_runner.graphs.recorded))
+        # Triton cannot run on a CPU, so the steps did without it.
+        assert llm.collective_rpc(lambda worker: worker.model_runner.graphs.paged) == [False]
     assert len(shapes) > 1
