@@ -8,7 +8,9 @@ No text comes twice. The figure is the ratio of the requests' mean times, from s
 
 import argparse
 import os
+import signal
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -83,15 +85,19 @@ def timed(host, requests: list[Request], at_once: int) -> dict[int, tuple[float,
                 done[place] = time.monotonic() - began, steps[place]
 
 
+def run_on(engines: dict[str, Engine], name: str, requests: list[Request], at_once: int) -> dict:
+    if name == "plain":
+        requests = [each._replace(constraint=None) for each in requests]
+    return engines[name].call("", timed, requests, at_once, timeout=600)
+
+
 def compare(engines: dict[str, Engine], requests: list[Request], at_once: int) -> dict[str, tuple]:
     """For each drafting engine: how many times as soon, tokens a step, and requests not whole."""
-    free = [each._replace(constraint=None) for each in requests]
-    runs = {
-        name: engine.call("", timed, free if name == "plain" else requests, at_once, timeout=300)
-        for name, engine in engines.items()
-    }
+    runs = {name: run_on(engines, name, requests, at_once) for name in engines}
     plain, found = runs.pop("plain"), {}
     for name, run in runs.items():
+        if not run:
+            raise SystemExit(f"{name} wrote no request whole")
         seconds, steps = map(sum, zip(*run.values(), strict=True))
         before, tokens = map(sum, zip(*map(plain.get, run), strict=True))
         found[name] = before / seconds, tokens / steps, len(requests) - len(run), before / tokens
@@ -105,8 +111,11 @@ def measure(engines: dict[str, Engine], tokenizer, arguments) -> list[list[str]]
         for title, name, words, options in WORKLOADS[: arguments.workloads]
     ]
     rounds: dict[tuple[str, int, str], list[tuple]] = {}
-    for _, requests in chosen:  # Kernels compile, and known constraints become known.
-        compare(engines, [*islice(requests, arguments.warm_up)], 16)
+    for number, (_, requests) in enumerate(chosen):
+        # Kernels compile, and known constraints become known.
+        batch = [*islice(requests, arguments.warm_up)]
+        for name in engines.keys() - {"plain"} if number else engines:
+            run_on(engines, name, batch, 15)
     ends = time.monotonic() + arguments.seconds
     for number in count():
         for title, requests in chosen:
@@ -145,10 +154,11 @@ def main() -> None:
     add("--drafts", type=int, default=7, help="slots a step")
     add("--sequences", nargs="+", type=int, default=[1, 8], help="at once")
     add("--workloads", type=int, default=len(WORKLOADS), help="only the first so many")
-    add("--warm-up", type=int, default=64, help="requests of each workload that are not timed")
-    add("--seconds", type=float, default=60, help="after which no further round is timed")
+    add("--warm-up", type=int, default=60, help="requests of each workload that are not timed")
+    add("--seconds", type=float, default=50, help="after which no further round is timed")
     add("--ranks", type=Path, help="Llama 3's tokenizer.model, if llama-models is not installed")
     arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     with tempfile.TemporaryDirectory() as temporary:
         folder, engines = Path(temporary), {}
