@@ -80,7 +80,7 @@ def grouped(packed: Packed, cache: KVCache, device: torch.device) -> Batch:
         parts += [tokens, packed.positions[tokens], packed.tables[members, :width]]
 
     token_ids, position_ids, keep, slots, *rest, picks = _upload([*parts, order], device)
-    groups = [Group(*rest[index : index + 3]) for index in range(0, len(rest), 3)]
+    groups = [Group(rest[i], rest[i + 1], rest[i + 2]) for i in range(0, len(rest), 3)]
     return Batch(token_ids, position_ids, keep, Layout(cache, slots, groups, picks))
 
 

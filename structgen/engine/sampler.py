@@ -105,7 +105,7 @@ def _draw(
     # First the segment and then the token in it, which spares a running sum over the whole row.
     width = weights.shape[1]
     whole = width - width % _SEGMENT
-    segments = weights[:, :whole].unflatten(1, (whole // _SEGMENT, _SEGMENT)).sum(-1)
+    segments = weights[:, :whole].view(len(weights), whole // _SEGMENT, _SEGMENT).sum(-1)
     segments = torch.cat((segments, weights[:, whole:].sum(-1, keepdim=True)), 1)
     segment, uniform = _invert(segments, uniform)
     columns = segment * _SEGMENT + torch.arange(_SEGMENT, device=weights.device)
