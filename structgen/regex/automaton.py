@@ -113,6 +113,15 @@ def _is_combination(term: Term) -> bool:
     return len(term.parts) < _LONG_CHAIN or term.reach < _LONG_CHAIN
 
 
+def _avoids_few_characters(term: Term) -> bool:
+    """Whether it only avoids texts that lack some character, which so mends any text."""
+    parts = term.parts if term.op is Op.AND else (term,)
+    if not all(part.op is Op.NOT and part.parts[0].plain for part in parts):
+        return False
+    used = [span for part in parts for span in terms.characters(part.parts[0])]
+    return charsets.union(used) != charsets.EVERY
+
+
 class Char:
     """A state between two characters: what is left of the term, and of each look-behind."""
 
@@ -179,9 +188,12 @@ class Char:
     def loop(self) -> Term | None:
         """A run of one class whose texts are just those that may come next, if there is one.
 
-        So it is before an unanchored pattern's match, and all through `.*a.{40}`.
+        So it is before an unanchored pattern's match, all through `.*a.{40}`, and in a key
+        that must not match `^[a-z]+$`.
         """
         term, automaton = self.term, self._automaton
+        if _avoids_few_characters(term):
+            return ANYTHING
         for part in term.parts if term.op is Op.ALT else (term,):
             run = part.parts[0] if part.op is Op.CAT else part
             if run is ANYTHING and not part.behind:

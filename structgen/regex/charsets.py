@@ -24,12 +24,7 @@ def union(ranges: Iterable[tuple[int, int]]) -> Ranges:
             merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
         else:
             merged.append((low, high))
-    return tuple(
-        (max(low, floor), min(high, ceiling))
-        for low, high in merged
-        for floor, ceiling in EVERY
-        if low <= ceiling and high >= floor
-    )
+    return intersection(tuple(merged), EVERY)
 
 
 def complement(ranges: Ranges) -> Ranges:
@@ -39,7 +34,16 @@ def complement(ranges: Ranges) -> Ranges:
 
 
 def intersection(first: Ranges, second: Ranges) -> Ranges:
-    return first if first == second else complement(union(complement(first) + complement(second)))
+    found, index = [], 0
+    for low, high in first:
+        while index < len(second) and second[index][0] <= high:
+            floor, ceiling = second[index]
+            if ceiling >= low:
+                found.append((low if low > floor else floor, high if high < ceiling else ceiling))
+            if ceiling > high:
+                break
+            index += 1
+    return tuple(found)
 
 
 def contains(ranges: Ranges, code: int) -> bool:

@@ -151,6 +151,7 @@ def _every_escape(ranges: Ranges) -> list[str]:
     return [*short, f"u{_either(units)}"]
 
 
+@memoized(2048)
 def _hex(ranges: Ranges, count: int) -> str:
     """The numbers in the ranges, as so many hex digits of either case."""
     if not count:

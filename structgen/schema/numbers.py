@@ -107,12 +107,13 @@ class Number(Lexeme):
             not self._floats_keep_step or whole_digits in self._lengths_near_bounds
         ):
             return 0
-        return int(max(0, min(self._max_places, self._float_digits - whole_digits)))
+        left = self._float_digits - whole_digits
+        return self._max_places if left >= self._max_places else int(max(left, 0))
 
     def find(self, negative: bool, low: int, size: int, places: int) -> int | None:
         """The least magnitude in `[low, low + size)` that has only so many fraction digits."""
-        step = math.lcm(self._step, 10 ** (self.places - places))
-        if any(step % avoided == 0 for avoided in self._avoided):
+        step = math.lcm(self._step, _power(self.places - places))
+        if self._avoided and any(step % avoided == 0 for avoided in self._avoided):
             return None
         spans = self._spans[negative]
         for index in range(bisect_left(self._highs[negative], low), len(spans)):
@@ -120,7 +121,7 @@ class Number(Lexeme):
             if first > last:
                 break
             for value in range(-(-first // step) * step, last + 1, step):
-                if all(value % avoided for avoided in self._avoided):
+                if not self._avoided or all(value % avoided for avoided in self._avoided):
                     return value
         return None
 
@@ -130,10 +131,14 @@ def number_of(shape: NumberShape, distinct: bool) -> Number:
     return Number(shape, distinct)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=512)
+def _power(exponent: int) -> int:
+    power: int = 10**exponent
+    return power
+
+
 def _largest(digits: int) -> int:
-    largest: int = 10**digits - 1
-    return largest
+    return _power(digits) - 1
 
 
 def _digits(value: Exact) -> int:
@@ -195,7 +200,7 @@ class _NumberLanguage(Language):
         rank = bisect_left(edges, digits)
         on_edge = rank < len(edges) and edges[rank].startswith(digits)
         places = -1 if fraction is None else len(fraction)
-        residue = int(digits or 0) * 10 ** (number.places - max(places, 0)) % number.modulus
+        residue = int(digits or 0) * _power(number.places - max(places, 0)) % number.modulus
         scaled = number.scientific and number.scientific[negative].key(whole, digits)
         key = (negative, len(whole), places, whole == "0", rank, on_edge, residue, scaled)
         state = self.states.get(key)
@@ -229,7 +234,7 @@ class _Mantissa(Lex):
         number, written = self.language.number, len(self.fraction or "")
         if not written <= places <= number.places_after(len(self.whole) + more):
             return None
-        size: int = 10 ** (number.places - written + more)
+        size = _power(number.places - written + more)
         if self.whole:
             low = int(self.whole + (self.fraction or "")) * size
         else:

@@ -3,22 +3,12 @@
 import re
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from structgen.vocabulary import Vocabulary
 from structgen.vocabulary.trie import Trie
-
-
-class Arrays(NamedTuple):
-    """All tokens' bytes end to end. The other arrays have one entry a token, shortest first."""
-
-    data: NDArray[np.uint8]
-    token_ids: NDArray[np.intp]
-    starts: NDArray[np.intp]
-    lengths: NDArray[np.intp]
 
 
 class TokenIndex:
@@ -112,12 +102,10 @@ class TokenIndex:
 
     def holding(self, wanted: bytes, *, first: bool = False) -> NDArray[np.bool_]:
         """A flag for each token: whether any of its bytes, or else its first, is wanted."""
-        data, token_ids, starts, lengths = self.arrays
-        table = np.zeros(256, dtype=np.bool_)
-        table[list(wanted)] = True
-        before = np.concatenate(([0], np.cumsum(table.take(data), dtype=np.int32)))
+        data, owners = self._firsts if first else self._joined
+        marked = data.translate(bytes(byte in wanted for byte in range(256)))
         flags = np.zeros(self.width, dtype=np.bool_)
-        flags[token_ids] = before[starts + (lengths > 0 if first else lengths)] > before[starts]
+        flags[owners[np.frombuffer(marked, np.bool_)]] = True
         return flags
 
     @cached_property
@@ -132,12 +120,14 @@ class TokenIndex:
         return np.array([token_id for _, token_id in self._entries], dtype=np.intp)
 
     @cached_property
-    def arrays(self) -> Arrays:
-        lengths = np.array([len(text or b"") for text in self.texts], dtype=np.intp)
-        starts = np.cumsum(lengths) - lengths
-        data = np.frombuffer(b"".join(filter(None, self.texts)), dtype=np.uint8)
-        order = np.argsort(lengths, kind="stable")
-        return Arrays(data, order, starts[order], lengths[order])
+    def _joined(self) -> tuple[bytes, NDArray[np.int32]]:
+        """All tokens' bytes end to end, and the token that each is from."""
+        texts = [text for text, _ in self._entries]
+        return b"".join(texts), self._sorted_ids.astype(np.int32).repeat(list(map(len, texts)))
+
+    @cached_property
+    def _firsts(self) -> tuple[bytes, NDArray[np.int32]]:
+        return bytes([text[0] for text, _ in self._entries]), self._sorted_ids.astype(np.int32)
 
 
 def _following(pattern: bytes, entries: list[tuple[bytes, int]]) -> Trie:

@@ -36,6 +36,9 @@ HARD = [
     {"format": "email", "pattern": "a.{5}@"},
     {"pattern": "^[a-z-]{1,44}1-{43,50}$"},
     {"minLength": 3, "maxLength": 6},
+    {"not": {"pattern": "^[a-z]+$"}},
+    {"not": {"anyOf": [{"pattern": r"^\d+$"}, {"pattern": "^a[^b]*$"}]}, "minLength": 2},
+    {"not": {"pattern": r"^a[\s\S]*$"}},
 ]
 
 

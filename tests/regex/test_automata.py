@@ -1,11 +1,13 @@
 """Our automata against interegular's, which are built another way: equal on all texts."""
 
+import random
+
 import interegular
 from hypothesis import given
 from hypothesis import strategies as st
 from interegular.fsm import anything_else
 
-from structgen.regex import terms
+from structgen.regex import charsets, terms
 from structgen.regex.automaton import Automaton
 from structgen.regex.lengths import without_length
 from structgen.regex.patterns import pattern_of
@@ -103,3 +105,19 @@ def test_each_state_knows_its_shortest_ending_and_its_branches(source, at_least)
             assert char.least(at_least) == len(char.ending(at_least)) == possible[0]
         if char and char.branches:
             assert terms.alt([each.term for each in char.branches]) is char.term
+
+
+def test_sets_of_characters_intersect_as_sets_do():
+    rng = random.Random(0)
+
+    def draw():
+        lows = rng.sample(range(60), rng.randrange(8))
+        return charsets.union((low, low + rng.randrange(6)) for low in lows)
+
+    def codes(ranges):
+        return {code for low, high in ranges for code in range(low, high + 1)}
+
+    for first, second in ((draw(), draw()) for _ in range(500)):
+        common = charsets.intersection(first, second)
+        assert codes(common) == codes(first) & codes(second) and common == charsets.union(common)
+    assert charsets.union([(0xD000, 0xE100)]) == ((0xD000, 0xD7FF), (0xE000, 0xE100))

@@ -62,12 +62,12 @@ class Letters:
         characters = [chr(code) for code in self.codes.tolist() if code < _PRIVATE]
         self.texts = [text.encode(errors="surrogateescape") for text in (*characters, *pieces)]
         self.num_characters = len(characters)
-        self.fragments = [
+        fragments = [
             _fragment(letter, self.texts[letter])
             for letter, piece in enumerate(pieces, len(characters))
             if "\udcc2" <= piece[0] <= "\udcf4"
         ]
-        self._spans = np.array([fragment[2:] for fragment in self.fragments], dtype=np.intp)
+        self._fragments = np.array(fragments, dtype=np.intp).reshape(-1, 4).T
         leads = {
             letter: self.texts[letter][0] for letter in range(len(characters), len(self.texts))
         }
@@ -81,15 +81,18 @@ class Letters:
         partition, used = classes.partition, classes.used
         starts, count = np.array(partition.starts), self.num_characters
         first = np.arange(len(self.texts))
-        kinds = np.take(partition.classes, starts.searchsorted(self.codes[:count], "right") - 1)
-        _, firsts, inverse = np.unique(kinds, return_index=True, return_inverse=True)
-        first[:count] = np.where(np.take(used, kinds), firsts.take(inverse), -1)
+        kinds_from, is_used = np.array(partition.classes), np.array(used)
+        kinds = kinds_from.take(starts.searchsorted(self.codes[:count], "right") - 1)
+        first[:count] = np.where(is_used.take(kinds), _first_alike(first[:count], kinds), -1)
+        # A fragment has a class if all the characters that it can become are in one range.
+        letters, missing, *ends = self._fragments
+        low, high = starts.searchsorted(ends, "right")
+        kinds = kinds_from.take(low - 1)
+        whole = (low == high) & (missing > 0) & (kinds >= 0)
+        letters, kinds = letters[whole], kinds[whole]
+        twins = _first_alike(letters, 4 * kinds + missing[whole])
+        first[letters] = np.where(is_used.take(kinds), twins, -1)
         seen: dict[Hashable, int] = {}
-        spans = starts.searchsorted(self._spans, "right").tolist()
-        for fragment, (low, high) in zip(self.fragments, spans, strict=True):
-            if low == high and fragment.missing and (kind := partition.classes[low - 1]) >= 0:
-                twin = seen.setdefault((kind, fragment.missing), fragment.letter)
-                first[fragment.letter] = twin if used[kind] else -1
         if classes.footing is not Footing.IN_CHARACTER:
             first[self._strays] = -1
         for letter in self._escapes if classes.footing is not Footing.IN_ESCAPE else ():
@@ -98,10 +101,17 @@ class Letters:
                 spelled = tuple(
                     partition.classes[bisect_right(partition.starts, c) - 1] for c in text
                 )
-                first[letter] = seen.setdefault((spelled, None), letter)
+                first[letter] = seen.setdefault(spelled, letter)
             elif text[1:2] not in b'"\\/bfnrtu':
                 first[letter] = -1
         return first
+
+
+def _first_alike(letters: Numbers, kinds: Numbers) -> Numbers:
+    """For each letter, the least one of its kind."""
+    least = np.full(kinds.max(initial=0) + 2, letters.max(initial=0))
+    np.minimum.at(least, kinds, letters)
+    return least.take(kinds)
 
 
 def _fragment(letter: int, data: bytes) -> _Fragment:
