@@ -8,6 +8,7 @@ from typing import Any
 from structgen.constraint import Constraint
 from structgen.errors import printable
 from structgen.grammar.compiler import Compiler
+from structgen.tool_formats import Tool, ToolUse
 
 logger = logging.getLogger("structgen")
 
@@ -52,7 +53,24 @@ start: (CNAME | NUMBER | ESCAPED_STRING | /'[^']*'/ | "(" start ")" | "," | "." 
 %ignore SH_COMMENT
 """
 
+_TOOLS = [
+    Tool("f", {"properties": _SCHEMA["properties"] | _FORMATS["properties"] | {"e": _SCHEMA}})
+]
+_ARGUMENTS = {"a": -10.5, "b": 10, "c": "é", **_BY_FORMAT, "e": '{"a": 1.5, "c": "a"}'}
+_MARKUP = "".join(f"<parameter={key}>\n{text}\n</parameter>\n" for key, text in _ARGUMENTS.items())
+# The two commonest formats of calls.
+_CALLS = {
+    "hermes": '{"name": "f", "arguments": {"a": 1}}',
+    "qwen3_coder": f"<function=f>\n{_MARKUP}</function>",
+}
+
 SAMPLES = {
+    **{
+        Constraint("structural_tag", ToolUse(family, _TOOLS).structural_tag(), extra_keys=True): (
+            f"a\n<tool_call>\n{call}\n</tool_call>".encode()
+        )
+        for family, call in _CALLS.items()
+    },
     Constraint("grammar", _GRAMMAR): b"ab (\"c\" 'd' 1) # e",
     Constraint("json", json.dumps(_SCHEMA), extra_keys=True): _DOCUMENT.encode(),
     Constraint("json", json.dumps(_SCHEMA)): json.dumps(_VALUES, indent=2).encode(),

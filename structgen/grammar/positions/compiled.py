@@ -43,6 +43,8 @@ class CursorGrammar:
         self._pricer = Pricer(store.index, frozenset(), self.by_id.markers)
         self.parsed = parsed
         self.backend = backend
+        # Grammars share masks if they agree in this.
+        self._kin = (backend, *self.by_id.markers) if self.by_id.markers else backend
         self.store = store
         self.warnings = tuple(parsed.notes.warnings)
         self.lexemes = LexemeMasks(store, backend, parsed.texts, deadline)
@@ -91,7 +93,7 @@ class CursorGrammar:
         """Find the mask of a position that has none yet, and keep it."""
         store, key = self.store, state.key
         assert key is not None
-        mask = store.common_masks.get((key, self.backend)) if key < 0 else None
+        mask = store.common_masks.get((key, self._kin)) if key < 0 else None
         if mask is not None:
             if type(mask) is Patched:
                 mask.uses += 1
@@ -119,7 +121,7 @@ class CursorGrammar:
             banned = [*banned, *(i for i in walk.suspects if by_id.take(state, i) is None)]
         mask = self.store.combine(walk.parts, banned)
         if state.key is not None and state.key < 0:
-            self.store.common_masks[state.key, self.backend] = mask
+            self.store.common_masks[state.key, self._kin] = mask
             self.store.charge(ENTRY_BYTES + (0 if mask.shared else mask.size_bytes))
         return cache.keep(state.key, self.store.whole(mask) if cache.table.sharing else mask)
 

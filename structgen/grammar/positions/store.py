@@ -73,7 +73,7 @@ class MaskStore:
         self._leaving: dict[tuple[Lex, Mask], Trie] = self.table()
         # For the states that look the same in many grammars: see `StateTable` and `StateCache`.
         self.common_keys: dict[Hashable, int] = self.table()
-        self.common_masks: dict[tuple[int, str], Mask] = self.table()
+        self.common_masks: dict[tuple[int, object], Mask] = self.table()
         self.common_beyond: dict[tuple[int, Trie, bool], Beyond] = self.table()
         # By a value's outline, its whitespace and where it begins.
         self.values: dict[tuple[int, Gaps, Trie], ValueTokens] = self.table()
