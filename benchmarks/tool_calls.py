@@ -2,16 +2,29 @@
 
 Each request of a workload is compiled, or found in the contender's cache, and then written token
 by token. Every round counts, the first too. Time in all of a contender's threads counts.
-structgen takes arguments in any order, as it does in a server.
+Each contender gets what it would in a server: xgrammar vLLM's tag, and structgen the family's row.
 """
 
+import json
+import re
 import time
+from functools import cache
 from pathlib import Path
 
 from benchmarks import contenders, harness, workloads
 from benchmarks.report import print_table
+from structgen.tool_formats import Tool, ToolUse
 
 WORKLOADS = ["20-tools-json", "20-tools-xml", "new-tools-json", workloads.FOR_THE_CPU]
+
+
+@cache
+def as_row(tag: str) -> str:
+    """The plugin's tag for the tools in one of vLLM's."""
+    calls = json.loads(tag)["format"]["tags"]
+    schemas = {re.search(r"tool_\d+", c["begin"])[0]: c["content"]["json_schema"] for c in calls}
+    family = "hermes" if calls[0]["content"]["style"] == "json" else "qwen3_coder"
+    return ToolUse(family, [Tool(*each, strict=True) for each in schemas.items()]).structural_tag()
 
 
 def run(contender, rounds) -> list[tuple[float, float, int, int]]:
@@ -43,15 +56,20 @@ def main() -> None:
     parser.add_argument("path", type=Path, help="the file that benchmarks.workloads wrote")
     parser.add_argument("--only", nargs="+", default=WORKLOADS, help="workloads")
     parser.add_argument("--requests", type=int, help="take so many of each round")
+    parser.add_argument("--same-tag", action="store_true", help="give structgen vLLM's tag too")
     arguments = parser.parse_args()
     stored, rows = workloads.load(arguments.path), []
     for name in arguments.only:
-        rounds = [
-            [(constraint, contenders.token_ids_of(text)) for constraint, text in requests]
-            for requests in (each[: arguments.requests] for each in stored[name])
-        ]
         means = {}
         for contender in arguments.contenders:
+            tag_of = as_row if contender.startswith("structgen") and not arguments.same_tag else str
+            rounds = [
+                [
+                    ({"structural_tag": tag_of(c["structural_tag"])}, contenders.token_ids_of(text))
+                    for c, text in requests[: arguments.requests]
+                ]
+                for requests in stored[name]
+            ]
             [(_, results)] = harness.run_cases(contender, run, [rounds], arguments)
             if isinstance(results, harness.Failure):
                 raise SystemExit(f"{contender} on {name}: {results}")

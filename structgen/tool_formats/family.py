@@ -5,10 +5,10 @@ WORD an identifier and RANDOM nine letters or digits. All else is literal. A tup
 the spellings to choose from.
 """
 
-import json
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
+from json.encoder import encode_basestring
 from typing import NamedTuple
 
 from structgen.lazy import lazy
@@ -77,7 +77,7 @@ class Family:
         return bool(text := text.strip()) and any(text in closer for closer in closers)
 
     def spell(self, name: str) -> str:
-        return json.dumps(name, ensure_ascii=False)[1:-1] if self.quotes_names else name
+        return encode_basestring(name)[1:-1] if self.quotes_names else name
 
     @lazy
     def name_chars(self) -> str:

@@ -81,7 +81,7 @@ class ToolUse:
             "any_order": self.any_order,
             "thinking": self.thinking,
         }
-        return json.dumps({"type": "structural_tag", "format": calls})
+        return json.dumps({"type": "structural_tag", "format": calls}, separators=(",", ":"))
 
 
 def _described(tool: Tool) -> dict[str, Any]:

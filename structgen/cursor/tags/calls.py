@@ -1,7 +1,7 @@
 """The tag type `tool_calls`: a reply with calls in a family's format, built from its row."""
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import inf
 
 from structgen.constraint import Constraint
@@ -10,7 +10,15 @@ from structgen.cursor.spacing import SPACED, whitespace_of
 from structgen.cursor.tags import free_text
 from structgen.cursor.tags.context import Context, NeedsBackendError
 from structgen.cursor.tags.fields import Fields
-from structgen.cursor.tags.formats import EMPTY, Format, choice, optional, repeat, sequence
+from structgen.cursor.tags.formats import (
+    EMPTY,
+    Deferred,
+    Format,
+    choice,
+    optional,
+    repeat,
+    sequence,
+)
 from structgen.cursor.tags.patterns import pattern_format, placeholder, plain, spaced
 from structgen.cursor.tags.schemas import Setting
 from structgen.cursor.tags.spans import Span
@@ -93,14 +101,15 @@ class _Builder:
                 raise ConstraintError(f"the name of tool {name!r} holds a lone surrogate")
             if not family.carries(name):
                 raise ConstraintError(f"this model's calls have no way to write the name {name!r}")
-            if family.spell(name) not in rests:
-                rests[family.spell(name)] = self._rest(tool, name, tail)
+            if (spelled := family.spell(name)) not in rests:
+                rests[spelled] = self._rest(tool, name, tail)
         heads = []
+        least = min((len(name.encode()) + rest.cost for name, rest in rests.items()), default=inf)
         for head in dict.fromkeys(map(self._respell, family.heads)):
             before, after = map(self._pattern, head.split("NAME"))
-            named = (sequence(plain(name), after, rest) for name, rest in rests.items())
-            heads.append(sequence(before, choice(named)))
-        return choice(heads)
+            named = Deferred(partial(_named, rests, after), least + after.cost)
+            heads.append(sequence(before, named))
+        return choice(heads if least < inf else ())
 
     def _rest(self, tool: Fields, name: str, tail: Format) -> Format:
         """A call from its arguments on."""
@@ -220,6 +229,10 @@ class _Builder:
         after = keep(_text(family, tuple(dict.fromkeys(t for each in endless for t in each))))
         more = repeat(choice([sequence(calls, after), sequence(thought, text)]), 0, inf)
         return sequence(choice([opening, sequence(first, after)]), more)
+
+
+def _named(rests: dict[str, Format], after: Format) -> Format:
+    return choice(sequence(plain(name), after, rest) for name, rest in rests.items())
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,5 @@
 """What the formats of one tag or grammar need besides their text, and what they gather."""
 
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
@@ -72,7 +71,7 @@ class Context:
         return format
 
     def body(self, schema: Any, setting: Setting) -> Body:
-        return body_of(json.dumps(schema), self._options, setting, self.limits)
+        return body_of(schema, self._options, setting, self.limits)
 
     def parameters(self, schema: Any, setting: Setting, tool: str) -> Format:
         """A tool's arguments. Refusals and warnings name the tool."""

@@ -6,15 +6,18 @@ Formats are immutable, and hold nothing of one output. Build them with `literal`
 """
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from math import inf
 
 from structgen.cursor.state import END, Signature, State, StateTable, Stretch, union
+from structgen.cursor.tags.views import Viewable, Viewer, below
 from structgen.cursor.words import Word
 from structgen.lazy import lazy
 from structgen.regex import terms
 from structgen.regex.terms import Term
 from structgen.schema.forms import Entries
+
+_FEW_LITERALS = 32  # More are too slow to list at each step.
 
 
 class Format:
@@ -46,7 +49,7 @@ class Format:
         return None
 
 
-class Before(State):
+class Before(Viewable):
     """Before a format, which is looked into only when the output gets here."""
 
     feeds_runs = True
@@ -82,7 +85,11 @@ class Before(State):
         return Before(self.format, following)
 
     def signature(self, table: StateTable) -> Signature:
-        return (Before, self.format, table.key(self.next)), self.next.detail
+        own = Before, self.format, table.key(self.next)
+        return self.signed(table, own, below(self.next, table))
+
+    def look(self, viewer: Viewer) -> int | None:
+        return viewer.of(self.inside)
 
     def stretch(self) -> Stretch | None:
         if self.complete:
@@ -122,8 +129,14 @@ class Literals(Format):
 
     def __init__(self, options: Sequence[tuple[bytes, Format]]) -> None:
         self.options = options
-        self.entries: Entries = [(text, index) for index, (text, _) in enumerate(options)]
-        self.cost = min([len(text) + rest.cost for text, rest in options])
+        if len(options) == 1:
+            self.cost = len(options[0][0]) + options[0][1].cost
+        else:
+            self.cost = min([len(text) + rest.cost for text, rest in options])
+
+    @lazy
+    def entries(self) -> Entries:
+        return [(text, index) for index, (text, _) in enumerate(self.options)]
 
     def starts(self, following: State) -> State:
         return InLiteral(self, self.entries, following)
@@ -148,7 +161,7 @@ class Literals(Format):
         return terms.alt(map(terms.cat, texts, rests)) if rests else None
 
 
-class InLiteral(Word):
+class InLiteral(Word, Viewable):
     source: Literals
 
     def finish(self, index: int) -> State | None:
@@ -162,6 +175,22 @@ class InLiteral(Word):
 
     def local(self) -> Hashable:
         return self.source, self.start, self.depth
+
+    def signature(self, table: StateTable) -> Signature:
+        return self.signed(table, super().signature(table)[0], below(self.next, table))
+
+    def look(self, viewer: Viewer) -> tuple[Hashable, ...] | None:
+        if self.end - self.start > _FEW_LITERALS:
+            return None
+        views: list[Hashable] = [InLiteral]
+        for text, index in self.entries[self.start : self.end]:
+            if (seen := viewer.reach[rest := text[self.depth :]]) is not None:
+                views += [seen] * (seen != views[-1])
+            elif (after := viewer.of(self.finish(index))) is None:
+                return None
+            else:
+                views.append((rest, after))
+        return tuple(views)
 
     def followed_by(self, following: State) -> State:
         return InLiteral(self.source, self.entries, following, self.start, self.end, self.depth)
@@ -252,6 +281,30 @@ class _Repeat(Format):
 
     def as_term(self) -> Term | None:
         return terms.repeat(part, self.low, self.high) if (part := self.content.as_term()) else None
+
+
+class Deferred(Format):
+    """A format that is built only when an output gets there. It matches no empty text."""
+
+    def __init__(self, build: Callable[[], Format], cost: float) -> None:
+        self._build = build
+        self.cost = cost
+
+    @lazy
+    def _format(self) -> Format:
+        return self._build()
+
+    def starts(self, following: State) -> State | None:
+        return self._format.starts(following)
+
+    def enter(self, following: State) -> State:
+        return self._format.enter(following)
+
+    def cheapest(self, following: State) -> State | None:
+        return self._format.cheapest(following)
+
+    def parts(self) -> Iterable[tuple[Hashable, float]]:
+        return ((self._format, 0),)
 
 
 def _terms(formats: Iterable[Format]) -> list[Term]:

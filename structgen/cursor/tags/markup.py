@@ -23,6 +23,7 @@ from structgen.cursor.tags.patterns import pattern_format, plain
 from structgen.cursor.tags.spans import Span
 from structgen.cursor.tags.values import json_value
 from structgen.errors import ConstraintError
+from structgen.lazy import interned
 from structgen.limits import tick
 from structgen.regex import terms
 from structgen.regex.patterns import pattern_of
@@ -105,7 +106,7 @@ class Markup:
         for member in members:
             for extra in form.usable_extras:
                 keys = (
-                    _key(extra, member, space) for space in key_spaces(self.style, form, member)
+                    _key(extra.key, member, space) for space in key_spaces(self.style, form, member)
                 )
                 self._keys[extra, member] = [key for key in keys if key.measure() < inf]
                 for key in self._keys[extra, member]:
@@ -281,8 +282,9 @@ class Markup:
         return self._keys.get((extra, member), [])
 
 
-def _key(extra: Extra, member: Member, space: bytes) -> ScalarForm:
-    key, text = extra.key, extra.key.lexeme
+@interned
+def _key(key: ScalarForm, member: Member, space: bytes) -> ScalarForm:
+    text = key.lexeme
     assert isinstance(text, Text)
     term = terms.cat(terms.words([space.decode()]), terms.both((text.term, _free_key(member))))
     lexeme, more = text.but(term, Spelling.BARE, text.avoided), len(space)

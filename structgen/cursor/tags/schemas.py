@@ -1,6 +1,7 @@
 """A schema inside a tag. Each is built once, so that a new set of old tools costs little."""
 
 import json
+import marshal
 import threading
 from collections import OrderedDict
 from contextlib import suppress
@@ -86,18 +87,19 @@ def options_of(constraint: Constraint) -> Constraint:
     )
 
 
-def body_of(schema: str, options: Constraint, setting: Setting, limits: Limits) -> Body:
+def body_of(schema: Any, options: Constraint, setting: Setting, limits: Limits) -> Body:
     """Raises `ConstraintError`, with a pointer into the schema."""
-    if options.source is not None and not may_quote(schema):
+    if options.source is not None and not may_quote(json.dumps(schema)):
         options = replace(options, source=None)
-    body = _body_of(schema, options, setting, limits)
+    # A key that keeps order and types as JSON text does, and is several times as quick to make.
+    body = _body_of(marshal.dumps(schema, 2), options, setting, limits)
     _recent.keep(body, limits.grammar_cache_bytes // 4)
     return body
 
 
 @interned
-def _body_of(schema: str, options: Constraint, setting: Setting, limits: Limits) -> Body:
-    constraint = replace(options, text=schema)
+def _body_of(schema: bytes, options: Constraint, setting: Setting, limits: Limits) -> Body:
+    constraint = replace(options, text=json.dumps(marshal.loads(schema)))
     if setting.any_order:
         constraint = replace(constraint, key_order="any")
     most = setting.max_whitespace

@@ -9,6 +9,7 @@ from math import inf
 from structgen.cursor.scalars import UNSPELLED, Scalar
 from structgen.cursor.state import Signature, State, StateTable, union, with_count
 from structgen.cursor.tags.formats import EMPTY, NOTHING, Format
+from structgen.cursor.tags.views import Viewable, Viewer
 from structgen.regex import terms
 from structgen.regex.lexeme import Lex
 from structgen.regex.spellings import Spelling
@@ -65,7 +66,7 @@ def span(term: Term, *, markers: bool = True) -> Format:
     return format if format.cost < inf else NOTHING
 
 
-class InSpan(Scalar):
+class InSpan(Scalar, Viewable):
     """A `fresh` one has taken nothing, and may not end before it has: see `Format.starts`."""
 
     text = None
@@ -141,7 +142,13 @@ class InSpan(Scalar):
         left = self.tokens_left
         if _FEW_TOKENS < left < inf:
             left, detail = _FEW_TOKENS, with_count(int(left), detail)
-        return (self.format, self.fresh, left, *signature), detail
+        return self.signed(table, (self.format, self.fresh, left, *signature), detail)
+
+    def look(self, viewer: Viewer) -> tuple[Hashable, ...] | None:
+        if self.tokens_left < inf or (after := viewer.of(self.next)) is None:
+            return None
+        bounds = self.form.counted and self.bounds(viewer.horizon)
+        return InSpan, self.lex, bounds, self.fresh, self.format.markers, after
 
     def stretch(self) -> tuple[bytes, State] | None:
         missing = self.form.low - self.count
