@@ -64,11 +64,16 @@ class Narrowing:
         self._left = left
         self.least, self.above = 1.0, inf
         self.loss = Loss.SPELLING
+        # Many readings reach the same tokens. These fit, and so do all those of these keys.
+        self._allowed: set[TokenSet] = set()
+        self._allowed_keys: set[int] = set()
         words = grammar.store.empty.words.copy()
         with limited_search():
             self._length = completions.length(state)
             for parse in self._parses(state):
-                words |= self._tokens_of(parse)
+                if parse.key in self._allowed_keys or (more := self._tokens_of(parse)) is None:
+                    continue
+                words |= more
                 if not np.any(whole & ~words):
                     break  # one reading that fits is enough for a token
             for tokens, after in grammar.by_id.options(state):
@@ -86,7 +91,8 @@ class Narrowing:
                 split.append(parse)
         yield from split
 
-    def _tokens_of(self, parse: State) -> Words:
+    def _tokens_of(self, parse: State) -> Words | None:
+        """None if it adds nothing to those of the readings before it."""
         store = self._grammar.store
         walk = Successors(store, self._grammar.lexemes, parse, self._has_room)
         verdicts: dict[State | None, bool] = {None: False}
@@ -98,8 +104,13 @@ class Narrowing:
 
         found: dict[TokenSet, None] = dict.fromkeys(walk.fitting)
         for part, state in zip(walk.parts, walk.states, strict=True):
-            if part not in found and fits(state):  # Many readings reach the same tokens.
+            if part not in found and part not in self._allowed and fits(state):
                 found[part] = None
+        if not (walk.suspects or walk.scans):
+            self._allowed.update(found)
+            if parse.key is not None and self._allowed.issuperset(walk.parts):
+                self._allowed_keys.add(parse.key)
+            return store.words(found) if found else None
         spelled = {i: fits(parse.feed(store.index.texts[i] or b""), 0) for i in walk.suspects}
         found[TokenGroup([i for i, allowed in spelled.items() if allowed])] = None
         for scan, states in walk.scans:
