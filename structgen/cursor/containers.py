@@ -11,7 +11,6 @@ from structgen.cursor.scalars import QUOTE, UNSPELLED, Recorder, Scalar
 from structgen.cursor.spacing import Gaps, Mark, Place
 from structgen.cursor.state import (
     COMMON,
-    Detail,
     Signature,
     State,
     StateTable,
@@ -318,9 +317,6 @@ class Members(Place, BeforeKey):
     """
 
     first = b""
-    _outlook: tuple[Hashable, ...] | None = None
-    _after_free_key: tuple[Hashable, ...] | None = None
-    _place: Detail = ()  # until it is found
 
     def __init__(
         self,
@@ -435,68 +431,6 @@ class Members(Place, BeforeKey):
             return (*self.after_free_key(table), first, keys), detail
         base = outlook[0] if CLOSE_OBJECT in first else COMMON
         return (base, Members, self.gaps, first, CLOSE_OBJECT in first and outlook[2], keys), detail
-
-    def after_free_key(self, table: StateTable) -> tuple[Hashable, ...]:
-        if self._after_free_key is None:
-            form, outlook = self.form, self._outlook or self.outlook(table)
-            value = outlook[0] is not form and outline(form.usable_extras[0].option.node, table)
-            self._after_free_key = (
-                (outlook[0], FreeKey, value, *outlook[1:]) if value else (form, outlook)
-            )
-        return self._after_free_key
-
-    def place(self, table: StateTable) -> Detail:
-        if self._place == ():
-            if self.next.key is None:
-                table.key(self.next)
-            shared = not table.sharing or self._is_shared(table)
-            parent = table.identity(self.next) if shared else None
-            place = self.form, self.progress, self.taken.added, self.gaps, parent
-            self._place = place if parent else None
-        return self._place
-
-    def _is_shared(self, table: StateTable) -> bool:
-        form, taken = self.form, self.taken
-        if taken.size:
-            if taken.recurs is None:
-                taken.recurs = bool(taken.added) and table.recurs((form, taken.added))
-            if not taken.recurs:
-                return False
-        elif not form.keeps_skipped:
-            return True
-        return NameGroups.of(form, table).is_shared((self.progress[0], taken.added))
-
-    def outlook(self, table: StateTable) -> tuple[Hashable, ...]:
-        """The signature after a member. It starts with the form, unless the keys are opaque."""
-        if self._outlook is None:
-            form, progress = self.form, self.progress
-            names = NameGroups.of(form, table)
-            if not names.are_opaque or (self.taken.size and self.taken.within_a_token(table.index)):
-                self._outlook = self.past_name(table)
-            else:
-                closes, free = form.can_close(*progress), bool(form.next_extras(*progress))
-                keys = next_keys(names.after_mark, self.allowed, free, form)
-                self._outlook = table.key(self.next) if closes else COMMON, self.gaps, closes, keys
-        return self._outlook
-
-    def past_name(self, table: StateTable) -> tuple[Hashable, ...]:
-        """Optional keys can be written in exponentially many subsets. For masks to be shared, this
-        keeps only what a token that holds the next comma could find out about them.
-        """
-        form, (gone, count, _) = self.form, self.progress
-        progress: Hashable = self.progress
-        taken: Hashable = None
-        if form.keeps_skipped:
-            names = NameGroups.of(form, table)
-            # Two are counted, since the token may finish one of them before its comma.
-            left = [min((self.allowed & each).bit_count(), 2) for each in names.inexact]
-            progress = (gone & names.exact, count, *left)
-        if self.taken.size:
-            if all(extra.key.endless for extra in form.usable_extras):
-                taken = self.taken.within_a_token(table.index)
-            else:
-                taken = self.taken.added or self.taken
-        return form, progress, taken, table.key(self.next)
 
 
 class FreeKey(Recorder):

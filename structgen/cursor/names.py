@@ -4,19 +4,27 @@ from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Sequence
 
-from structgen.cursor.spacing import Mark
+from structgen.cursor.outlines import NameGroups, next_keys, outline
+from structgen.cursor.spacing import Gaps, Mark
 from structgen.cursor.state import COMMON, Detail, Signature, State, StateTable, Stretch, Union
 from structgen.cursor.words import JsonWord, Word
 from structgen.lazy import lazy
 from structgen.schema.forms import Option
 from structgen.schema.object_form import FEW_NAMES, Extra, ObjectForm
+from structgen.schema.taken import Taken
 
 
 class BeforeKey(State):
-    """What a `Name` needs from the position before its opening quote."""
+    """A position between an object's members, as its keys' states and signatures need it."""
 
     form: ObjectForm
     progress: tuple[int, int, int]
+    taken: Taken
+    gaps: Gaps
+    next: State
+    _outlook: tuple[Hashable, ...] | None = None
+    _after_free_key: tuple[Hashable, ...] | None = None
+    _place: Detail = ()  # until it is found
     _finished: tuple[int, Mark | None] = -1, None  # a signature finds what the next step needs
 
     @lazy
@@ -46,17 +54,70 @@ class BeforeKey(State):
     def free_key(self, extra: Extra) -> State | None:
         """The state after the opening quote of any other key."""
 
-    @abstractmethod
     def after_free_key(self, table: StateTable) -> tuple[Hashable, ...]:
-        """The signature of the colon after such a key, and of all that follows it."""
+        """The signature of the colon after a key that is no name, and of all that follows it."""
+        if self._after_free_key is None:
+            form, outlook = self.form, self._outlook or self.outlook(table)
+            value = outlook[0] is not form and outline(form.usable_extras[0].option.node, table)
+            self._after_free_key = (
+                (outlook[0], Extra, value, *outlook[1:]) if value else (form, outlook)
+            )
+        return self._after_free_key
 
-    @abstractmethod
-    def past_name(self, table: StateTable) -> Hashable:
-        """What a token can depend on, once it has passed the key that comes next."""
-
-    @abstractmethod
     def place(self, table: StateTable) -> Detail:
         """The object, and how far it has come."""
+        if self._place == ():
+            if self.next.key is None:
+                table.key(self.next)
+            parent = table.identity(self.next) if self._is_shared(table) else None
+            place = self.form, self.progress, self.taken.added, self.gaps, parent
+            self._place = place if parent else None
+        return self._place
+
+    def _is_shared(self, table: StateTable) -> bool:
+        form, taken = self.form, self.taken
+        if taken.size:
+            if taken.recurs is None:
+                taken.recurs = bool(taken.added) and table.recurs((form, taken.added))
+            if not taken.recurs:
+                return False
+        elif not (table.sharing and form.keeps_skipped):
+            return True
+        return NameGroups.of(form, table).is_shared((self.progress[0], taken.added))
+
+    def outlook(self, table: StateTable) -> tuple[Hashable, ...]:
+        """The signature after a member. It starts with the form, unless the keys are opaque."""
+        if self._outlook is None:
+            form, progress = self.form, self.progress
+            names = NameGroups.of(form, table)
+            if not names.are_opaque or (self.taken.size and self.taken.within_a_token(table.index)):
+                self._outlook = self.past_name(table)
+            else:
+                closes, free = form.can_close(*progress), bool(form.next_extras(*progress))
+                keys = next_keys(names.after_mark, self.allowed, free, form)
+                self._outlook = table.key(self.next) if closes else COMMON, self.gaps, closes, keys
+        return self._outlook
+
+    def past_name(self, table: StateTable) -> tuple[Hashable, ...]:
+        """What a token can depend on, once it has passed the key that comes next.
+
+        Optional keys can be written in exponentially many subsets. For masks to be shared, this
+        keeps only what a token that holds the next comma could find out about them.
+        """
+        form, (gone, count, _) = self.form, self.progress
+        progress: Hashable = self.progress
+        taken: Hashable = None
+        if form.keeps_skipped:
+            names = NameGroups.of(form, table)
+            # Two are counted, since the token may finish one of them before its comma.
+            left = [min((self.allowed & each).bit_count(), 2) for each in names.inexact]
+            progress = (gone & names.exact, count, *left)
+        if self.taken.size:
+            if all(extra.key.endless for extra in form.usable_extras):
+                taken = self.taken.within_a_token(table.index)
+            else:
+                taken = self.taken.added or self.taken
+        return form, progress, taken, table.key(self.next)
 
 
 class Name(JsonWord):
