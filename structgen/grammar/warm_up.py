@@ -53,9 +53,9 @@ start: (CNAME | NUMBER | ESCAPED_STRING | /'[^']*'/ | "(" start ")" | "," | "." 
 %ignore SH_COMMENT
 """
 
-_TOOLS = [
-    Tool("f", {"properties": _SCHEMA["properties"] | _FORMATS["properties"] | {"e": _SCHEMA}})
-]
+_SCALARS = {"a": {"type": "number"}, "b": {"type": "integer"}, "c": {"type": "string"}}
+_NESTED = {"e": {"type": "object", "properties": _SCALARS}}
+_TOOLS = [Tool("f", {"properties": {**_SCALARS, **_FORMATS["properties"], **_NESTED}})]
 _ARGUMENTS = {"a": -10.5, "b": 10, "c": "é", **_BY_FORMAT, "e": '{"a": 1.5, "c": "a"}'}
 _MARKUP = "".join(f"<parameter={key}>\n{text}\n</parameter>\n" for key, text in _ARGUMENTS.items())
 # The two commonest formats of calls.
