@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import re
 from collections.abc import Callable
 from json.encoder import encode_basestring
@@ -80,7 +81,15 @@ def _refuse(constant: str) -> None:
     raise ValueError(constant)
 
 
-decoder = json.JSONDecoder(parse_constant=_refuse)
+def _representable(text: str) -> float:
+    """A hash such as 12e4567 is spelled as a number, but a client would read infinity."""
+    number = float(text)
+    if math.isinf(number) or (not number and text.lower().partition("e")[0].strip("-0.")):
+        raise ValueError(text)
+    return number
+
+
+decoder = json.JSONDecoder(parse_constant=_refuse, parse_float=_representable)
 
 
 class MarkupReader:

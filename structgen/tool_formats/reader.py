@@ -114,6 +114,7 @@ class ReplyReader:
         self._blanks: list[str] = []  # held back, since a call may follow
         self._in_text = False  # more than blanks came since the last call
         self._num_calls = 0
+        self._name = ""  # of the last call
         self.in_call = False  # after the last piece, the reply was cut off inside a call
         self.invalid: list[str] = []  # tools whose call no mask held, and that is left as text
 
@@ -186,6 +187,7 @@ class ReplyReader:
                     yield from self._group()
                     may_be_unmasked = bool(patterns.unmasked)
                 except (MismatchError, ValueError, RecursionError):
+                    self.invalid += [self._name] * self.in_call
                     self.in_call = False
                     self._write_content(stream.text[stream.at : stream.at + 1])
                     stream.at += 1
@@ -280,7 +282,7 @@ class ReplyReader:
         self._end_text(beside_calls=True)
         self._calls.append((Call(self._num_calls, name, _call_id(family, fields)), []))
         self._num_calls += 1
-        self.in_call = True
+        self.in_call, self._name = True, name
         style = family.style
         if style is None:
             yield from read_json(stream, self._write_arguments)

@@ -189,6 +189,11 @@ def test_the_blank_line_after_reasoning_is_no_content():
         ({}, '{"a": [1, 2]}', {"a": [1, 2]}),
         ({}, '{"a": [1, 2]', '{"a": [1, 2]'),
         ({}, "NaN", "NaN"),
+        ({}, "12e4567", "12e4567"),
+        ({}, "[1e999]", "[1e999]"),
+        ({}, "0e5", 0),
+        ({"type": ["string", "integer"]}, "12e4567", "12e4567"),
+        ({"type": ["string", "number"]}, "1e-999", "1e-999"),
         ({"type": ["string", "null"]}, "None", None),
         ({"type": ["string", "null"]}, "true", "true"),
         ({"type": ["string", "integer"]}, "1.5", "1.5"),
@@ -308,6 +313,8 @@ def test_the_row_follows_the_models_tokens_and_options():
 def test_text_that_no_mask_held_loses_nothing_before_a_call():
     text = 'a <tool_call>{"name": "other", "arguments": {}}</tool_call> b <tool_call> c'
     assert whole(ToolUse("hermes", TOOLS), text) == ("", text, [])
+    reader = ReplyReader(ToolUse("pythonic", TOOLS))
+    assert not reader.read("[note(body=word)]").calls and reader.invalid == ["note"]
 
 
 def test_special_tokens_stand_for_markers():

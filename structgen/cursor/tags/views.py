@@ -61,7 +61,7 @@ class Viewable(State):
 def below(following: State, table: StateTable) -> Detail:
     """A short detail that stands for a state that has its key."""
     parent = table.identity(following)
-    return parent and (parent,)
+    return (parent,) if parent else None
 
 
 class _Reach(dict[bytes, bytes | None]):
