@@ -83,7 +83,7 @@ class BeforeKey(State):
                 return False
         elif not (table.sharing and form.keeps_skipped):
             return True
-        return NameGroups.of(form, table).is_shared((self.progress[0], taken.added))
+        return NameGroups.of(form, table).is_shared((self.progress[0], taken.added), table)
 
     def outlook(self, table: StateTable) -> tuple[Hashable, ...]:
         """The signature after a member. It starts with the form, unless the keys are opaque."""

@@ -18,7 +18,7 @@ from structgen.schema.object_form import ObjectForm
 from structgen.vocabulary.index import TokenIndex
 from structgen.vocabulary.trie import Trie
 
-_MOST_SHARED_SUBSETS = 2048
+_FIRST_SUBSETS, _MOST_SUBSETS = 256, 2048
 _FEW_WORDS = 3
 _MAX_DEPTH = 8  # arrays, one inside another, that an outline describes
 
@@ -119,11 +119,14 @@ class NameGroups:
         """Groups of the others. A token shows only whether any of a group is left."""
         return {names & ~self.exact for _, names in self.after_mark} - {0}
 
-    def is_shared(self, keys: Hashable) -> bool:
-        """Whether outputs share the states after these keys. Only the first subsets to come are
-        kept: the common ones come early, and the rare ones would fill the cache."""
-        if len(self._shared) < len(self._form.names) + _MOST_SHARED_SUBSETS:
-            self._shared.add(keys)
+    def is_shared(self, keys: Hashable, table: StateTable) -> bool:
+        """Whether outputs share the states after these keys. The first subsets to come are kept,
+        and then some that come again: the rare ones would fill the cache.
+        """
+        if keys not in self._shared:
+            count = len(self._shared) - len(self._form.names)
+            if count < _FIRST_SUBSETS or (count < _MOST_SUBSETS and table.recurs((self, keys))):
+                self._shared.add(keys)
         return keys in self._shared
 
 

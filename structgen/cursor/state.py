@@ -15,6 +15,7 @@ MAX_ALTERNATIVES = 4096
 MAX_RUN = 128  # longer text is fed a byte at a time, since `feed` calls itself
 _MAX_SHARED_COUNT = 512
 _BATCH = 32
+_MAX_SEEN, _SEEN_WEIGHT = 1 << 14, 0.1  # hashes; and each one's memory, as a share of a state's
 _FEW_KEYS = 4
 
 # The part of a state that its key leaves out. States with equal keys and details are equal.
@@ -321,8 +322,11 @@ class StateTable:
             return False
         if (hashed := hash(value)) in self._seen:
             return True
+        if len(self._seen) >= _MAX_SEEN:
+            self.size -= _SEEN_WEIGHT * len(self._seen)
+            self._seen.clear()
         self._seen[hashed] = None
-        self.size += 0.1
+        self.size += _SEEN_WEIGHT
         return False
 
     def tables(self) -> Iterable[dict[Any, Any]]:

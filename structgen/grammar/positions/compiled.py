@@ -123,7 +123,8 @@ class CursorGrammar:
         if state.key is not None and state.key < 0:
             self.store.common_masks[state.key, self._kin] = mask
             self.store.charge(ENTRY_BYTES + (0 if mask.shared else mask.size_bytes))
-        return cache.keep(state.key, self.store.whole(mask) if cache.table.sharing else mask)
+        often = cache.table.sharing and not walk.is_rare
+        return cache.keep(state.key, self.store.whole(mask) if often else mask)
 
 
 class CursorRecognizer:

@@ -34,6 +34,7 @@ class MaskWalk(Walk):
     """
 
     banned: Collection[int] = ()
+    is_rare = False  # the mask is that of one among very many subsets of keys
     _alone: State | None = None
 
     def __init__(
@@ -187,7 +188,8 @@ class MaskWalk(Walk):
 
     def _many_names(self, name: NameAmongMany, node: Trie) -> None:
         tokens = NameTokens.of(name, node, self.store)
-        self.parts.append(self.store.mask_of(tokens.inside(name.next.allowed)))
+        self.parts.append(tokens.inside(name.next.allowed, self.store))
+        self.is_rare |= name.source.keeps_skipped
         for last, index in tokens.ending:
             if state := name.finish(index):
                 self._arrive(state, last)

@@ -33,7 +33,7 @@ Beyond = tuple[tuple[TokenSet, ...], tuple[int, ...]]
 ENTRY_BYTES = 200
 STATE_BYTES = 1000
 _FEW = 64  # up to so many bits, a plain loop sets them sooner than numpy
-_MOST_IN_A_PATCH = 128
+MOST_IN_A_PATCH = 128
 _RECENT = 4
 _CHECK_BYTES = 4096  # that are charged between two looks at the limit
 _FEW_BANNED = 8
@@ -240,7 +240,7 @@ class MaskStore:
         rows, token_ids = _sorted_out(parts)
         if len(parts) == 1 and type(parts[0]) is Mask and parts[0].shared:
             return parts[0]
-        if not 0 < len(token_ids) <= _MOST_IN_A_PATCH:
+        if not 0 < len(token_ids) <= MOST_IN_A_PATCH:
             return self.mask_of(self.words(parts))
         base = self.combine(rows) if rows else self.empty
         return self.patched(base, tuple(sorted(set(token_ids))))
