@@ -6,7 +6,7 @@ from functools import cache, partial, reduce
 from math import inf
 from typing import Protocol
 
-from structgen.cursor.scalars import UNSPELLED, Recorder, Scalar
+from structgen.cursor.scalars import Recorder, Scalar
 from structgen.cursor.state import Signature, State, StateTable, union
 from structgen.cursor.tags.formats import (
     EMPTY,
@@ -20,7 +20,6 @@ from structgen.cursor.tags.guarded import Item, Seen
 from structgen.cursor.tags.patterns import plain
 from structgen.cursor.tags.raw import spelled_key
 from structgen.cursor.tags.spans import Span
-from structgen.cursor.tags.views import Viewable, Viewer, below
 from structgen.schema.array_form import ArrayForm, Hits
 from structgen.schema.forms import Node, Option, ScalarForm
 from structgen.schema.object_form import Extra, ObjectForm
@@ -180,7 +179,7 @@ class _Keys(Literals):
         return -inf if form.required >> index & 1 else form.members[index][0].node.cost
 
 
-class _AfterFreeKey(Recorder, Viewable):
+class _AfterFreeKey(Recorder):
     """What follows a key that the object does not name. The output is never in this state."""
 
     first = ()
@@ -195,12 +194,9 @@ class _AfterFreeKey(Recorder, Viewable):
         return members.after(self.extra.option, members.progress[0], text, self.next)
 
     def signature(self, table: StateTable) -> Signature:
-        own = self.members, self.extra, table.key(self.next)
-        return self.signed(table, own, below(self.next, table))
-
-    def look(self, viewer: Viewer) -> tuple[Hashable, ...] | None:
-        after = viewer.of(self.record(UNSPELLED, None))
-        return None if after is None else (_AfterFreeKey, after)
+        """It has no view, since the mask of the key before it depends on the keys so far."""
+        key: Hashable = table.key(self.next)
+        return (self.members, self.extra, key), self.next.detail
 
     def step(self, byte: int) -> None:
         return None
