@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from types import FrameType
 from typing import Any
 
@@ -30,6 +31,8 @@ _BANNED = -1e9
 _LAST_RESORT = -1e4
 _NO_ASSISTANT = "an assistant model must have the main model's tokenizer and number of logits"
 _CUT_OFF = "it was cut off; raise max_new_tokens, or set close_on_limit=True"
+# What adding tokens or naming special ones changes.
+_TOKENIZER_STATE = ("added_tokens_decoder", "all_special_ids", "eos_token_id")
 
 
 @dataclass
@@ -186,7 +189,6 @@ class LogitsProcessor:
             tuple(eos_token_ids) if isinstance(eos_token_ids, Iterable) else eos_token_ids
         )
         self._max_new_tokens = max_new_tokens
-        self._vocabularies: dict[int, Vocabulary] = {}
         self.reset()
 
     def reset(self) -> None:
@@ -228,7 +230,7 @@ class LogitsProcessor:
         generated = input_ids[:, generation.prompt_length :].tolist()
         masks = {i: row.mask_after(generated[i], scores[i]) for i, row in rows.items()}
         # `generate` may keep the tensor that it passed, as the raw logits.
-        masked = generation.masked = scores.clone()
+        masked = generation.masked = _copy(scores)
         apply_bitmask(masked, np.stack(list(masks.values())), list(masks))
         starved = _is_banned(masked.amax(-1)).tolist()
         for index, row in rows.items():
@@ -244,15 +246,15 @@ class LogitsProcessor:
         return masked
 
     def _vocabulary_of(self, width: int) -> Vocabulary:
-        if width not in self._vocabularies:
-            vocabulary = Vocabulary.from_tokenizer(self._tokenizer, width, self._eos_token_ids)
-            if not vocabulary.eos_token_ids:
-                raise ConstraintError(
-                    f"there is no end token among the model's {width} logits",
-                    hint=f"pass eos_token_ids, and note that {_NO_ASSISTANT}",
-                )
-            self._vocabularies[width] = vocabulary
-        return self._vocabularies[width]
+        tokenizer = self._tokenizer
+        state = repr([getattr(tokenizer, name, None) for name in _TOKENIZER_STATE])
+        vocabulary = _read_vocabulary(tokenizer, state, width, self._eos_token_ids)
+        if not vocabulary.eos_token_ids:
+            raise ConstraintError(
+                f"there is no end token among the model's {width} logits",
+                hint=f"pass eos_token_ids, and note that {_NO_ASSISTANT}",
+            )
+        return vocabulary
 
     def _ongoing(self, input_ids: torch.Tensor, width: int) -> _Generation | None:
         """The generation that this step belongs to, unless it begins one."""
@@ -314,6 +316,21 @@ class LogitsProcessor:
         guide = Guide(constraint, policy, track, grammar._compiler.store.only(MaskSets))
         guide.open()
         return guide
+
+
+@lru_cache(4)
+def _read_vocabulary(
+    tokenizer: Any, state: str, width: int, eos_token_ids: int | tuple[int, ...] | None
+) -> Vocabulary:
+    """Processors share it: to read a tokenizer takes as long as a thousand steps."""
+    return Vocabulary.from_tokenizer(tokenizer, width, eos_token_ids)
+
+
+def _copy(scores: torch.Tensor) -> torch.Tensor:
+    if scores.is_cpu and scores.dtype == torch.float32 and not scores.requires_grad:
+        # numpy asks for huge pages, which spares a large batch most of its page faults.
+        return torch.from_numpy(scores.numpy().copy())
+    return scores.clone()
 
 
 def _is_banned(scores: torch.Tensor) -> torch.Tensor:

@@ -29,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--backend", "auto (the default), guidance, xgrammar, outlines or lm-format-enforcer")
     option("--extra-keys", "allow all keys that the schema allows", action="store_true")
     option("--key-order", "the order of keys (default: flexible)", choices=KEY_ORDERS)
-    option("--whitespace-pattern", "the space allowed between JSON tokens", metavar="REGEX")
+    spacing = 'the space allowed between JSON tokens, or \'spaced\' for ", " and ": "'
+    option("--whitespace-pattern", spacing, metavar="REGEX")
     option("--disable-any-whitespace", "fix the space between JSON tokens", action="store_true")
     option("--close-on-limit", "steer to a valid end within --max-tokens", action="store_true")
     option("--no-strict", "warn of what cannot be enforced", action="store_false", dest="strict")

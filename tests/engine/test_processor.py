@@ -1,5 +1,6 @@
 import pickle
 import re
+from copy import deepcopy
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import transformers
 from structgen.errors import ConstraintError, ConstraintWarning
 from structgen.params import GuidedDecodingParams
 from structgen.processor import LogitsProcessor
+from structgen.vocabulary import Vocabulary
 from tests.engine.models import tiny_config, tokenizer
 from tests.engine.support import FAULT_BACKENDS, STORY, TAGS, Person, assert_valid, guided
 
@@ -229,3 +231,23 @@ def test_beams_end_where_the_constraint_must_despite_min_new_tokens(generate, pa
     processor = LogitsProcessor(GuidedDecodingParams(regex=pattern), tokenizer())
     texts = generate(PROMPTS, processor, 40, num_beams=4, min_new_tokens=16)
     assert all(re.fullmatch(pattern, text) for text in texts) and not any(processor.errors)
+
+
+def test_processors_share_a_vocabulary_until_the_tokenizer_changes(monkeypatch):
+    own, reads = deepcopy(tokenizer()), []
+    width, read = len(own) + 1, Vocabulary.from_tokenizer
+    monkeypatch.setattr(
+        Vocabulary, "from_tokenizer", lambda *given: reads.append(1) or read(*given)
+    )
+
+    def allows_the_last_id():
+        scores = torch.zeros(1, width)
+        processor = LogitsProcessor(GuidedDecodingParams(choice=["zyxw"]), own)
+        masked = processor(torch.tensor([[5]]), scores)
+        assert not scores.any()
+        return bool(masked[0, -1].isfinite())
+
+    assert not allows_the_last_id() and not allows_the_last_id()
+    assert len(reads) == 1
+    own.add_tokens(["zyxw"])
+    assert allows_the_last_id()
