@@ -29,7 +29,7 @@ CALLS = [
     ("g", record(a=TEXT), {"a": "x"}),
     ("f", record(a=TEXT | {"maxLength": 2}, b=NUMBER), {"a": "x", "b": 1}),
     ("g", record(a=TEXT, c=NUMBER), {"a": "x", "c": 1}),
-    ("f", {"additionalProperties": NUMBER}, {"a": 1, "ab": 1, "b": 1}),
+    ("f", {"additionalProperties": NUMBER}, {"ab": 1, "a": 1, "ac": 1}),
     ("f", {"additionalProperties": {"enum": ["x"]}}, {"a": "x", "b": "x"}),
 ]
 
