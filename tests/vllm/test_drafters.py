@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -29,7 +30,7 @@ BESIDE = {"additional_config": {"structgen": {"jump_forward": True}}}
 COMMON = {
     "reasoning_parser": "deepseek_r1",
     "worker_cls": "cpu_harness.scripted.CopyingWorker",
-    "max_num_seqs": 8,
+    "max_num_seqs": 20,
     "max_model_len": 200,
 }
 
@@ -154,6 +155,40 @@ def test_forced_text_is_in_the_tokenizers_own_tokens_unless_another_drafter_runs
         assert output.token_ids[: len(usual)] == usual and len(steps) <= len(usual) / 2
     else:
         assert [output] == engine.run(in_steps, [forced], False, False)[0]
+
+
+def slots_by_step(llm, requests):
+    """The outputs, and for each step after the prefill, every request's number of draft slots."""
+    scheduler = llm.llm_engine.engine_core.engine_core.scheduler
+    schedule, slots = scheduler.schedule, []
+
+    def noted(*arguments):
+        step = schedule(*arguments)
+        if step.num_scheduled_tokens and not step.scheduled_new_reqs:
+            slots.append([count - 1 for count in step.num_scheduled_tokens.values()])
+        return step
+
+    scheduler.schedule = noted
+    try:
+        return with_late_masks(llm, requests, 0)[0], slots
+    finally:
+        scheduler.schedule = schedule
+
+
+@slow
+def test_slots_are_for_all_or_none_and_only_in_small_batches_that_can_use_them(engine):
+    if engine.method != "structgen":
+        pytest.skip("another drafter keeps its slots")
+    record = wants(END + DOCUMENT, json=RECORD, seed=0)
+    _, slots = engine.run(slots_by_step, [wants(SENTENCE, max_tokens=4)])
+    assert {*chain(*slots)} == {0}
+    engine.run(generate, [record] * 3)  # Its steps are lookups from now on, so none is late.
+    # The batch shrinks past the limit while the record is being written.
+    others = [wants(SENTENCE, max_tokens=count) for count in (8, *[3] * 15)]
+    (output, *_), slots = engine.run(slots_by_step, [record, *others])
+    assert output.text == END + DOCUMENT
+    assert [0] * 17 in slots and [6, 6] in slots
+    assert all(len({*each}) == 1 and (len(each) <= 16 or not any(each)) for each in slots)
 
 
 @slow
