@@ -38,10 +38,10 @@ class Lex:
         """At least those of many bytes that may come next."""
         return candidates & self.first
 
-    def after_any_digit(self) -> "Lex | None":
-        """The next state, if every digit leads to the same."""
+    def digits_lead_alike(self) -> bool:
+        """Whether every digit leads to the same state, or else none does."""
         after = self.step(ord("0"))
-        return after if after and all(self.step(byte) is after for byte in b"123456789") else None
+        return all(self.step(byte) is after for byte in b"123456789")
 
     def is_start(self) -> bool:
         return self is self.language.start

@@ -286,11 +286,10 @@ class _Mantissa(Lex):
                     best = f"{whole}.{digits}" if places else str(whole)
         return best[len(written) :].encode()
 
-    def after_any_digit(self) -> Lex | None:
-        if not self.takes_digits_alike:
-            return super().after_any_digit()
-        self.moves.update(dict.fromkeys(b"123456789", after := self.step(ord("0"))))
-        return after
+    def digits_lead_alike(self) -> bool:
+        if self.takes_digits_alike:
+            self.moves.update(dict.fromkeys(b"123456789", self.step(ord("0"))))
+        return self.takes_digits_alike or super().digits_lead_alike()
 
     def _move(self, byte: int) -> Lex | None:
         language, character = self.language, chr(byte)

@@ -64,12 +64,14 @@ def _digit_runs(node: Trie) -> tuple[tuple[int, ...], ...]:
     return tuple(runs)
 
 
-def _alike(lex: Lex, count: int) -> list[Lex]:
-    """The states after 1 to `count` digits; empty if they depend on which digits those are."""
+def _alike(lex: Lex, count: int) -> list[Lex] | None:
+    """The states after up to `count` digits; None if they depend on which digits those are."""
     ends = []
     for _ in range(count):
-        if (after := lex.after_any_digit()) is None:
-            return []
+        if not lex.digits_lead_alike():
+            return None
+        if (after := lex.step(ord("0"))) is None:
+            break
         ends.append(lex := after)
     return ends
 
@@ -103,11 +105,16 @@ class Split:
             before or b""
         )
         pending = [(trie, start, 0)]
+        alike: dict[tuple[Lex, int], list[Lex] | None] = {}
         for index, (node, lex, chars) in enumerate(pending):
             if not index & 31:
                 tick()
-            if in_digits and (runs := _digit_runs(node)) and (ends := _alike(lex, len(runs))):
-                for end, token_ids in zip(ends, runs, strict=True):
+            runs = _digit_runs(node) if in_digits else ()
+            if runs and (lex, len(runs)) not in alike:
+                alike[lex, len(runs)] = _alike(lex, len(runs))
+            if runs and (ends := alike[lex, len(runs)]) is not None:
+                # No digit follows a number, so none of these tokens leaves it.
+                for end, token_ids in zip(ends, runs, strict=False):
                     lex, chars = end, chars + lex.counts
                     groups[lex, chars] += token_ids
                 continue
