@@ -36,6 +36,9 @@ _STEP_SECONDS, _BATCH_WAIT_SECONDS = 0.003, 0.01
 # Beside that, so much is free for each token. A request that keeps taking more goes to a worker,
 # and there it is no longer waited for.
 _TOKEN_SECONDS = 0.00005
+# A request that gives drafts is in a small batch, and learns what to ask only during the step. It
+# is waited for as if it were alone, and may keep the others waiting so long for each token.
+_DRAFTING_TOKEN_SECONDS = 0.001
 _WARMING_SECONDS = 0.03  # for a request that is the first to reach its positions
 _RECURRING = 3  # requests for a constraint, at which the host compiles it for itself
 # The step's budget in a host that prefers to do the work itself.
@@ -282,7 +285,8 @@ class Manager:
         patient = self._patient
         guides = [item.guide for item in late if self.is_prompt(item.guide)]
         awaited = len(guides)
-        allowed = _STEP_SECONDS + _BATCH_WAIT_SECONDS * awaited / max(batch, 1) if awaited else 0
+        share = any(guide.policy.gives_drafts for guide in guides) or awaited / max(batch, 1)
+        allowed = _STEP_SECONDS + _BATCH_WAIT_SECONDS * share if awaited else 0
         began = time.monotonic()
         self._spent = max(self._spent, 0)
         ends, changes = began + grace + allowed - self._spent, -1
@@ -301,7 +305,9 @@ class Manager:
             self._spent += (waited := time.monotonic() - began)
             for guide in guides if awaited < batch else ():
                 guide.work_seconds += waited / awaited * (1 - awaited / batch)
-                if _is_costly(guide, 2 * _STEP_SECONDS) and isinstance(guide.track, RemoteTrack):
+                drafting = guide.policy.gives_drafts * len(guide.token_ids)
+                free = 2 * _STEP_SECONDS + _DRAFTING_TOKEN_SECONDS * drafting
+                if _is_costly(guide, free) and isinstance(guide.track, RemoteTrack):
                     guide.track.note_late()
 
     def _to_worker(self, guide: Guide, terms: Terms) -> None:

@@ -128,6 +128,16 @@ def test_a_request_that_keeps_steps_waiting_counts_as_late_though_it_is_not(mana
     assert not manager.is_prompt(request.guide)
 
 
+def test_a_request_that_gives_drafts_is_waited_for_as_if_alone(manager_with, monkeypatch):
+    monkeypatch.setattr(manager_module, "_BATCH_WAIT_SECONDS", 60)
+    monkeypatch.setattr(manager_module, "_DRAFTING_TOKEN_SECONDS", 60)
+    manager = manager_with()
+    request = Request(manager, moody("DOZE"), gives_drafts=True).open()
+    assert request.write(b"abc")
+    assert not manager.run([request], lambda each: each.guide.masks([]), batch=10**6)
+    assert manager.is_prompt(request.guide)
+
+
 def test_a_compile_that_cannot_be_paused_for_long_stays_out_of_the_host(monkeypatch):
     context, tasks, found = Context(toy.vocabulary(), Limits(), None, "guidance"), Tasks(), []
     context.group, compile_it = "", context.compiler.compile
