@@ -116,6 +116,7 @@ class Manager:
         self._compiling: set[Constraint] = set()
         self._in_workers: set[Guide] = set()
         self._rested_at = 0.0
+        self._owed = 0.0  # to the background in the next step, for masks that requests have left
         self._spent = 0.0  # of this step's budget
 
     def start(self) -> None:
@@ -169,9 +170,10 @@ class Manager:
             self.pool.note_busy(_BUSY_SECONDS)
         self.pool.poll()
         began = now = time.monotonic()
-        while self._background and now < began + _STEP_SECONDS / 2:
+        urgent_until, self._owed = began + min(self._owed, 3 * _STEP_SECONDS), 0.0
+        while self._background and now < max(began + _STEP_SECONDS / 2, urgent_until):
             is_slow = self._background.next().used > QUICK_SECONDS
-            if busy and now < self._rested_at and (is_slow or not self._compiling):
+            if busy and urgent_until <= now < self._rested_at and (is_slow or not self._compiling):
                 break
             with suppress(greenlet_error):  # The task was begun on another thread.
                 self._background.run_turn()
@@ -326,6 +328,7 @@ class Manager:
         guide.work_seconds = 0.0
         self._to_worker(guide, track.terms)
         if finish:
+            self._owed += _STEP_SECONDS
             self._in_background(lambda _: track.position(), self.limits.mask_seconds)
 
     def _history(self, constraint: Constraint) -> _History:

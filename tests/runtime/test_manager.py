@@ -252,3 +252,18 @@ def test_workers_start_as_needed_up_to_the_spare_cores(
     monkeypatch.setenv("STRUCTGEN_WORKERS", "0")
     with pytest.raises(ValueError, match="STRUCTGEN_WORKERS"):
         manager_with()
+
+
+def test_a_mask_that_requests_keep_leaving_is_finished_beside_a_busy_step(
+    manager_with, no_budget, monkeypatch
+):
+    manager = manager_with()
+    request = at_home(manager, constraint(regex="x[a-z]{2,9}2")).open()
+    assert request.guide.accept(ord("x"))
+    with monkeypatch.context() as patch:
+        patch.setattr(manager_module, "_STEP_SECONDS", -1.0)
+        manager.run([request], lambda each: each.guide.masks([]))
+    assert request.is_remote and manager._background
+    manager._rested_at, manager._owed = float("inf"), abs(manager._owed) * 1e6
+    manager.begin_step(busy=True)
+    assert not manager._background
