@@ -22,9 +22,15 @@ _MAX_TRIES = 256  # ways to type a call's open values, which are judged one by o
 _HEAD = 6  # characters that tell a longer value from a word such as false
 _STRUCTURE = re.compile(r'["{}\[\]]')
 _NUMBER_SO_FAR = re.compile(r"-?[0-9][0-9.eE+\-]*")
-_INSIDE = {q: re.compile(rf"(?:[^{q}\\]+|\\[^x]|\\x..)*", re.DOTALL) for q in "\"'"}
-_NOT_JSON = re.compile(r'\\.|"', re.DOTALL)
-_AS_JSON = {"\\'": "'", '"': '\\"', "\\x": "\\u00"}
+_INSIDE = {
+    q * count: re.compile(
+        rf"(?s)(?:[^{q}\\]+|\\[^xU]|\\x..|\\U.{{8}}{more % (q, q) if more else ''})*"
+    )
+    for q in "\"'"
+    for count, more in ((1, ""), (3, "|%s{1,2}(?=[^%s])"))
+}
+_NOT_JSON = re.compile(r'\\U[0-9a-fA-F]{8}|\\.|"', re.DOTALL)
+_AS_JSON = {"\\'": "'", '"': '\\"', "\\x": "\\u00", "\\a": "\\u0007", "\\v": "\\u000b"}
 _LINE_ENDS = str.maketrans({"\n": "\\n", "\r": "\\r", "\t": "\\t"})
 _WORD_END = one_of(*",)]} \t\r\n")
 _STRING = frozenset({Kind.STRING})
@@ -68,13 +74,19 @@ def _escaped(stream: Stream, quote: str, write: Write, is_json: bool = False) ->
         match = inside.match(stream.text, stream.at)
         assert match
         text, stream.at = match[0], match.end()
-        if quote == "'" or "\\'" in text or "\\x" in text:
-            text = _NOT_JSON.sub(lambda found: _AS_JSON.get(found[0], found[0]), text)
-        write(text)
+        write(text if is_json else _NOT_JSON.sub(_respelled, text))
         if stream.text.startswith(quote, stream.at):
             return
         stream.in_string = is_json and stream.at == len(stream.text)
         yield from stream.more()
+
+
+def _respelled(found: re.Match[str]) -> str:
+    """One of Python's escapes, or a bare quote, in JSON."""
+    text = found[0]
+    if len(text) > 2:
+        return chr(int(text[2:], 16))
+    return _AS_JSON.get(text) or (text if text[1] in '"\\/bfnrtu' else f"\\{text}")
 
 
 def _refuse(constant: str) -> None:
@@ -164,6 +176,11 @@ class MarkupReader:
                 break
             if index and separator:
                 yield from stream.take(one_of(f"~{separator}"))
+                if (
+                    self._style.like_source
+                    and (yield from stream.skip(one_of(f"~{end}"))) is not None
+                ):
+                    break
             found, _ = yield from stream.take(one_of(*(f"~{each.opener}" for each in members)))
             member, parts = members[found], list[str]()
             if member.quoted:
@@ -187,6 +204,8 @@ class MarkupReader:
             _, head = yield from stream.take(
                 one_of(f"~{style.separator}~" if index and style.separator else f"~{style.item[0]}")
             )
+            if style.like_source and (yield from stream.skip(one_of(end))) is not None:
+                break
             self._write(", " if index else "")
             yield from self._value(
                 (*path, index), style.item[1], head[1] if head.lastindex else None
@@ -236,9 +255,9 @@ class MarkupReader:
     def _bracketed(self, path: Path) -> Reading[None]:
         """A value that is no string, where the markup tells each type."""
         style, parts = self._style, list[str]()
-        bracket = yield from self._stream.skip(one_of("[", "{"))
-        if bracket == 0:
-            yield from self._items(path, "]")
+        bracket = yield from self._stream.skip(one_of("[", "{", "("))
+        if bracket in (0, 2):
+            yield from self._items(path, ")" if bracket else "]")
         elif bracket == 1:
             yield from self._members(path, style.nested or (style.member,), "}")
         else:

@@ -67,6 +67,7 @@ class Style:
     brackets: bool = False  # inner arrays and objects stand in [] and {}
     enclosed: bool = False  # so do the arguments as a whole
     quotes: tuple[Quotes, ...] = (Quotes(),)
+    like_source: bool = False  # an array may be a tuple, and a comma may follow the last part
     trims_newlines: bool = False  # one at each end of a value is padding
     literals: "Style | None" = None
     # Further spellings of true, false and null.
@@ -123,7 +124,8 @@ _BARE_KEY = Member("", ":~", marks=",{}[]")
 _JSON_KEY = Member('"', '"~:~')
 JSON_QUOTES = Quotes('"', '"', escapes=True)
 
-PYTHON = Style(
+# As `repr` writes values.
+REPR = Style(
     Member("", "=~", marks=",(){}[]' "),
     item=("", ""),
     nested=(_JSON_KEY, Member("'", "'~:~")),
@@ -132,6 +134,15 @@ PYTHON = Style(
     quotes=(JSON_QUOTES, Quotes("'", "'", escapes=True)),
     words=_PYTHON_WORDS,
 )
+PYTHON = replace(
+    REPR,
+    quotes=(
+        *REPR.quotes,
+        *(Quotes(3 * quote, 3 * quote, escapes=True, raw_lines=True) for quote in "\"'"),
+        *(Quotes(f"r{quote}", quote) for quote in "\"'"),
+    ),
+    like_source=True,
+)
 PYTHON_LINES = replace(
     PYTHON, quotes=tuple(quotes._replace(raw_lines=True) for quotes in PYTHON.quotes)
 )
@@ -139,7 +150,7 @@ PYTHON_LINES = replace(
 # Qwen's template puts each value on lines of its own. MiMo shares the markup and not the lines.
 MIMO = Style(Member("<parameter=", ">", "</parameter>"), words=_PYTHON_WORDS)
 QWEN = replace(MIMO, trims_newlines=True)
-SEED = replace(QWEN, literals=PYTHON)
+SEED = replace(QWEN, literals=REPR)
 DEEPSEEK, DEEPSEEK_SPACED = _dsml(""), _dsml(" ")
 KIMI = Style(
     Member('<|open|>argument key="', '" type="TYPE"<|sep|>', "<|close|>argument<|sep|>"),
@@ -152,7 +163,7 @@ MINIMAX_M3 = Style(
 MINICPM = replace(
     element("param"),
     quotes=(Quotes("<![CDATA[", "]]>"), Quotes()),
-    literals=PYTHON,
+    literals=REPR,
     words=_PYTHON_WORDS,
 )
 GEMMA = Style(
@@ -168,7 +179,7 @@ FUNCTION_GEMMA = replace(
     GEMMA,
     nested=(_JSON_KEY, _BARE_KEY._replace(marks=f"{_BARE_KEY.marks}<")),
     quotes=(Quotes("<escape>", "<escape>"), JSON_QUOTES),
-    literals=PYTHON,
+    literals=REPR,
 )
 
 # By XGrammar's names, for the `style` of a structural tag.

@@ -1,5 +1,6 @@
 """Calls in JSON with their keys in any order, and with keys that no row knows."""
 
+import json
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +19,7 @@ def unmasked_calls(group: Group, text: str, at: int) -> tuple[list[tuple[str, An
             arguments = call["arguments" if "arguments" in call else "parameters"]
             if not (isinstance(call["name"], str) and isinstance(arguments, dict)):
                 break
+            json.dumps(arguments, ensure_ascii=False).encode()  # A lone surrogate is no text.
             calls.append((call["name"], arguments))
             end = at
             if not (separator := another.match(text, at)):

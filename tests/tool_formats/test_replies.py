@@ -1,5 +1,6 @@
 """What the rows do beyond ordinary calls: types, grammars, answers, thoughts and templates."""
 
+import ast
 import json
 import random
 
@@ -145,6 +146,10 @@ def test_a_call_that_the_masks_took_for_text_counts_if_it_is_valid(name, form):
     assert read(use, form % JSON) == ("", "", [("f", VALUES)])
     for text in (form % '{"s": 1}', (form % JSON).replace('"f"', '"g"'), (form % JSON)[:40]):
         assert read(use, text) == ("", text, [])
+    for text in (
+        form % JSON.replace("x y", value) for value in (r"\ud83d", 'x", "z": 1e999, "y": "')
+    ):
+        assert read(use, text) == ("", text, [])
     reader = ReplyReader(use)
     assert not reader.read(form % "{}").calls and reader.invalid == ["f"]
 
@@ -217,6 +222,29 @@ def test_python_strings_in_either_quotes():
     call = f"[f({', '.join(f'{key}={each!r}' for key, each in value.items() if key != 'c')}, "
     call += """c={"it's": None, "New York": -1.5})]"""
     assert read(ToolUse("pythonic", ANY), call)[2] == [("f", value)]
+
+
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
+@pytest.mark.parametrize(
+    "source",
+    [
+        r'"\d+\.py \U0001f600 \a\v\\d"',
+        r'r"\d\n"',
+        """r'"\\w'""",
+        '"""a\n "b" ""c\\n"""',
+        "'''it's\n\t\"'''",
+        '""',
+        "[1, 2,]",
+        "(1, ('a',), (), {'k': 1, },\n)",
+        repr({"a": 1, "it's": 2, "b": 3}),
+    ],
+)
+def test_python_as_models_write_it(source):
+    value = json.loads(json.dumps(ast.literal_eval(source)))
+    tools = [Tool("f", record(["w"], v={}, w={}))]
+    for end in ("", ",", ",\n"):
+        assert read(ToolUse("pythonic", tools), f"[f(v={source}{end})]")[2] == [("f", {"v": value})]
+    assert not grammar_for(ToolUse("pythonic", tools)).matcher().accept_bytes(b"[f(w=1,)")
 
 
 def test_a_call_may_spell_another_after_it():

@@ -51,6 +51,10 @@ def test_a_parser_with_no_row_keeps_vllms_tag_and_its_client_is_told(fresh):
         for base in ("hermes", "pythonic"):
             own = type("Own", (ToolParserManager.get_tool_parser(base),), {"__module__": "plugin"})
             ToolParserManager.register_module(f"own_{base}", module=own)
+        named = type("Named", (own,), {"__module__": "plugin", "structgen_family": "lfm2"})
+        ToolParserManager.register_module("named", module=named)
+        request = parsers.adjusted(parsers.kind("named"), request_with(ORDINARY))
+        assert request._structgen.tool_use.family == "lfm2"
         kind = parsers.kind("own_hermes")
         tag = parsers.adjusted(kind, request_with(ORDINARY)).structured_outputs.structural_tag
         assert "triggered_tags" in tag and '"tool": {"name": "now", "strict": false}' in tag

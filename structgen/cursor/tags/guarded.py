@@ -29,7 +29,7 @@ from structgen.tool_formats.arguments import item_as_json
 from structgen.tool_formats.styles import Style, type_of
 
 # Between brackets a number has no end of its own, so its item takes one of these with it.
-NUMBER_ENDS = (b",", b"]", b" ", b"\n")
+NUMBER_ENDS = (b",", b"]", b")", b" ", b"\n")
 
 
 class _InMarkup(Guard):
@@ -148,6 +148,11 @@ def _fixed(pattern: str, value: Any, style: Style) -> list[Part]:
     return _any_of(pattern.replace("~", "").replace("TYPE", name).encode() for name in names)
 
 
+def _brackets(style: Style, usual: str, *in_source: str) -> list[Part]:
+    texts = (usual, *in_source * style.like_source)
+    return _any_of(text.encode() for text in texts * style.brackets)
+
+
 def _spelled(value: Any, style: Style) -> Iterator[Part]:
     """The value's spellings without whitespace, so that no mask leads into one."""
     assert style.item
@@ -157,17 +162,17 @@ def _spelled(value: Any, style: Style) -> Iterator[Part]:
             for quotes in style.quotes
         )
     elif isinstance(value, list):
-        yield from [b"["] * style.brackets
+        yield from _brackets(style, "[", "(")
         for index, item in enumerate(value):
             yield from _fixed(style.separator * bool(index) + style.item[0], item, style)
             yield from _spelled(item, style)
             yield from _fixed(style.item[1], item, style)
-        yield from [b"]"] * style.brackets
+        yield from _brackets(style, "]", ")", ",]", ",)")
     elif isinstance(value, dict):
         members = [_member(key, each, style) for key, each in value.items()]
-        yield from [b"{"] * style.brackets
+        yield from _brackets(style, "{")
         yield from [AnyOrder(members, style.separator.encode())] * bool(members)
-        yield from [b"}"] * style.brackets
+        yield from _brackets(style, "}", ",}")
     elif value is None or isinstance(value, bool):
         word = json.dumps(value)
         others = (other for other, meant in style.words.items() if meant == word)

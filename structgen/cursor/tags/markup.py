@@ -138,7 +138,8 @@ class Markup:
         if not style.brackets:
             return content
         opener, closer = "[]" if isinstance(form, ArrayForm) else "{}"
-        content = sequence(plain(opener), content, plain(closer))
+        pairs = [(opener, closer), *[("(", ")")] * (style.like_source and opener == "[")]
+        content = choice(sequence(plain(begin), content, plain(end)) for begin, end in pairs)
         return self._checked(node, form, content, partial(item_as_json, style))
 
     def _checked(
@@ -160,6 +161,7 @@ class Markup:
         return choice(
             sequence(self.before_key(form, m), members_of(self, form, m))
             for m in fitting or members[:1]
+            if not (m.quoted and m is not members[0] and members[0] in fitting)
         )
 
     def before_key(self, form: ObjectForm, member: Member) -> Format:
@@ -195,7 +197,10 @@ class Markup:
     def _strings(self, forms: list[Form], python: bool = True) -> Format:
         style = self.style
         return choice(
-            raw.string(f, style, q, self._span, python) for f in forms for q in style.quotes
+            raw.string(form, style, quotes, self._span, python)
+            for form in forms
+            # Python's rarer quotes come after its usual two, and are for text of the model's own.
+            for quotes in style.quotes[: None if python and isinstance(form, ScalarForm) else 2]
         )
 
     def _span(self, form: ScalarForm) -> Format:

@@ -1,7 +1,7 @@
 """The members of an object and the items of an array, in markup."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
 from math import inf
 from typing import Protocol
@@ -85,13 +85,28 @@ class _Members(Format):
             return markup.comma.starts(gap.enter(opener.enter(keys.enter(following))))
         return keys.starts(following) if opener is EMPTY else opener.starts(keys.enter(following))
 
+    def _in_each_quotes(self) -> list["_Members"]:
+        """Each key has its own choice of quotes."""
+        if not self.member.quoted:
+            return [self]
+        return [replace(self, member=each) for each in self.markup.style.nested if each.quoted]
+
     def starts(self, following: State) -> State | None:
+        states = [each._next_member(following) for each in self._in_each_quotes()]
+        return union(
+            [*states, _last_comma(self.markup, self.nullable and not self.first, following)]
+        )
+
+    def _next_member(self, following: State) -> State | None:
         entries, extras = self.form.next_keys(*self.progress)
         if entries or any(self.markup.free_keys(extra, self.member) for extra in extras):
             return self._opened(_Keys(self, None), following)
         return None
 
     def parts(self) -> Iterable[tuple[Hashable, float]]:
+        return [part for each in self._in_each_quotes() for part in each._parts()]
+
+    def _parts(self) -> Iterable[tuple[Hashable, float]]:
         markup, form = self.markup, self.form
         frame = _opener(self.member).cost + markup.separator.cost + 1 + markup.style.spaces_keys
         members: list[tuple[Hashable, float]] = []
@@ -133,6 +148,10 @@ class _Members(Format):
             name = key.decode(errors="replace")
         rest = _Members(self.markup, self.form, self.member, progress, taken, False)
         return self.markup.value(option.node, self.member, name).enter(rest.enter(following))
+
+
+def _last_comma(markup: Parts, may_close: bool, following: State) -> State | None:
+    return markup.separator.starts(following) if may_close and markup.style.like_source else None
 
 
 @cache
@@ -223,7 +242,8 @@ class Items(Format):
         self.cost = 0 if self.nullable else self.form.cost
 
     def starts(self, following: State) -> State | None:
-        return self._item(None, following)
+        comma = _last_comma(self.markup, self.nullable and not self.first, following)
+        return union((self._item(None, following), comma))
 
     def parts(self) -> Iterable[tuple[Hashable, float]] | None:
         markup, form = self.markup, self.form

@@ -20,8 +20,9 @@ _NEWLINE = terms.words(["\n"])
 _PAD = literal(b"\n")
 _HEX = "[0-9a-fA-F]"
 _PYTHON_ESCAPE = (
-    rf"""\\(?:['"\\/bfnrt]|x{_HEX}{{2}}|u(?:[0-9a-ce-fA-CE-F]{_HEX}|[dD][0-7]){_HEX}{{2}}"""
-    rf"|u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}})"
+    rf"""\\(?:x{_HEX}{{2}}|u(?:[0-9a-ce-fA-CE-F]{_HEX}|[dD][0-7]){_HEX}{{2}}"""
+    rf"|u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}|U000[1-9a-fA-F]{_HEX}{{4}}"
+    r"|[^xuUN0-7\x00-\x1f])"  # Any other keeps its backslash, as in a regex.
 )
 
 
@@ -34,7 +35,7 @@ def spelled(word: str, quotes: Quotes) -> bytes:
     """Without the quotes."""
     if not quotes.escapes:
         return word.encode(errors="replace")
-    if quotes.closer == '"':
+    if quotes.closer[0] == '"':
         return spell(word)
     return b'"'.join(map(spell, word.split('"'))).replace(b"'", b"\\'")
 
@@ -107,9 +108,11 @@ def _escaped(form: ScalarForm, quotes: Quotes, span: SpanOf, python: bool) -> Fo
     is_free = text.term is ANYTHING and not form.counted
     if python and is_free and type(text) is Text:
         lines = r"|[\t\n\r]" * quotes.raw_lines
-        inside = rf"(?:[^{quotes.closer}\\\x00-\x1f]|{_PYTHON_ESCAPE}{lines})*"
+        quote = quotes.closer[0]
+        inside = rf"(?:[^{quote}\\\x00-\x1f]|{_PYTHON_ESCAPE}{lines})"
+        inside = f"(?:{quote}{{0,2}}{inside})*" if len(quotes.closer) == 3 else f"{inside}*"
         text = text_of(pattern_of(inside, search=False).narrow, Spelling.BARE, text.avoided)
-    elif quotes.closer == "'":
+    elif quotes.closer[0] == "'":
         avoided = terms.alt((text.avoided, containing(terms.words(["'"]))))
         text = text.but(text.term, Spelling.CANONICAL, avoided)
     return span(form.respelled(text, quoted=False))

@@ -37,8 +37,14 @@ def wrap_get_parser(original: Any) -> Any:
             members["tool_strict_level"] = ToolStrictLevel.PARAMETER
         # A plugin may have taken the name of one of vLLM's tool parsers, and Harmony ignores it.
         is_vllms = getattr(stock.tool_parser_cls, "__module__", "").startswith("vllm.")
-        if tool_parser_name in FAMILIES and is_vllms and "Harmony" not in stock.__name__:
-            members["family_name"] = tool_parser_name
+        row = getattr(stock.tool_parser_cls, "structgen_family", None)
+        if row is not None and row not in FAMILIES:
+            raise ValueError(
+                f"structgen_family of tool parser {tool_parser_name!r}: no row is named {row!r}"
+            )
+        row = row or (tool_parser_name if is_vllms else None)
+        if row in FAMILIES and "Harmony" not in stock.__name__:
+            members["family_name"] = row
         return type(stock.__name__, (_Reading, stock), members)
 
     return get_parser
