@@ -4,6 +4,9 @@ As in `benchmarks.replay`, the weights are random and each request's text is rep
 accepted if it is the text's next token. The baseline is an engine with no drafts, which writes the
 same texts with no constraint. All engines use async scheduling and CUDA graphs, and run in turn.
 No text comes twice. The figure is the ratio of the requests' mean times, from submission to end.
+
+The options are the defaults, so the few documents with keys that their schema does not list are
+not written whole. They count on neither side.
 """
 
 import argparse
