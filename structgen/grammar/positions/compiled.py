@@ -78,6 +78,9 @@ class CursorGrammar:
         cache = self.state_cache()
         if self._used and isinstance(self._cache, weakref.ref):
             cache.table.sharing = True
+            for key, mask in cache.masks.copy().items():
+                if type(mask) is Patched:  # It gets a row when it is next asked for.
+                    cache.masks.pop(key, None)
             self._cache = lambda: cache
             self.store.users.add(self)
         self._used = True
