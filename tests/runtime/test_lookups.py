@@ -39,7 +39,8 @@ def test_nodes_have_the_masks_of_a_matcher(manager_with, no_budget, name, budget
         while guide.ending is None and len(guide.token_ids) + len(unseen) < 150:
             options = allowed(node.mask if node else request.masks()[0])
             assert options == toy.allowed(matcher)
-            assert matcher.accept_token(token_id := draw(rng, options))
+            token_id = draw(rng, options)
+            assert matcher.accept_token(token_id)
             if following := node and len(unseen) < room and node.following(token_id):
                 node, looked_up = following, looked_up + 1
                 unseen.append(token_id)
