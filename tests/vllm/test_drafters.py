@@ -111,6 +111,7 @@ def ways(engine):
     return (True,) if engine.method == "structgen" else (True, False)
 
 
+@slow
 def test_drafts_change_no_output(engine):
     closing = {"options": {"close_on_limit": True}, "max_tokens": 14}
     cases = [
