@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from sglang.srt.constrained.base_grammar_backend import BaseGrammarBackend
@@ -36,8 +36,10 @@ class Backend(BaseGrammarBackend):  # type: ignore[misc]
     def get_cached_or_future_value(self, key: Any, require_reasoning: bool) -> tuple[Any, bool]:
         assert self.asking is not None
         self.runner.begin_step()
-        patterns = StopPatterns.of(self.asking[0].sampling_params)
-        opening = Opening(Grammar(self._guide(*self.asking), self.runner, patterns), _log_warnings)
+        request = self.asking[0]
+        patterns = StopPatterns.of(request.sampling_params)
+        grammar = Grammar(self._guide(*self.asking), self.runner, patterns)
+        opening = Opening(grammar, partial(_on_open, request.sampling_params))
         # Whether it is ready at once differs between ranks. They agree on those in the queue.
         if opening.done() and not self.runner.rank_groups:
             return opening.result(), True
@@ -69,7 +71,9 @@ def _spare_cores(arguments: Any) -> float:
     return float((usable_cores() - 2) / ranks - 1)
 
 
-def _log_warnings(guide: Guide) -> None:
+def _on_open(params: Any, guide: Guide) -> None:
+    if guide.opened and guide.opened.special_tokens:  # The constraint asks for them in the text.
+        params.skip_special_tokens = params.spaces_between_special_tokens = False
     if guide.opened and guide.opened.warnings:
         _log_once(printable("; ".join(guide.opened.warnings)))
 

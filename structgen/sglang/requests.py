@@ -26,6 +26,8 @@ KINDS = {
 }
 # A key of `custom_params`: the constraint is free text with calls, where `ignore_eos` holds.
 HAS_NO_END = "tool_calls_in_free_text"
+# Another: each stop string closes a call, which would not be whole without it.
+KEEPS_STOP = "stop_closes_a_call"
 _ANY_JSON = "$$ANY$$"  # SGLang's spelling of an empty schema
 _NOT_SERVED = {
     "describe": "works only on /v1/chat/completions and /v1/messages",
@@ -66,7 +68,8 @@ class Requests:
             *(request.tokenizer.additional_stop_token_ids or ()),
         )
         ends = frozenset(i for i in end_ids if 0 <= i < width)
-        runs_on = params.ignore_eos and (params.custom_params or {}).get(HAS_NO_END)
+        custom = params.custom_params or {}
+        runs_on = params.ignore_eos and custom.get(HAS_NO_END)
         return Policy(
             end_ids=ends,
             avoided_ids=ends if runs_on else frozenset(),
@@ -75,7 +78,7 @@ class Requests:
             stop=tuple(
                 filter(None, [*params.stop_strs, *filter(is_plain, params.stop_regex_strs)])
             ),
-            include_stop=params.no_stop_trim,
+            include_stop=bool(params.no_stop_trim or custom.get(KEEPS_STOP)),
             reasoning=self.reasoner.of(request, model_config) if self.reasoner else None,
             able_to_retract=False,
         )

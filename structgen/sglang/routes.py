@@ -1,18 +1,18 @@
 """The HTTP routes: a request's options on the way in, and what its client is told."""
 
-import json
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Any
 
-from sglang.srt.runtime_context import get_server_args
+from fastapi import HTTPException
 from starlette.responses import Response, StreamingResponse
 
 from structgen.describe import with_description
-from structgen.lazy import lazy
+from structgen.errors import ConstraintError
 from structgen.params import OPTIONS, GuidedDecodingParams
 from structgen.runtime import replies
-from structgen.runtime.options import NAME, request_options
+from structgen.runtime.options import NAME
+from structgen.sglang.fields import Body, body_of, constraint_in, is_chosen, options_in
 from structgen.sglang.requests import KINDS, covers_reasoning
 from structgen.tool_formats import ToolUse
 
@@ -24,19 +24,22 @@ class Exchange(replies.Report):
     kind: str | None = None  # of its constraint, unless that covers the reasoning too
     is_document = False  # the answer is JSON of the client's own schema, and cannot be a call
 
-    def __init__(self, body: Mapping[str, Any]) -> None:
+    is_ollama = False
+
+    def __init__(self, body: Body) -> None:
         super().__init__()
-        self._body = body
-        self.format: Any = None  # Ollama's, which SGLang takes and ignores
+        self.options = options_in(body)
+        self._constraint = constraint_in(body)
+        self.is_placed = False  # its constraint has been settled, beside that of its tools
         # What the scheduler has told of each output in the engine's last result.
         self.outputs: list[Mapping[str, Any]] = []
 
-    @lazy
-    def options(self) -> dict[str, Any]:
-        """From `custom_params`, which SGLang passes on from only some routes, and from the top."""
-        top = {key: value for key, value in self._body.items() if key.partition("_")[0] == NAME}
-        custom = self._body.get("custom_params")
-        return request_options(top) | request_options(custom if isinstance(custom, dict) else None)
+    def place_constraint(self, params: dict[str, Any]) -> None:
+        """In place of SGLang's reading of it."""
+        if self._constraint:
+            for field in (*KINDS.values(), "ebnf_full_assistant"):
+                params.pop(field, None)
+            params |= self._constraint
 
     def note(self, result: Any) -> None:
         outputs = result if isinstance(result, list) else [result]
@@ -44,7 +47,7 @@ class Exchange(replies.Report):
         for number, (output, told) in enumerate(zip(outputs, self.outputs, strict=True)):
             self.warn(*told.get("warnings", ()))
             reason = output["meta_info"].get("finish_reason")
-            if self.format and reason and reason["type"] == "length":  # The route says "stop".
+            if self.is_ollama and reason and reason["type"] == "length":  # It says "stop".
                 self.warn("the output was cut off by num_predict")
             if "steered" in told:
                 index = output.get("index", number)
@@ -53,19 +56,17 @@ class Exchange(replies.Report):
                 self.tell(index, steered=told["steered"])
 
 
-def is_chosen() -> bool:
-    """A process may start another engine later, without the flag."""
-    return bool(get_server_args().grammar_backend == NAME)
-
-
 def wrap_route(original: Any) -> Any:
     async def route(self: Any, request: Any, raw_request: Any = None) -> Any:
         # Embeddings and uploads come by the same handler, and one route may call another.
         generates = any(hasattr(request, field) for field in ("messages", "prompt", "instructions"))
         if not (generates and raw_request and is_chosen()) or replies.current.get():
             return await original(self, request, raw_request)
-        exchange = raw_request.scope[NAME] = Exchange(await raw_request.json())
-        exchange.format = getattr(request, "format", None)
+        try:
+            exchange = raw_request.scope[NAME] = Exchange(await body_of(raw_request))
+        except ConstraintError as error:
+            raise HTTPException(400, str(error)) from None
+        exchange.is_ollama = hasattr(request, "format")
         with exchange.as_current():
             reply = await original(self, request, raw_request)
         if isinstance(reply, AsyncGenerator):
@@ -102,20 +103,19 @@ def wrap_convert_chat(original: Any) -> Any:
             return original(self, request, raw_request)
         if exchange.options.get("describe"):
             exchange.options["describe"] = False
-            _describe(request, exchange.options)
+            _describe(request, exchange)
         with exchange.as_current():  # This runs on a thread of a pool.
             return original(self, request, raw_request)
 
     return _convert_to_internal_request
 
 
-def _describe(request: Any, options: Mapping[str, Any]) -> None:
+def _describe(request: Any, exchange: Exchange) -> None:
     """The request's own constraint. Its tools are the chat template's to show."""
-    with Exchange({}).as_current():  # Without the tools' constraint, this is not the real call.
-        params = request.to_sampling_params([], {})
+    exchange.place_constraint(params := dict[str, Any]())
     kinds = {kind: params[field] for kind, field in KINDS.items() if params.get(field)}
     if kinds and not (request.tools and request.tool_choice not in ("none", "auto")):
-        own = {name: value for name, value in options.items() if name in OPTIONS}
+        own = {name: value for name, value in exchange.options.items() if name in OPTIONS}
         messages = [message.model_dump(exclude_unset=True) for message in request.messages]
         messages = with_description(messages, GuidedDecodingParams(**kinds, **own).constraint())
         request.messages = type(request)(model=request.model, messages=messages).messages
@@ -126,8 +126,8 @@ def wrap_generate_request(original: Any) -> Any:
         exchange: Exchange | None = replies.current.get()
         if exchange is None or not isinstance(params := getattr(obj, "sampling_params", 0), dict):
             return original(self, obj, request)
-        if schema := exchange.format:
-            params["json_schema"] = json.dumps({"type": "object"} if schema == "json" else schema)
+        if not exchange.is_placed:
+            exchange.place_constraint(params)
         if not (kind := next((kind for kind, field in KINDS.items() if params.get(field)), None)):
             return original(self, obj, request)
         if exchange.options:

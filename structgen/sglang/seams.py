@@ -121,6 +121,12 @@ ROLES = {
             )
         ),
         Seam(
+            "entrypoints.http_server:ORJSONRequest.json",
+            "self",
+            wrapper="fields:wrap_json",
+            reason="it reads a large integer in a tool's parameters as a float",
+        ),
+        Seam(
             f"{_OPENAI}.serving_responses:OpenAIServingResponses.responses_full_generator",
             wrapper="routes:wrap_responses_full_generator",
             reason="a stored response has its warnings too",

@@ -13,9 +13,10 @@ from sglang.srt.function_call.base_format_detector import BaseFormatDetector
 from sglang.srt.function_call.core_types import StreamingParseResult, ToolCallItem
 
 from structgen.runtime import replies
+from structgen.sglang.fields import is_chosen
 from structgen.sglang.reasoning import TEMPLATES
-from structgen.sglang.requests import HAS_NO_END, KINDS
-from structgen.sglang.routes import Exchange, is_chosen
+from structgen.sglang.requests import HAS_NO_END, KEEPS_STOP, KINDS
+from structgen.sglang.routes import Exchange
 from structgen.tool_formats import Grammar, Reply, ReplyReader, Tool, ToolUse, family_for, family_of
 
 _ROW = "row"  # a kind of tool constraint that only `wrap_to_sampling_params` sees
@@ -144,11 +145,15 @@ def wrap_to_sampling_params(original: Any) -> Any:
         self: Any, *args: Any, tool_call_constraint: Any = None, **others: Any
     ) -> Any:
         exchange: Exchange = replies.current.get() or Exchange({})
+        exchange.is_placed = True
         if tool_call_constraint and tool_call_constraint[0] == _ROW:
             params, (use, thinks) = original(self, *args, **others), tool_call_constraint[1]
+            exchange.place_constraint(params)
             _constrain(params, _with_grammars(use, self.tools), thinks, exchange)
             return params
         params = original(self, *args, tool_call_constraint=tool_call_constraint, **others)
+        if not tool_call_constraint or self.tool_choice in ("auto", "none"):
+            exchange.place_constraint(params)
         if self.tools and self.tool_choice != "none":
             for name in _grammars(self.tools):
                 exchange.warn(f"tool {name!r}: not enforced: its grammar, under this tool parser")
@@ -177,8 +182,6 @@ def _constrain(params: dict[str, Any], use: ToolUse, thinks: bool, exchange: Exc
     if params.get("structural_tag") and not use.required:
         return  # The client's own tag says where calls may stand.
     own = {kind: text for kind, field in KINDS.items() if (text := params.pop(field, None))}
-    if len(own) > 1:
-        raise ValueError(f"a request takes one constraint, and this has {' and '.join(own)}")
     answer = None
     if "json" in own:
         answer = {"type": "json_schema", "json_schema": json.loads(own["json"])}
@@ -193,8 +196,11 @@ def _constrain(params: dict[str, Any], use: ToolUse, thinks: bool, exchange: Exc
         formats = {"type": "sequence", "elements": [_THOUGHT, json.loads(tag)["format"]]}
         tag = json.dumps({"type": "structural_tag", "format": formats})
     params |= {"structural_tag": tag, "spaces_between_special_tokens": False}
-    if params.get("ignore_eos") and not (use.required or answer):
-        params["custom_params"] = (params.get("custom_params") or {}) | {HAS_NO_END: True}
+    stops = [stop] if isinstance(stop := params.get("stop"), str) else stop
+    params["custom_params"] = (params.get("custom_params") or {}) | {
+        HAS_NO_END: not (use.required or answer),
+        KEEPS_STOP: bool(stops and all(map(family_of(use.family).ends_a_call, stops))),
+    }
 
 
 def _is_unheld(parser: Any) -> bool:

@@ -138,6 +138,59 @@ def test_options(server):
         server.generate("", json_schema=schema, custom_params={"structgen_confidence": True})
 
 
+@pytest.mark.parametrize("route", [*ROUTES, COMPLETIONS])
+def test_no_field_of_another_server_is_ignored(front_end, route):
+    ask, writes = partial(front_end.ask, route=route), '{"note": "a", "b": 1}'
+    for body in (
+        {"guided_json": NOTE},
+        {"json_schema": json.dumps(NOTE), "response_format": {"type": "json_object"}},
+        {"response_format": {"type": "json_object", "schema": NOTE}},
+    ):
+        assert ask(writes, **body).text == '{"note": "a"}'
+    for options in ({"vllm_xargs": {"structgen_extra_keys": True}}, {"extra_keys": True}):
+        assert ask(writes, structured_outputs={"json": NOTE}, **options).text == writes
+    assert ask("abc", regex="[a-c]{2}").text == "ab"
+    assert ask("a (b.) c", structured_outputs={"choice": ["a (b.)", "+"]}).text == "a (b.)"
+    assert ask("a", guided_choice=[""]).text == ""
+    for body, reason in [
+        ({"guided_json": DAYS, **asking_for(route, NOTE)}, "takes one constraint"),
+        ({"extra_body": {"guided_json": NOTE}}, "belongs at the top level"),
+        ({"guided_choice": "a"}, "must be a list"),
+        ({"functions": [WEATHER]}, "use tools"),
+    ]:
+        with pytest.raises(RefusedError, match=f"^400 .*{reason}"):
+            ask("", **body)
+
+
+def test_a_constraint_is_served_as_it_was_written(front_end):
+    schema = record(strict={"const": 2**70 + 1})
+    writes = json.dumps(value := {"strict": 2**70 + 1})
+    for form in (as_format(schema), {"type": "json_schema", "schema": schema}):
+        reply = front_end.ask(writes, response_format=form)
+        assert (reply.text, reply.told) == (writes, None)
+    for route in ROUTES:
+        tools = offering(route, {"name": "big", "parameters": schema})
+        reply = front_end.ask(call("big", writes), route, tools=tools)
+        assert reply.parsed_calls() == [("big", value)]
+    tag = {"type": "structural_tag", "triggers": ["<n>"], "stop_after_first": True}
+    tag["structures"] = [{"begin": "<n>", "schema": DAYS, "end": "</n>"}]
+    assert front_end.ask("<n>1</n><n>2</n>", response_format=tag).text == "<n>1</n>"
+
+
+def test_a_special_token_that_the_constraint_names_stays_in_the_text(server):
+    text = "a<|im_start|>b"
+    tag = {"type": "structural_tag", "format": {"type": "const_string", "value": text}}
+    assert server.ask_both_ways(text, response_format=tag).text == text
+    assert server.generate(text, ebnf='root ::= "a" <|im_start|> "b"')["text"] == text
+
+
+def test_a_stop_string_that_closes_a_call_ends_the_reply_after_it(server):
+    body = {"tools": TOOLS, "stop": ["</tool_call>"]}
+    reply = server.ask_both_ways(call("now", "{}") + " And so on.", **body)
+    assert (reply.text, reply.parsed_calls()) == ("", [("now", {})])
+    assert server.ask_both_ways("No call.", **body).text == "No call."
+
+
 def test_a_stop_regex_counts_only_at_a_valid_end(server):
     body = {"regex": r"\(.*\)[a-z0-9 ]*"}
     assert server.ask_both_ways("(a 1) b 2 c", stop_regex=r"\d", **body).text == "(a 1) b 2"
