@@ -16,8 +16,10 @@ from benchmarks.replay.engines import Engine, EngineError
 from benchmarks.replay.hosts import Request
 from benchmarks.replay.results import OURS
 from benchmarks.replay.settings import SETTINGS, THOUGHT, is_new, stock_backends
+from benchmarks.tool_calls import as_row
 
-RAMP, WARM_UP = 0.25, 2.5  # turnovers
+# In turnovers. The first requests are cut short, so the ramp waits for others to near their ends.
+RAMP, WARM_UP = 0.7, 1.8
 MOST_SECONDS = 2.5  # for a run's ramp, and for its timed part
 LATER_START = 45  # seconds set aside for each later group of engines, whose caches are warm
 FIRST_TOKENS, MOST_WAIT = 3, 6  # requests of each kind, and the seconds that each may take
@@ -27,25 +29,27 @@ class Cell(NamedTuple):
     engine: Engine
     setting: str
     workload: str
+    rounds: int
 
-    def contenders(self, rounds: int) -> tuple[str, ...]:
+    def contenders(self) -> tuple[str, ...]:
         """One for each round."""
         if not self.engine.ours:
-            return stock_backends(self.workload)[:rounds]
-        return (OURS,) * (1 if self.workload in workloads.NEWCOMERS else rounds)
+            return stock_backends(self.workload)[: self.rounds]
+        return (OURS,) * (1 if self.workload in workloads.NEWCOMERS else self.rounds)
 
 
 def plan(arguments, logs: Path) -> list[Cell]:
     engines, cells = {}, []
-    for name in arguments.settings:
+    chosen = {True: dict(arguments.structgen), False: dict(arguments.stock)}
+    for name in chosen[True] | chosen[False]:
         setting = SETTINGS[name]
         stock = name if setting.stock == "own" else setting.stock
-        chosen = [each for each in setting.workloads if each in (arguments.only or [each])]
-        for workload in chosen:
-            for key in [(name, True), (stock, False)]:
-                if key[0] and (OURS if key[1] else "stock") in arguments.contenders:
-                    engines[key] = engines.get(key) or Engine(*key, logs)
-                    cells.append(Cell(engines[key], name, workload))
+        for workload in setting.workloads:
+            for owner, ours in [(name, True), (stock, False)]:
+                if owner and name in chosen[ours] and workload in (arguments.only or [workload]):
+                    if (owner, ours) not in engines:
+                        engines[owner, ours] = Engine(owner, ours, logs)
+                    cells.append(Cell(engines[owner, ours], name, workload, chosen[ours][name]))
     return cells
 
 
@@ -77,6 +81,7 @@ class Replay:
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer" / "tokenizer.json"))
         self._streams = workloads.streams(arguments.path)
         self._traces: dict[str, list] = {}
+        self._as_served: dict[str, list] = {}  # structgen's server makes its own tag of tools
 
     def say(self, text: str) -> None:
         print(f"[{time.monotonic() - self._began:3.0f} s] {text}", flush=True)
@@ -86,8 +91,12 @@ class Replay:
 
     def tokenize(self, names) -> None:
         for name in {"32-schemas", *names} - self._traces.keys():
-            stream = self._streams[name][: 40 * self._arguments.seats]
+            stream = self._streams[name][: 32 * self._arguments.seats]
             self._traces[name] = self._encode(*(text + "<|end_of_text|>" for _, text in stream))
+            self._as_served[name] = [
+                {"structural_tag": as_row(tag)} if (tag := each.get("structural_tag")) else each
+                for each, _ in stream
+            ]
 
     def _requests(self, cell: Cell, contender: str, count: int) -> list[Request]:
         """The next ones that this engine has not seen."""
@@ -97,7 +106,7 @@ class Replay:
         stream, traces = self._streams[cell.workload], self._traces[cell.workload]
         return [
             Request(
-                stream[index][0],
+                self._as_served[cell.workload][index] if cell.engine.ours else stream[index][0],
                 thought + trace,
                 trace[:-1] + prompt if setting.quotes_answer else prompt,
                 setting.options,
@@ -117,12 +126,12 @@ class Replay:
         steps = {
             (cell.workload, contender): cell
             for cell in cells
-            for contender in cell.contenders(self._arguments.rounds)
+            for contender in cell.contenders()
             if cell.engine is engine and cell.workload not in workloads.NEWCOMERS
         }
         cell = next(cell for cell in cells if cell.engine is engine)
         steps = steps or {
-            ("32-schemas", cell.contenders(1)[0]): cell._replace(workload="32-schemas")
+            ("32-schemas", cell.contenders()[0]): cell._replace(workload="32-schemas")
         }
         try:
             folder = self._folder / engine.setting.shape
@@ -133,7 +142,7 @@ class Replay:
                 timed, most = WARM_UP * engine.setting.length, 15 if engine.ours else 5
                 pace = runs.Pace(seats, RAMP, timed, most)
                 if is_new(workload):
-                    pace = pace._replace(seats=seats // 2, timed=0.5)
+                    pace = pace._replace(seats=seats // 2, ramp=0.3, timed=0.4)
                 if not number:  # These wait for kernels to compile.
                     first = (
                         self._requests(cell, contender, 2 * seats),
@@ -141,7 +150,7 @@ class Replay:
                     )
                     result = engine.call(contender, runs.pair, *first, timeout=90)
                     engine.used[workload, contender] += result["bound"]["used"]
-                requests = self._requests(cell, contender, round((3 + pace.timed) * pace.seats))
+                requests = self._requests(cell, contender, round((3.5 + pace.timed) * pace.seats))
                 result = engine.call(contender, runs.steady, requests, pace, timeout=90)
                 engine.used[workload, contender] += result["used"]
             self.say(f"{engine.label} is warm; it was up at {started:.0f} s")
@@ -160,9 +169,11 @@ class Replay:
         engine, seats, setting = cell.engine, self._seats(cell.engine), cell.engine.setting
         scale = 1 if engine.ours else 0.6  # Stock vLLM's slow runs would take most of the time.
         most = MOST_SECONDS * setting.slowness * scale
-        pace = runs.Pace(seats, RAMP * setting.length, turnovers * setting.length * scale, most)
+        pace = runs.Pace(seats, RAMP * scale, turnovers * setting.length * scale, most)
         left = len(self._traces[cell.workload]) - engine.used[cell.workload, contender]
-        count = min(max(left // rounds_left, 3 * seats), (2 + 3 * pace.ramp + pace.timed) * seats)
+        count = min(
+            max(left // rounds_left, 3 * seats), (2.5 + 1.5 * pace.ramp + pace.timed) * seats
+        )
         requests = self._requests(cell, contender, round(count))
         if len(requests) < 2 * seats:
             raise EngineError(f"{engine.label} has too few {cell.workload} left")
@@ -198,15 +209,15 @@ class Replay:
 
     def run(self, cells: list[Cell], until: float) -> None:
         """First rounds and profiles may go on past `until`, but nothing past the deadline."""
-        rounds, jobs = self._arguments.rounds, []
+        jobs = []
         profiled = [
             cell
             for cell in cells
             if cell.engine.ours and f"{cell.setting}:{cell.workload}" in self._arguments.profile
         ]
-        for number in range(rounds):
+        for number in range(max(cell.rounds for cell in cells)):
             for cell in cells:
-                if rest := cell.contenders(rounds)[number:]:
+                if rest := cell.contenders()[number:]:
                     left = rest.count(rest[0]) + (cell in profiled)
                     jobs.append((until if number else self.deadline, cell, rest[0], left))
             jobs += [(self.deadline, cell, None, 0) for cell in profiled if not number]
@@ -218,16 +229,23 @@ class Replay:
                     self.say(str(error))
 
 
+def setting_and_rounds(text: str) -> tuple[str, int]:
+    name, _, rounds = text.partition(":")
+    if name not in SETTINGS:
+        raise argparse.ArgumentTypeError(f"the settings are {', '.join(SETTINGS)}")
+    return name, int(rounds or 3)
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.replay", description=replay.__doc__)
     add = parser.add_argument
     names = sorted({name for setting in SETTINGS.values() for name in setting.workloads})
     add("path", type=Path, help="the file that benchmarks.workloads wrote")
     add("results", type=Path, help="a JSON-lines file to add to; the logs go beside it")
-    add("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
+    each = {"nargs": "*", "type": setting_and_rounds, "metavar": "SETTING[:ROUNDS]"}
+    add("--structgen", **each, help=f"of {', '.join(SETTINGS)}; three rounds at most by default")
+    add("--stock", **each, help="a round is one backend. With neither flag, both run everything")
     add("--only", nargs="+", choices=names, help="workloads")
-    add("--contenders", nargs="+", choices=[OURS, "stock"], default=[OURS, "stock"])
-    add("--rounds", type=int, default=3, help="at most")
     add("--turnovers", type=float, default=0.9, help="tokens timed, in mean requests a seat")
     add("--minutes", type=float, default=8.5, help="for everything")
     add("--profile", nargs="+", default=[], metavar="SETTING:WORKLOAD", help="needs py-spy")
@@ -236,6 +254,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--tiny", action="store_true", help="a tiny model, to try the script on the CPU harness")
     add("--ranks", type=Path, help="Llama 3's tokenizer.model, if llama-models is not installed")
     arguments = parser.parse_args()
+    everything = [setting_and_rounds(name) for name in SETTINGS]
+    if arguments.structgen is None and arguments.stock is None:
+        arguments.structgen = arguments.stock = everything
+    arguments.structgen, arguments.stock = arguments.structgen or [], arguments.stock or []
     cells = {f"{name}:{each}" for name in SETTINGS for each in SETTINGS[name].workloads}
     if unknown := set(arguments.profile) - cells:
         parser.error(f"--profile knows no {', '.join(unknown)}")

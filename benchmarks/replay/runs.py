@@ -144,7 +144,8 @@ def steady(host, requests: list[Request], pace: Pace) -> dict:
     def has_settled() -> bool:
         """The first requests come at once, and a backlog of their compiles gets time to clear."""
         ramps = traffic.num_tokens / (pace.ramp * turnover)
-        return ramps > 3 or (ramps > 1 and len(traffic.started & traffic.live.keys()) > 0.9 * seats)
+        running = traffic.started & traffic.live.keys() if ramps > 1 else ()
+        return ramps > 1.5 or len(running) > 0.9 * seats
 
     traffic.run(pace.most_seconds, has_settled)
     traffic.num_tokens, traffic.firsts, traffic.gaps = 0, [], []
@@ -167,9 +168,15 @@ def steady(host, requests: list[Request], pace: Pace) -> dict:
 
 
 def pair(host, requests: list[Request], pace: Pace) -> dict:
-    """The same texts, and as many tokens of them, without their constraints and with."""
+    """The same texts, and as many tokens timed, without their constraints and with.
+
+    Only a constraint's cost depends on how far its request has got, so the first needs less ramp.
+    """
     free = [request._replace(constraint=None) for request in requests]
-    return {"free": steady(host, free, pace), "bound": steady(host, requests, pace)}
+    return {
+        "free": steady(host, free, pace._replace(ramp=pace.ramp / 3)),
+        "bound": steady(host, requests, pace),
+    }
 
 
 def first_tokens(host, requests: list[Request], plain: list[Request], seats: int, most: float):

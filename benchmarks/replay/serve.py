@@ -9,9 +9,11 @@ def prepare_vllm() -> None:
     Its warm-up also leaves out the sampler's options, which are slow to compile and not used.
     """
     from vllm import SamplingParams
+    from vllm.model_executor.warmup.jit_warmup import JitWarmupRegistry
     from vllm.v1.engine.input_processor import InputProcessor
 
     SamplingParams.for_sampler_warmup = staticmethod(SamplingParams)
+    JitWarmupRegistry.warmup = lambda self: None  # top-k and top-p
     original = InputProcessor.process_inputs
 
     @functools.wraps(original)
