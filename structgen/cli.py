@@ -6,10 +6,10 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
-from structgen.commands import check, classify, generate
 from structgen.commands.files import InputError
 from structgen.errors import ConstraintError, ConstraintWarning
 
@@ -19,7 +19,8 @@ INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
+    arguments = _parser(argv).parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # JSON is UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -42,22 +43,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
+    """Only the chosen command is imported, since imports are most of a short run."""
     parser = argparse.ArgumentParser(
         prog="structgen", description="Structured output for language models."
     )
     parser.add_argument("--version", action="version", version=version("structgen"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, summary, add_arguments, run in (
-        ("generate", "answer a prompt, or a file of them", generate.add_arguments, generate.run),
-        ("classify", "weigh labels for each prompt", classify.add_arguments, classify.run),
-        ("check", "say how a constraint would be enforced", check.add_arguments, check.run),
-        ("doctor", "print versions, backends and the state of the plugins", None, _doctor),
+    for name, summary in (
+        ("generate", "answer a prompt, or a file of them"),
+        ("classify", "weigh labels for each prompt"),
+        ("check", "say how a constraint would be enforced"),
+        ("doctor", "print versions, backends and the state of the plugins"),
     ):
         command = commands.add_parser(name, help=summary, description=summary)
-        command.set_defaults(run=run)
-        if add_arguments:
-            add_arguments(command)
+        if name == "doctor":
+            command.set_defaults(run=_doctor)
+        elif name in argv[:2]:
+            module = import_module(f"structgen.commands.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
     return parser
 
 
