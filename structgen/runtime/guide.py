@@ -111,6 +111,7 @@ class Guide:
     refusal: ConstraintError | None = None
     start: Start | None = None  # set once it is known where the answer starts
     _insisted: int | None = None
+    _overlap_due = b""  # the answer's part of a token that ended reasoning, and then was late
     work_seconds = 0.0  # what it has cost the host's steps, as counted by the manager
 
     def __init__(
@@ -243,7 +244,7 @@ class Guide:
             return False
         self.lookups, self._insisted = _NO_LOOKUPS, None
         if (stage := self._stage) is None:
-            fits = self._answer(token_id)
+            fits = self._answer(self._overlap_due or token_id)
         elif isinstance(stage, Thinking) and token_id in self._prelude.retracted_ids:
             self.end_reasoning()
             return False
@@ -256,6 +257,7 @@ class Guide:
             )
             return False
         self.token_ids.append(token_id)
+        self._overlap_due = b""
         self._find_lookups()
         return True
 
@@ -291,6 +293,7 @@ class Guide:
     def rewind(self, num_tokens: int) -> None:
         """Keep only the first so many tokens, and forget what came of the others."""
         self.lookups, self.ending, self.error = _NO_LOOKUPS, None, None
+        self._insisted, self._overlap_due = None, b""
         start, num_dropped = self.start, len(self.token_ids) - num_tokens
         del self.token_ids[num_tokens:]
         if start and num_tokens >= self._told_at:
@@ -343,6 +346,7 @@ class Guide:
         for step in following.steps:
             self._note_text(step)
         self.start, self._stage, self._told_at = following, None, count + 1
+        self._overlap_due = following.overlap
         return all(map(self._answer, _first_steps(following, count, token_id)))
 
     def _answer(self, step: Step) -> bool:

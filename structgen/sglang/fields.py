@@ -13,9 +13,9 @@ from sglang.srt.runtime_context import get_server_args
 
 from structgen.errors import ConstraintError
 from structgen.params import GuidedDecodingParams
+from structgen.runtime import dialects
 from structgen.runtime.options import NAME, request_options
 from structgen.sglang.requests import KINDS
-from structgen.vllm.front_end import dialects
 
 Body = Mapping[str, Any]
 
@@ -53,20 +53,12 @@ def options_in(body: Body) -> dict[str, Any]:
 
 def constraint_in(body: Body) -> dict[str, str]:
     """As a field of SGLang's sampling parameters, or empty."""
-    if body.get("functions") and body.get("function_call") != "none" and not body.get("tools"):
+    if dialects.has_functions(body):
         raise ConstraintError("functions are not served", hint="use tools and tool_choice")
-    for wrapper in dialects.WRAPPERS:
-        if isinstance(inner := body.get(wrapper), Mapping):
-            for field, _, _ in dialects.constraints(inner):
-                raise ConstraintError(f"{wrapper}.{field} belongs at the top level of the request")
-    found = sorted(dialects.constraints(body), key=lambda each: each.kind == "json_object")
-    if not found:
+    found = dialects.only_constraint(body, lambda field, why: ConstraintError(f"{field}: {why}"))
+    if found is None:
         return {}
-    field, kind, value = found[0]
-    for other in found[1:]:
-        if not found[0].covers(other):
-            reason = f"a request takes one constraint, and this has {field} and {other.field}"
-            raise ConstraintError(reason)
+    field, kind, value = found
     GuidedDecodingParams(**{kind: value})
     if kind == "json_object":
         kind, value = "json", {"type": "object"}

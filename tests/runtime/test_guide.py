@@ -96,6 +96,16 @@ def test_a_token_that_was_taken_back_for_a_late_verdict_comes_again(manager_with
     assert (guide.ending.stop_string, guide.ending.cut) == (";", b";")
 
 
+def test_a_late_token_that_crosses_the_marker_gives_the_answer_only_its_end(manager_with):
+    wanted = constraint(regex=":[0-9]?")
+    request = Request(manager_with(), wanted, reasoning=BY_TEXT, stop=[":"], include_stop=True)
+    guide, (crossing,) = request.open().guide, encode('":')
+    assert request.write(b"/a") and request.masks()
+    assert not request.attempt(lambda: guide.accept(crossing))
+    assert request.do(lambda: guide.accept(crossing))
+    assert guide.ending.stop_string == ":" and guide.track.steps == [b":"]
+
+
 def test_a_token_may_cross_the_marker_only_into_the_constraint(manager_with):
     request = Request(manager_with(), constraint(regex=":[0-9]"), reasoning=BY_TEXT).open()
     assert request.write(b"/a")

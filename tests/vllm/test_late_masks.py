@@ -6,7 +6,8 @@ import shutil
 
 import pytest
 
-from tests.vllm.engines import RECORD, generate, request, slow, start_engine
+from structgen.vocabulary.mask import token_ids_of
+from tests.vllm.engines import RECORD, generate, request, sampling_params, slow, start_engine
 from tests.vllm.processes import environment
 
 
@@ -48,6 +49,30 @@ def with_late_masks(llm, requests, share, can_repeat=True):
         manager.run, scheduler.schedule, scheduler._preempt_request = run, schedule, preempt
 
 
+def with_late_verdicts(llm, one, is_late):
+    """The tokens with their logprobs, and how many tokens the masks allowed in each second try."""
+    scheduler = llm.llm_engine.engine_core.engine_core.scheduler
+    manager, tried, allowed = scheduler.structured_output_manager._structgen.manager, set(), []
+    run = manager.run
+
+    def late_once(records, work, batch=0, grace=0):
+        if is_late and work.__name__ == "accept":
+            if (place := len(records[0].guide.token_ids)) not in tried:
+                tried.add(place)
+                return list(records)
+            allowed.append(len(token_ids_of(records[0].rows[0].words)))
+        return run(records, work, batch, 60)
+
+    manager.run = late_once
+    try:
+        (result,) = llm.generate(one[0], sampling_params(*one[1:]), use_tqdm=False)
+    finally:
+        manager.run = run
+    return [
+        {i: round(it.logprob, 3) for i, it in row.items()} for row in result.outputs[0].logprobs
+    ], allowed
+
+
 def with_parking(llm, requests, parks):
     """The outputs, and the number of tokens that no guide saw in their step."""
     scheduler = llm.llm_engine.engine_core.engine_core.scheduler
@@ -87,6 +112,9 @@ def test_a_late_mask_costs_one_token_and_changes_nothing(tiny_model, tmp_path, r
         outputs, late, computed, preempted = engine.run(with_late_masks, requests, 0.2)
         # As for a model with recurrent layers.
         fallback, *_, preempted_then = engine.run(with_late_masks, requests, 0.4, False)
+        weighed = request(seed=4, logprobs=2, **common | {"max_tokens": 4})
+        logprobs, _ = engine.run(with_late_verdicts, weighed, False)
+        assert engine.run(with_late_verdicts, weighed, True) == (logprobs, [1] * 4)
         known = [
             request(json=RECORD, seed=2, max_tokens=length),
             request(regex="[a-z ]*0", seed=3, max_tokens=170, options={"close_on_limit": True}),

@@ -253,7 +253,17 @@ def test_a_stop_string_is_text_inside_a_tag_that_a_special_token_opens(engine):
         request(structural_tag=json.dumps(tag), stop=";", logit_bias={0: 100}, **COMPACT)
     )
     assert output.token_ids[0] == 0
-    assert (output.text, output.finish_reason) == ('";"!', "stop")
+    assert (output.text, output.finish_reason) == ('<s>";"!', "stop")
+
+
+def test_a_special_token_that_the_constraint_names_is_in_the_text(engine):
+    parts = [{"type": "token", "token": 0}, {"type": "const_string", "value": "b"}]
+    tag = {"type": "structural_tag", "format": {"type": "sequence", "elements": parts}}
+    by_id, by_name = engine.generate(
+        request(structural_tag=json.dumps(tag), include_stop_str_in_output=True),
+        request(grammar='root ::= "a<s>b"', logit_bias={0: 100}),
+    )
+    assert (by_id.text, by_name.text) == ("<s>b", "a<s>b") and 0 in by_name.token_ids
 
 
 def test_what_is_not_enforced_is_warned_of(engine):

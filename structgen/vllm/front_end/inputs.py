@@ -1,12 +1,14 @@
 """Takes a request for structgen. This shares the server's GIL, and compiles nothing."""
 
 import copy
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from structgen.backend import registry
 from structgen.errors import ConstraintError
 from structgen.fields.pieces import Pieces
+from structgen.grammar.compiler import NATIVE_KINDS
 from structgen.runtime.options import request_options
 from structgen.vllm import attachment, patching, settings
 from structgen.vllm.front_end import confidence, metrics, options, tools, unserved, warm_start
@@ -23,6 +25,8 @@ class FrontEnd:
     vocabulary: Vocabulary
     options: ServerOptions
     pieces: Pieces
+    # In a tag's or a grammar's text: a special token's name, a token's id, or an escape.
+    names_a_token: re.Pattern[str]
 
 
 def is_constrained(params: Any) -> bool:
@@ -46,7 +50,9 @@ def wrap_init(original: Any) -> Any:
         if (backend := server.defaults.get("backend", "auto")) != "auto":
             registry.load(backend)
         warm_start.requests(config)  # A fault in them is told now, before the model loads.
-        self._structgen = FrontEnd(vocabulary, server, Pieces(vocabulary))
+        names = (re.escape(name) for name in vocabulary.special_tokens if name)
+        names_a_token = re.compile("|".join([*names, r'tokens?"|<\[|\\[ux]']))
+        self._structgen = FrontEnd(vocabulary, server, Pieces(vocabulary), names_a_token)
         options.serving = server
         metrics.start(config)
         logger.info(
@@ -80,6 +86,9 @@ def wrap_process_inputs(original: Any) -> Any:
         # The caller's object stays as it is, and vLLM neither parses nor deep-copies the schema.
         params = copy.copy(params)
         params.structured_outputs = None
+        if constraint.kind in NATIVE_KINDS and front_end.names_a_token.search(constraint.text):
+            params.skip_special_tokens = params.spaces_between_special_tokens = False
+            params.include_stop_str_in_output &= bool(params.stop)  # or the end token is text
         runs_on, params.ignore_eos = params.ignore_eos and tools.runs_on(constraint), False
         request = original(self, request_id, prompt, params, *args, **kwargs)
         attachment.attach(constraint, request.sampling_params)

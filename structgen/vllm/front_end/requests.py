@@ -15,10 +15,11 @@ from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 
 from structgen.errors import ConstraintError
+from structgen.runtime import dialects
+from structgen.runtime.dialects import Found
 from structgen.runtime.options import PREFIX, takes
 from structgen.tool_formats import ToolUse
-from structgen.vllm.front_end import dialects, options
-from structgen.vllm.front_end.dialects import Found
+from structgen.vllm.front_end import options
 from structgen.vllm.front_end.validators import Body, Validate, before_validation, with_subclasses
 
 
@@ -45,7 +46,7 @@ def read_chat(model: Any) -> None:
 
 def read_completion(model: Any) -> None:
     def read(body: Body, validate: Validate) -> Any:
-        if _forces_a_call(body) or _has_functions(body):
+        if _forces_a_call(body) or dialects.has_functions(body):
             raise _refusal("tool_choice", "this route calls no tools; use /v1/chat/completions")
         return _read({name: value for name, value in body.items() if name != "tools"}, validate)
 
@@ -103,7 +104,7 @@ def _refuse_all_but(native: str, body: Body, validate: Validate) -> Any:
 
 
 def _read_with_tools(body: Body, validate: Validate) -> Any:
-    if _has_functions(body):
+    if dialects.has_functions(body):
         raise _refusal("functions", "they are not served; use tools and tool_choice")
     allowed = None
     choice = body.get("tool_choice")
@@ -116,14 +117,6 @@ def _read_with_tools(body: Body, validate: Validate) -> Any:
     if allowed is not None:
         request._structgen = Asked(allowed)
     return request
-
-
-def _has_functions(body: Body) -> bool:
-    """Whether the old fields of tool calls ask for something that the new ones do not."""
-    call = body.get("function_call")
-    if isinstance(call, Mapping):
-        return not isinstance(body.get("tool_choice"), Mapping)
-    return bool(body.get("functions")) and call != "none" and not body.get("tools")
 
 
 def _forces_a_call(body: Body) -> bool:
@@ -168,18 +161,7 @@ def _read(body: Body, validate: Validate) -> Any:
 def _only_constraint(body: Body) -> Found | None:
     if body.get("guided_decoding") is not None:
         raise _refusal("guided_decoding", "it belongs to SamplingParams; use structured_outputs")
-    for wrapper in dialects.WRAPPERS:
-        if isinstance(inner := body.get(wrapper), Mapping):
-            for field, _, _ in dialects.constraints(inner):
-                raise _refusal(f"{wrapper}.{field}", "it belongs at the top level of the request")
-    if dialects.NAMES.isdisjoint(body):
-        return None
-    found = sorted(dialects.constraints(body), key=lambda each: each.kind == "json_object")
-    for other in found[1:]:
-        if not found[0].covers(other):
-            reason = f"a request takes one constraint, and this has {found[0].field} and "
-            raise _refusal(found[0].field, reason + other.field)
-    return found[0] if found else None
+    return dialects.only_constraint(body, _refusal)
 
 
 def _has(request: Any, found: Found) -> bool:

@@ -10,9 +10,9 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from structgen.runtime import dialects
 from structgen.seams import resolve
 from structgen.vllm import patching, seams
-from structgen.vllm.front_end import dialects
 from structgen.vllm.front_end.validators import Body, Validate, before_validation
 
 _DRIFT = "structgen does not fit this server's release of vLLM, as `structgen doctor` shows"

@@ -14,7 +14,7 @@ from structgen.runtime.workers.cores import usable_cores
 from structgen.vllm import foresight, log, messages, settings
 from structgen.vllm.messages import Message
 from structgen.vllm.scheduler.admission import Admission
-from structgen.vllm.scheduler.pacing import Pacer, drops_next_output
+from structgen.vllm.scheduler.pacing import Pacer, drops_next_output, put_logprobs, take_logprobs
 from structgen.vllm.scheduler.parking import Parking
 from structgen.vllm.scheduler.request_grammar import RequestGrammar
 from structgen.vllm.scheduler.step_masks import StepMasks
@@ -133,12 +133,15 @@ class Host:
                 others.append((request, token_ids))
         return others
 
-    def _accept(self, sampled: list[tuple[Any, list[int]]]) -> list[Any]:
+    def _accept(self, sampled: list[tuple[Any, list[int]]], output: Any) -> list[Any]:
         """Cut from the lists the tokens that must not count. Returns those that keep some."""
         sampled = [each for each in sampled if each[0]._structgen.guide.ending is None]
         for request, token_ids in sampled:
             record: RequestGrammar = request._structgen
             record.before = len(record.guide.token_ids)
+            if record.held_logprobs:
+                put_logprobs(output, request.request_id, record.held_logprobs)
+                record.held_logprobs = None
             room = (record.guide.policy.max_tokens or 0) - record.before
             # The masks after drafts may have been late.
             record.sampled = token_ids[: max(min(room, record.num_masked), 1)]
@@ -146,8 +149,11 @@ class Host:
         late, cut = set(self.manager.run(records, RequestGrammar.accept, self.masks.batch)), []
         for (request, token_ids), record in zip(sampled, records, strict=True):
             guide, kept = record.guide, record.num_accepted
-            if record in late and request.sampling_params.num_logprobs is None:
+            if record in late:
+                # Only some tokens are ever late, so a new draw would be biased against them.
                 guide.insist_on(token_ids[kept])
+                if request.sampling_params.num_logprobs is not None:
+                    record.held_logprobs = take_logprobs(output, request.request_id, kept)
             if guide.error is not None:
                 del token_ids[kept + 1 :]
             elif kept == 0:
@@ -168,7 +174,7 @@ class Host:
         cut: Sequence[Any] = ()
         if parking.attended or parking.tracks:
             others = self._follow(zip(sampled.req_ids, token_ids, strict=False))
-            cut = self._accept(others) if others else ()
+            cut = self._accept(others, sampled) if others else ()
             self.manager.flush()
         outputs = original(step, sampled)
         for request_id in self.unconfirmed:  # vLLM has dropped their tokens.

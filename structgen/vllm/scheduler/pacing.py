@@ -28,6 +28,22 @@ def is_dropped(request: Any) -> bool:
     return drops_next_output(request) and stale >= request.num_in_flight_tokens
 
 
+def take_logprobs(output: Any, request_id: str, position: int) -> tuple[Any, ...]:
+    """The ids, logprobs and rank that a step has for one of the request's tokens."""
+    rows = output.logprobs.slice_request(output.req_ids.index(request_id), position + 1)
+    return tuple(column[position].copy() for column in rows[:3])
+
+
+def put_logprobs(output: Any, request_id: str, held: tuple[Any, ...]) -> None:
+    """Give a token that was sampled again, as the only one allowed, the logprobs that it had."""
+    output.logprobs = type(old := output.logprobs)(*(each.copy() for each in old[:3]), *old[3:])
+    token_ids, logprobs, ranks, *_ = output.logprobs.slice_request(
+        output.req_ids.index(request_id), 1
+    )
+    width = min(token_ids.shape[1], len(held[0]))  # Each step has as many as any request asks for.
+    token_ids[0, :width], logprobs[0, :width], ranks[0] = held[0][:width], held[1][:width], held[2]
+
+
 class Pacer:
     """A `watched` request enters a step only with its mask at hand."""
 

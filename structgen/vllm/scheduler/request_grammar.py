@@ -1,6 +1,7 @@
 """One request's record in the scheduler: its guide, and what the front end is to be told."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
@@ -32,6 +33,7 @@ class RequestGrammar:
     # When it began to wait for a worker's compile, and then how long that took.
     waits_since: float | None = None
     compile_seconds: float | None = None
+    held_logprobs: tuple[Any, ...] | None = None  # of the token that the guide insists on
     parked_until = 0  # a step, as `Parking` counts them
     parked_at = 0  # the steps that its track had taken
     num_masked = 1  # of the step's rows

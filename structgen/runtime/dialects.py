@@ -1,17 +1,15 @@
 """Finds the constraints and options in a request's JSON, whichever server's API it was written for.
 
-vLLM ignores the fields that it does not know, and would answer with free text. This module
-imports no vLLM, since it also guards a release that the plugin does not fit.
+A server ignores the fields that it does not know, and would answer with free text.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from structgen.params import FIELDS, OPTIONS
-from structgen.runtime.options import PREFIX
-from structgen.vllm.seams import NAME
+from structgen.runtime.options import NAME, PREFIX
 
 # Top-level fields, each with its kind: vLLM's old ones, then llama.cpp's and SGLang's.
 _TOP_LEVEL = {f"guided_{kind}": kind for kind in FIELDS} | {"structural_tag": "structural_tag"}
@@ -46,6 +44,32 @@ class Found(NamedTuple):
                 data = json.loads(self.value) if isinstance(self.value, str) else self.value
                 return json.dumps(data, sort_keys=True)
         return self.value
+
+
+def only_constraint(
+    body: Mapping[str, Any], refusal: Callable[[str, str], Exception]
+) -> Found | None:
+    """`refusal(field, reason)` is raised for one that is misplaced, or for two that differ."""
+    for wrapper in WRAPPERS:
+        if isinstance(inner := body.get(wrapper), Mapping):
+            for field, _, _ in constraints(inner):
+                raise refusal(f"{wrapper}.{field}", "it belongs at the top level of the request")
+    if NAMES.isdisjoint(body):
+        return None
+    found = sorted(constraints(body), key=lambda each: each.kind == "json_object")
+    for other in found[1:]:
+        if not found[0].covers(other):
+            reason = f"a request takes one constraint, and this has {found[0].field} and "
+            raise refusal(found[0].field, reason + other.field)
+    return found[0] if found else None
+
+
+def has_functions(body: Mapping[str, Any]) -> bool:
+    """Whether the old fields of tool calls ask for something that the new ones do not."""
+    call = body.get("function_call")
+    if isinstance(call, Mapping):
+        return not isinstance(body.get("tool_choice"), Mapping)
+    return bool(body.get("functions")) and call != "none" and not body.get("tools")
 
 
 def constraints(body: Mapping[str, Any]) -> Iterator[Found]:
