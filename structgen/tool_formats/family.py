@@ -71,6 +71,11 @@ class Family:
         """Whether a name stands in a JSON string."""
         return self.style is None and '"NAME"' in self.heads[0]
 
+    @lazy
+    def looks_like_code(self) -> bool:
+        """Whether a head is no more than a name and a parenthesis, as in ordinary text."""
+        return self.heads == ("NAME(",)
+
     def ends_a_call(self, text: str) -> bool:
         """Whether the text is one of the closers, as a client gives it for a stop string."""
         closers = (self.tail, *(end for group in self.groups for end in group.end))

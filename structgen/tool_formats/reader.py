@@ -260,7 +260,15 @@ class ReplyReader:
             start = stream.at
             yield from stream.take(separator)
             yield from self._call(start)
-        if another and stream.final and another.open.match(stream.text, stream.at):
+        # Any word could begin a call in Python, so under `auto` a last word stays text.
+        may_be_text = self._family.looks_like_code and not self._use.required
+        ends_here = may_be_text and stream.look(end)
+        if (
+            another
+            and stream.final
+            and not ends_here
+            and another.open.match(stream.text, stream.at)
+        ):
             raise CutOffError
         yield from stream.take(end)
 

@@ -75,8 +75,11 @@ def test_text_stays_text_and_an_unknown_tool_is_no_call(name):
         assert grammar.accepts(text.encode())
         assert whole(use, text) == streamed(use, text) == ("", text, [])
     for index, group in enumerate(family.groups):
-        for calls in ([("other", {})], [("now", {}), ("stock", {"code": "x"})]):
-            assert not grammar.accepts(written(name, calls, index).encode())
+        invalid = written(name, [("now", {}), ("stock", {"code": "x"})], index)
+        assert not grammar.accepts(invalid.encode())
+        unknown = written(name, [("other", {})], index)
+        assert grammar.accepts(unknown.encode()) == (unknown == "other()")
+        assert not whole(use, unknown)[2]
         if group.opens is not Opens.FIRST:
             text = f"I will.{written(name, CALLS[:1], index)}"
             assert grammar.accepts(text.encode())

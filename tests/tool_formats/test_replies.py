@@ -179,6 +179,37 @@ def test_code_after_llamas_marker_is_text(name, text):
     assert read(ToolUse(name, TYPED), text) == ("", text, [])
 
 
+LOOKALIKES = [
+    *("[str(x) for x in y]", "[dict(a=x) for x in y]", "[list() for _ in y]", "[int(x==1)]"),
+    *("[time.time()]", "[fn(1), f]", "[f", "[1, 2]", "[]", "[note](url)", '["f(", 1]'),
+    *("print(x)", "main() runs first.", "sorted(a, key=len)\nsorts it", "f", "f (x)"),
+    *('{"name": "f"}', '{"name": "Ada", "age": 3}', '{"type": "function"}', "{}", '{"name'),
+    *('[{"name": "f", "size": 1}, {"name": "g"}]', '```json\n[{"name": "Ada"}]\n```\nOK'),
+    *("<|python_start|>[str(x) for x in y]<|python_end|>", '<|python_tag|>{"a": 1}'),
+]
+
+
+@pytest.mark.parametrize(
+    "name", ["pythonic", "llama4_pythonic", "olmo3", "llama3_json", "llama4_json", "xlam", "json"]
+)
+def test_text_that_begins_like_a_call_comes_back_whole(name):
+    use = ToolUse(name, TYPED)
+    for text in LOOKALIKES:
+        assert read(use, text) == ("", text, [])
+
+
+def test_a_tools_name_and_a_parenthesis_begin_a_call():
+    grammar = grammar_for(ToolUse("pythonic", TYPED))
+    for text in (b"[f(1", b" [ f(x", b"[other(a=1)]", b"[other(), f(s='a')]"):
+        assert not grammar.matcher().accept_bytes(text)
+
+
+def test_text_after_a_call_with_no_closer_is_kept():
+    for text in ("Done", "print(x)"):
+        _, content, calls = read(ToolUse("olmo3", TOOLS), f"now()\n{text}")
+        assert (content.strip(), calls) == (text, [("now", {})])
+
+
 def test_the_blank_line_after_reasoning_is_no_content():
     for after_reasoning, content in ((True, "    a"), (False, "\n\n    a")):
         reader = ReplyReader(ToolUse("hermes", TYPED), after_reasoning=after_reasoning)

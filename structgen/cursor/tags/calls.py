@@ -78,7 +78,9 @@ class _Builder:
         self._respell: Callable[[str], str] = spaced if is_spaced else str
         if family.style:
             context.literals.append(family.style.markers)
-        self._call = self._any_call(fields.children("tools"))
+        tools = fields.children("tools")
+        self._call = self._any_call(tools)
+        self._names = frozenset(t.get("name", str) for t in tools if family.looks_like_code)
         self._groups = {group: self._group(group) for group in family.groups}
         self._framing = self._one_of(family.framing)
 
@@ -215,10 +217,10 @@ class _Builder:
     def text_with_calls(self) -> Format:
         family, keep = self._family, self._context.keep
         thought, first = self._thought(), self._groups_that_open(Opens.FIRST)
-        text = keep(_text(family, ()))
+        text = keep(_text(family, (), self._names))
         calls = choice([self._groups_that_open(Opens.MARKER, Opens.HEAD), self._calls_in_thought()])
         firsts = tuple(f"~{begin}" for begin in family.openings(Opens.FIRST))
-        opening = keep(_text(family, firsts))
+        opening = keep(_text(family, firsts, self._names))
         first = sequence(_GAP, first)
         if not self._parallel:
             thoughts = repeat(sequence(thought, text), 0, inf)
@@ -226,7 +228,8 @@ class _Builder:
             return choice([sequence(first, self._trailer()), sequence(opening, thoughts, last)])
         # Where a group has no end, text that goes on as another call would is taken for one.
         endless = (g.separator for g in family.groups if "" in g.end)
-        after = keep(_text(family, tuple(dict.fromkeys(t for each in endless for t in each))))
+        separators = tuple(dict.fromkeys(t for each in endless for t in each))
+        after = keep(_text(family, separators, self._names))
         more = repeat(choice([sequence(calls, after), sequence(thought, text)]), 0, inf)
         return sequence(choice([opening, sequence(first, after)]), more)
 
@@ -236,15 +239,28 @@ def _named(rests: dict[str, Format], after: Format) -> Format:
 
 
 @lru_cache(maxsize=256)
-def _text(family: Family, not_first: Patterns) -> Span:
-    """Free text in which no call or thought begins. Nor does a call after one of `not_first`."""
-    heads = _term(family, family.heads)
+def _text(family: Family, not_first: Patterns, names: frozenset[str]) -> Span:
+    """Free text in which no call or thought begins. Nor does a call after one of `not_first`.
+
+    Where calls look like code, only the tools' `names` begin one.
+    """
+    heads = _python_calls(family, names) if family.looks_like_code else _term(family, family.heads)
     thoughts = family.thought.begin if family.thought else ()
     stops = [terms.words((*family.triggers, *thoughts))]
     stops.append(terms.cat(_term(family, family.openings(Opens.HEAD)), heads))
     avoided = containing(terms.alt(stops)), terms.cat(_term(family, not_first), heads, ANYTHING)
     lexeme = text_of(ANYTHING, Spelling.BARE, terms.alt(avoided))
     return Span(ScalarForm(lexeme, False), markers=True)
+
+
+def _python_calls(family: Family, names: frozenset[str]) -> Term:
+    """A tool's name and its parenthesis, or a whole list of nothing but calls by keyword.
+
+    Other code is text, such as `[str(x) for x in y]` and `[dict(a=x) for x in y]`.
+    """
+    call = r"[a-zA-Z]\w*\((?:[a-zA-Z]\w*=[^=()](?:[^()]|\([^()]*\))*)?\)"
+    whole_list = pattern_of(rf"{call}(?:, ?{call})*\]", search=False).narrow
+    return terms.alt((terms.words(f"{name}(" for name in names), whole_list))
 
 
 def _term(family: Family, patterns: Patterns) -> Term:
