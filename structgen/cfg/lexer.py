@@ -10,7 +10,7 @@ from structgen.lazy import interned, lazy
 from structgen.regex import charsets, terms
 from structgen.regex.charsets import Ranges
 from structgen.regex.lexeme import Language, Lex, Lexeme
-from structgen.regex.spellings import BACKSLASH, COMMONLY_ESCAPED, Spelling
+from structgen.regex.spellings import BACKSLASH, COMMONLY_ESCAPED, AnySpelling, Spelling
 from structgen.regex.strings import text_of
 from structgen.regex.terms import ANYTHING, EMPTY, NOTHING, Op, Term
 
@@ -123,18 +123,18 @@ def _first_bytes(characters: Ranges, escaped: bool) -> int:
 class Matching:
     """The lexeme that matches a terminal. `first` has a bit for each byte it may start with."""
 
-    def __init__(self, term: Term, first: Ranges, escaped: bool) -> None:
+    def __init__(self, term: Term, first: Ranges, spelling: AnySpelling) -> None:
         self._term = term
-        self._escaped = escaped
-        self.first = _first_bytes(first, escaped)
+        self._spelling = spelling
+        self.first = _first_bytes(first, spelling is not Spelling.BARE)
 
     @lazy
     def lexeme(self) -> Lexeme:
-        term, escaped = self._term, self._escaped
+        term, escaped = self._term, self._spelling is not Spelling.BARE
         has_escapes = escaped and charsets.intersection(terms.characters(term), COMMONLY_ESCAPED)
         if not has_escapes and (words := _words_of(term)):
             return _words_lexeme(tuple(words))
-        return text_of(term, Spelling.COMMON_ESCAPES if escaped else Spelling.BARE)
+        return text_of(term, self._spelling)
 
     @lazy
     def sample(self) -> bytes:
@@ -151,6 +151,7 @@ class Ban:
     def __init__(self, lexer: "Lexer", banned: Ranges, after_ignored: bool) -> None:
         self._lexer = lexer
         self.escaped = lexer.escaped
+        self.spelling = lexer.spelling
         self._banned = banned
         self._allowed = charsets.complement(banned)
         self._after_ignored = after_ignored
@@ -167,11 +168,11 @@ class Ban:
             if first == symbol.first and term.plain:
                 matching = symbol.matching if first else None
             elif first and term.plain:
-                matching = Matching(regular.starting_with(term, first), first, self.escaped)
+                matching = Matching(regular.starting_with(term, first), first, self.spelling)
             elif first:
                 term = terms.both((term, terms.cat(terms.chars(first), ANYTHING)))
                 if regular.least_length(term) < inf:
-                    matching = Matching(term, first, self.escaped)
+                    matching = Matching(term, first, self.spelling)
             self._matchings[symbol] = matching
         return self._matchings[symbol]
 
@@ -248,7 +249,7 @@ class Symbol:
     def matching(self) -> Matching:
         """Where nothing is banned."""
         assert isinstance(self.leaf, Term)
-        return Matching(self.leaf, self.first, self.ban.escaped)
+        return Matching(self.leaf, self.first, self.ban.spelling)
 
 
 def _as_run(ignored: Terminal) -> Term:
@@ -259,12 +260,16 @@ def _as_run(ignored: Terminal) -> Term:
 
 
 class Lexer:
-    """With `escaped`, texts are spelled as inside a JSON string."""
+    """Unless the `spelling` is bare, the text is the inside of a string."""
 
     def __init__(
-        self, ignored: Sequence[Terminal], escaped: bool, length_of: Callable[[Opaque], float]
+        self,
+        ignored: Sequence[Terminal],
+        spelling: AnySpelling,
+        length_of: Callable[[Opaque], float],
     ) -> None:
-        self.escaped = escaped
+        self.spelling = spelling
+        self.escaped = spelling is not Spelling.BARE
         self._length_of = length_of
         self.no_ban = Ban(self, (), after_ignored=False)
         self.end = Symbol(None, self.no_ban, 0)

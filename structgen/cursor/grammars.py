@@ -17,6 +17,7 @@ from structgen.cursor.tags.spans import span
 from structgen.errors import ConstraintError
 from structgen.limits import tick
 from structgen.regex import terms
+from structgen.regex.spellings import AnySpelling, Spelling
 from structgen.regex.terms import Term
 
 _BARE_JSON = Setting(
@@ -32,15 +33,15 @@ def grammar_format(
     text: str,
     syntax: Syntax | None = None,
     *,
-    escaped: bool = False,
+    spelling: AnySpelling = Spelling.BARE,
     banned: str = "",
 ) -> Format:
-    """With `escaped`, the text is spelled as inside a JSON string. It never holds `banned`.
+    """Unless the `spelling` is bare, the text is the inside of a string. It never holds `banned`.
 
     Raises `NeedsBackendError` for a grammar that only a backend might read, unless it is for
     such a value, which no backend can run.
     """
-    is_value = escaped or bool(banned)
+    is_value = spelling is not Spelling.BARE or bool(banned)
     try:
         cfg = read_grammar(text, syntax)
     except GrammarSyntaxError as error:
@@ -56,7 +57,7 @@ def grammar_format(
         if isinstance(root, Term) and is_small and not (is_value or names_end or cfg.ignored):
             return _checked(context.keep(span(root)))
         leaves = _Leaves(context, is_value)
-        return _checked(Parser(cfg, leaves.format, escaped=escaped, banned=banned.encode()))
+        return _checked(Parser(cfg, leaves.format, spelling=spelling, banned=banned.encode()))
 
 
 def _checked(format: Format) -> Format:

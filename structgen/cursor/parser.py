@@ -21,6 +21,7 @@ from structgen.cursor.tags.formats import Before, Format
 from structgen.lazy import lazy
 from structgen.limits import tick
 from structgen.regex.lexeme import Lex
+from structgen.regex.spellings import AnySpelling
 
 # A terminal's state, what it will ban once it ends, and the stacks with that terminal shifted.
 Thread = tuple[Lex, Ban, Frames]
@@ -33,7 +34,12 @@ class Parser(Format):
     """A whole grammar. Its tables are caches: `forget` drops them, and positions stay valid."""
 
     def __init__(
-        self, cfg: Cfg, format_of: Callable[[Opaque], Format], *, escaped: bool, banned: bytes
+        self,
+        cfg: Cfg,
+        format_of: Callable[[Opaque], Format],
+        *,
+        spelling: AnySpelling,
+        banned: bytes,
     ) -> None:
         self.formats: dict[object, Format] = {}
 
@@ -41,7 +47,7 @@ class Parser(Format):
             self.formats[leaf] = format_of(leaf)
             return self.formats[leaf].cost
 
-        self.lexer = Lexer(cfg.ignored, escaped, length_of)
+        self.lexer = Lexer(cfg.ignored, spelling, length_of)
         self.automaton = Automaton(cfg.rules, self.lexer)
         self.stacks = Stacks(self.automaton)
         self.finisher = Finisher(self.automaton, self.stacks, self.formats, cfg.has_dead_ends)

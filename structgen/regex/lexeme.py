@@ -14,6 +14,7 @@ class Lex:
     __slots__ = ("_first", "_shortest", "accepting", "language", "moves", "source")
     created: ClassVar[int] = 0
     counts: ClassVar[int] = 0  # 1 if the next byte starts a character, for length limits
+    uncounted: ClassVar[int] = 0  # characters so far that only the next byte's `counts` includes
 
     def __init__(self, language: "Language", accepting: bool) -> None:
         Lex.created += 1

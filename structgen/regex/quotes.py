@@ -4,7 +4,6 @@ The source's UTF-8 has a suffix array. The suffixes that begin with the text so 
 of it, which is the state: a few numbers, however long the quote.
 """
 
-import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from math import inf
@@ -23,8 +22,12 @@ from structgen.regex.spellings import (
     BACKSLASH,
     COMMONLY_ESCAPED,
     ESCAPED,
+    AnySpelling,
     SpelledLanguage,
     Spelling,
+    escapable,
+    never_bare,
+    spell_as,
 )
 from structgen.regex.strings import Text, text_of
 from structgen.regex.terms import ANYTHING, NOTHING, Term
@@ -34,7 +37,7 @@ _MILESTONE = 8  # a search for a match notes its result at every so many bytes
 _MANY = 32  # from so many occurrences on, arrays are quicker than a plain loop
 # The first bytes of the characters that may be escaped.
 _ESCAPABLE = frozenset(byte for byte in range(255) if charsets.contains(COMMONLY_ESCAPED, byte))
-_NEEDS_ESCAPE = re.compile(rb'[\x00-\x1f"\\]')
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
 _WITHOUT_SPACES = (
     r"\p{Han}\p{Hiragana}\p{Katakana}ーｰ\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 )
@@ -154,12 +157,12 @@ def _sorted_suffixes(data: bytes) -> NDArray[np.intp]:
 class Quote(Text):
     """So few tokens can go on inside one that no backend is needed to find them."""
 
-    def __init__(self, term: Term, spelling: Spelling, avoided: Term, source: Source) -> None:
+    def __init__(self, term: Term, spelling: AnySpelling, avoided: Term, source: Source) -> None:
         super().__init__(term, spelling, avoided)
         self.source = source
         self.free, self.span = False, inf
 
-    def but(self, term: Term, spelling: Spelling, avoided: Term) -> Text:
+    def but(self, term: Term, spelling: AnySpelling, avoided: Term) -> Text:
         return quote_of(term, spelling, avoided, self.source)
 
     def _build(self) -> Language:
@@ -174,6 +177,7 @@ class _QuoteLanguage(SpelledLanguage):
         super().__init__()
         self.index = quote.source.index
         self.spelling = quote.spelling
+        self.never_bare = never_bare(quote.spelling)
         self.any_text = quote.term is ANYTHING and quote.avoided is NOTHING
         self._ends: dict[tuple[int, Lex], int | None] = {}
         inner = text_of(quote.term, Spelling.BARE, quote.avoided).start
@@ -287,9 +291,8 @@ class _Inside(Lex):
     def ending(self, at_least: int = 0) -> bytes:
         _, _, start, end = self._nearest(at_least)
         data = self.language.index.data[start:end]
-        if self.language.spelling is Spelling.BARE:
-            return data
-        return _NEEDS_ESCAPE.sub(lambda found: ESCAPED[found[0][0]], data)
+        text = data.lstrip(_CONTINUATIONS)  # It may start inside a character.
+        return data[: len(data) - len(text)] + spell_as(text.decode(), self.language.spelling)
 
 
 class _Between(_Inside):
@@ -297,7 +300,7 @@ class _Between(_Inside):
     counts = 1
 
     def step(self, byte: int) -> Lex | None:
-        if byte not in ESCAPED or self.language.spelling is Spelling.BARE:
+        if byte not in self.language.never_bare:
             return self.moves.get(byte) or super().step(byte)
         if byte == BACKSLASH and byte not in self.moves:
             self.moves[byte] = self._escape()
@@ -314,21 +317,22 @@ class _Between(_Inside):
 
     @property
     def plain_first(self) -> bytes:
-        needed = not ESCAPED.keys().isdisjoint(self._in_source())
+        needed = not self.language.never_bare.isdisjoint(self._in_source())
         return self.first if needed else self.first.replace(b"\\", b"")
 
     def _escape(self) -> Lex | None:
         """The state after a backslash."""
         language, following = self.language, self._in_source()
+        needed, allowed = language.never_bare, escapable(language.spelling)
         found: list[tuple[bytes, Lex | None]] = [
-            (bytes((byte,)), self._advance(byte)) for byte in following if byte in ESCAPED
+            (bytes((byte,)), self._advance(byte)) for byte in following if byte in needed
         ]
         if language.spelling is Spelling.CANONICAL:
             return language.literals(tuple((ESCAPED[c[0]][1:], lex) for c, lex in found if lex))
         found += [
             (bytes((byte,)), self.step(byte))
             for byte in following
-            if byte not in ESCAPED and byte in _ESCAPABLE
+            if byte not in needed and byte in _ESCAPABLE and charsets.contains(allowed, byte)
         ]
         segments = []
         for data, lex in found:

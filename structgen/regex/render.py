@@ -8,12 +8,12 @@ from structgen.regex import charsets, terms
 from structgen.regex.charsets import Ranges
 from structgen.regex.spellings import (
     ASTRAL,
-    ESCAPABLE,
     ESCAPED,
     HIGH_SURROGATES,
     LOW_SURROGATES,
     SHORT_ESCAPES,
     Spelling,
+    escapable,
 )
 from structgen.regex.strings import Text
 from structgen.regex.terms import ANYTHING, EMPTY, NOTHING, Op, Term
@@ -21,6 +21,7 @@ from structgen.regex.terms import ANYTHING, EMPTY, NOTHING, Op, Term
 _UNESCAPED = charsets.complement(charsets.union((code, code) for code in ESCAPED))
 _MAX_RANGES = 64  # a class with more, such as the letters of every script, is quicker to scan
 _MAX_COPIES = 12
+_WITH_ESCAPES = (Spelling.COMMON_ESCAPES, Spelling.ANY_ESCAPE)
 
 
 def suits_backend(text: Text, max_size: float) -> bool:
@@ -29,6 +30,8 @@ def suits_backend(text: Text, max_size: float) -> bool:
     `max_size` bounds the regex with its counted repeats written out.
     """
     term = text.term
+    if not isinstance(text.spelling, Spelling):
+        return False
     if not term.plain or text.avoided is not NOTHING or term is EMPTY or term is NOTHING:
         return False
     searches = term.op is Op.CAT and term.parts[0] is ANYTHING
@@ -64,6 +67,7 @@ def _loops(term: Term) -> bool:
 
 def backend_regex(text: Text) -> str:
     """For a lexeme that `suits_backend`."""
+    assert isinstance(text.spelling, Spelling)
     return _render(text.term, text.spelling)
 
 
@@ -73,7 +77,7 @@ def _size(term: Term, spelling: Spelling) -> float:
             return inf
         case Op.CHARS:
             escapes = _spelled_class(term.ranges, spelling).count("|")
-            return 1 + len(term.ranges) // 4 + escapes * (spelling in ESCAPABLE)
+            return 1 + len(term.ranges) // 4 + escapes * (spelling in _WITH_ESCAPES)
         case Op.WORDS:
             return sum(map(len, term.words))
         case Op.REPEAT:
@@ -115,7 +119,7 @@ def _spelled_class(ranges: Ranges, spelling: Spelling) -> str:
     if spelling is Spelling.CANONICAL:
         escapes = _canonical_escapes(ranges)
     else:
-        escapes = _every_escape(charsets.intersection(ranges, ESCAPABLE[spelling]))
+        escapes = _every_escape(charsets.intersection(ranges, escapable(spelling)))
     if not escapes:
         return _class(ranges)
     plain = charsets.intersection(ranges, _UNESCAPED)

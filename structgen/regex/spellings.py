@@ -4,8 +4,10 @@ import json
 from bisect import bisect_right
 from collections.abc import Iterable
 from enum import Enum, auto
+from functools import cache
 from itertools import pairwise
 from operator import itemgetter
+from typing import NamedTuple
 
 from structgen.regex import charsets
 from structgen.regex.lexeme import Language, Lex
@@ -21,17 +23,59 @@ class Spelling(Enum):
     ANY_ESCAPE = auto()  # JSON, with every escape
 
 
+class PythonString(NamedTuple):
+    r"""The inside of a Python string that ends at `closer`, with JSON's escapes and Python's.
+
+    With `raw_lines`, line ends and tabs need no escape. If it is `comparable`, a double quote
+    between single ones has no escape, since `\"` and `"` differ where texts are compared.
+    """
+
+    closer: str
+    raw_lines: bool = False
+    comparable: bool = False
+
+
+AnySpelling = Spelling | PythonString
+
+
 def spell(text: str) -> bytes:
     """The canonical spelling, without quotes. A lone surrogate has only its escape."""
     return json.dumps(text, ensure_ascii=False)[1:-1].encode(errors="backslashreplace")
 
 
+def spell_as(text: str, spelling: AnySpelling) -> bytes:
+    if spelling is Spelling.BARE:
+        return text.encode()
+    if isinstance(spelling, PythonString) and spelling.closer[0] == "'":
+        return b'"'.join(map(spell, text.split('"'))).replace(b"'", b"\\'")
+    return spell(text)
+
+
+@cache
+def never_bare(spelling: AnySpelling) -> frozenset[int]:
+    """The characters that need an escape."""
+    if not isinstance(spelling, PythonString):
+        return frozenset(() if spelling is Spelling.BARE else ESCAPED)
+    quote = spelling.closer.encode() if len(spelling.closer) == 1 else b""
+    return frozenset((*range(0x20), BACKSLASH, *quote)).difference(b"\t\n\r" * spelling.raw_lines)
+
+
+@cache
+def escapable(spelling: AnySpelling) -> charsets.Ranges:
+    """The characters that may have an escape."""
+    if isinstance(spelling, PythonString) and spelling.comparable and spelling.closer == "'":
+        return charsets.complement(charsets.of('"'))
+    return COMMONLY_ESCAPED if spelling is Spelling.COMMON_ESCAPES else charsets.EVERY
+
+
 BACKSLASH = ord("\\")
 ESCAPED = {code: spell(chr(code)) for code in (*range(0x20), ord('"'), BACKSLASH)}
 SHORT_ESCAPES = dict(zip(b'n"\\/bfrt', b'\n"\\/\b\f\r\t', strict=True))
+PYTHON_ESCAPES = SHORT_ESCAPES | dict(zip(b"'av", b"'\a\v", strict=True))
+# After a backslash, these begin no escape in Python, and the backslash stays: `"\d"`.
+NO_ESCAPES = frozenset(range(0x20, 0x7F)).difference(PYTHON_ESCAPES, b"xuUN01234567")
 # What the JSON writers of Python, PHP, Go, Java and .NET escape. No letter or digit is among them.
 COMMONLY_ESCAPED = charsets.union(((0, 0x1F), (0x7F, charsets.LAST), *charsets.of("\"\\/<>&'=+`[")))
-ESCAPABLE = {Spelling.COMMON_ESCAPES: COMMONLY_ESCAPED, Spelling.ANY_ESCAPE: charsets.EVERY}
 HIGH_SURROGATES, LOW_SURROGATES, ASTRAL = 0xD800, 0xDC00, 0x10000
 
 _TAIL_DIGITS = {0x80 + value: value for value in range(64)}
@@ -53,6 +97,8 @@ def window(segments: Segments, base: int, size: int, to: int = 0) -> Segments:
 class SpelledLanguage(Language):
     """Makes the states inside a character. Each method gives None if no way leads on."""
 
+    spelling: AnySpelling
+
     def digits(self, radix: int, count: int, segments: Segments) -> Lex | None:
         if not count or not segments:
             return segments[0][2] if segments else None
@@ -68,8 +114,15 @@ class SpelledLanguage(Language):
         """After a backslash that may begin any escape of these code points."""
         if not segments:
             return None
-        key = (_Backslash, segments)
-        return self.states.get(key) or self.states.setdefault(key, _Backslash(self, segments))
+        kind = _PythonBackslash if isinstance(self.spelling, PythonString) else _Backslash
+        key = (kind, segments)
+        return self.states.get(key) or self.states.setdefault(key, kind(self, segments))
+
+    def like(self, kind: type["_Like"], between: Lex | None) -> Lex | None:
+        if between is None:
+            return None
+        key = (kind.__name__, between)
+        return self.states.get(key) or self.states.setdefault(key, kind(self, between))
 
 
 class _Inside(Lex):
@@ -104,7 +157,7 @@ class _Inside(Lex):
 
 
 class _Digits(_Inside):
-    """`count` digits are to come: UTF-8's continuation bytes, or an escape's hex digits."""
+    """`count` digits are to come: UTF-8's continuation bytes, or an escape's digits."""
 
     __slots__ = ("count", "radix", "segments")
 
@@ -184,3 +237,90 @@ class _Backslash(_Inside):
                 pair = language.literals(((b"\\u", low),))
                 assert pair
                 yield HIGH_SURROGATES + first, HIGH_SURROGATES + end, pair
+
+
+class _PythonBackslash(_Backslash):
+    __slots__ = ()
+
+    def _candidates(self) -> Iterable[int]:
+        return (*PYTHON_ESCAPES, *b"uxU0", *sorted(NO_ESCAPES))
+
+    @property
+    def plain_first(self) -> bytes:
+        """One escape for each character that needs one, so that a search meets each text once."""
+        spelling = self.language.spelling
+        needed = (code for code in never_bare(spelling) if window(self.segments, code, 1))
+        return bytes({spell_as(chr(code), spelling)[1] for code in needed}) or self.first
+
+    def _move(self, byte: int) -> Lex | None:
+        segments, language = self.segments, self.language
+        if byte in PYTHON_ESCAPES:
+            return language.digits(16, 0, window(segments, PYTHON_ESCAPES[byte], 1))
+        if byte == ord("x"):
+            return language.digits(16, 2, window(segments, 0, 0x100))
+        if byte == ord("0"):
+            return language.digits(8, 2, window(segments, 0, 0o100))
+        if byte == ord("U"):
+            return language.digits(16, 8, window(segments, ASTRAL, 1 << 20, ASTRAL))
+        if byte in NO_ESCAPES:
+            kept = language.digits(16, 0, window(segments, BACKSLASH, 1))
+            return language.like(_AfterKeptBackslash, kept and kept.step(byte))
+        return super()._move(byte)
+
+
+class _Like(Lex):
+    """Between two characters, with the moves of `between` unless a subclass says otherwise."""
+
+    __slots__ = ("between",)
+    counts = 1
+    language: SpelledLanguage
+
+    def __init__(self, language: SpelledLanguage, between: Lex) -> None:
+        super().__init__(language, between.accepting)
+        self.between = between
+
+    @property
+    def first(self) -> bytes:
+        if self._first is None:
+            self._first = bytes(byte for byte in self.between.first if self.step(byte))
+        return self._first
+
+    def least(self, at_least: int) -> float:
+        return self.between.least(at_least)
+
+    def ending(self, at_least: int = 0) -> bytes:
+        return self.between.ending(at_least)
+
+    def _move(self, byte: int) -> Lex | None:
+        return self.between.step(byte)
+
+
+class _AfterKeptBackslash(_Like):
+    r"""After `\d`, which was counted as one character and is two."""
+
+    __slots__ = ()
+    counts, uncounted = 2, 1
+
+    def least(self, at_least: int) -> float:
+        return 1 + self.between.least(max(at_least - 1, 0))
+
+    def ending(self, at_least: int = 0) -> bytes:
+        return self.between.ending(max(at_least - 1, 0))
+
+
+class AfterQuote(_Like):
+    """Between triple quotes, after a quote with no escape."""
+
+    __slots__ = ()
+
+    def _move(self, byte: int) -> Lex | None:
+        lex = self.between.step(byte)
+        return self.language.like(_AfterTwoQuotes, lex.between) if type(lex) is AfterQuote else lex
+
+
+class _AfterTwoQuotes(_Like):
+    __slots__ = ()
+
+    def _move(self, byte: int) -> Lex | None:
+        lex = self.between.step(byte)
+        return None if type(lex) is AfterQuote else lex

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from structgen.regex import charsets, terms
 from structgen.regex.automaton import Char, Partition, partition_by
 from structgen.regex.lexeme import Lex
-from structgen.regex.spellings import ESCAPED, Spelling
+from structgen.regex.spellings import PythonString, Spelling, never_bare
 from structgen.regex.strings import Between, Text, TextLanguage, text_of
 
-_NEVER_BARE = charsets.of("".join(map(chr, ESCAPED)))
 _ORDINARY = "\ue123".encode()  # of private use, so that no constraint is likely to name it
 _IN_ESCAPES = '"/nrtu0123456789abcdefABCDEF'
+_IN_PYTHON_ESCAPES = _IN_ESCAPES + "'vxUN"
+_PRINTABLE = ((0x20, 0x7E),)  # no other character may follow a backslash
 
 
 class Footing(Enum):
@@ -29,6 +30,7 @@ class Classes(NamedTuple):
     used: Sequence[bool]  # by class, whether the lexeme can take it anywhere
     escapes: bool  # whether a backslash starts one
     footing: Footing
+    is_python: bool  # whether more than JSON's escapes may follow a backslash
 
 
 def text_at(lex: Lex) -> Text:
@@ -104,18 +106,23 @@ def classes(text: Text, footing: Footing) -> Classes:
     escaping = footing is Footing.IN_ESCAPE
     own = terms.every_set(text.term)
     sets = own | terms.every_set(text.avoided)
-    banned = () if text.spelling is Spelling.BARE else _NEVER_BARE
+    spelling, in_escapes = text.spelling, _IN_ESCAPES
+    banned = charsets.of("".join(map(chr, never_bare(spelling))))
+    if is_python := isinstance(spelling, PythonString):
+        in_escapes = _IN_PYTHON_ESCAPES
+        sets.update([charsets.of(spelling.closer[0]), _PRINTABLE])
     if escaping:
-        sets.update(map(charsets.of, _IN_ESCAPES))
+        sets.update(map(charsets.of, in_escapes))
     partition = partition_by(frozenset((*sets, banned)))
 
     def is_used(code: int) -> bool:
-        if escaping and chr(code) in _IN_ESCAPES:
+        if escaping and chr(code) in in_escapes:
             return True
         taken = not text.term.plain or any(charsets.contains(ranges, code) for ranges in own)
         return taken and not charsets.contains(banned, code)
 
-    return Classes(partition, list(map(is_used, partition.samples)), bool(banned), footing)
+    used = list(map(is_used, partition.samples))
+    return Classes(partition, used, bool(banned), footing, is_python)
 
 
 def _last_between(lex: Lex) -> tuple[Char, bytes]:

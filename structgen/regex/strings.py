@@ -1,4 +1,4 @@
-"""Text that matches a term, spelled in UTF-8: bare, or escaped as inside a JSON string."""
+"""Text that matches a term, spelled in UTF-8: bare, or escaped as inside a string."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, KeysView
@@ -10,11 +10,15 @@ from structgen.regex.automaton import FILLERS, Automaton, Char
 from structgen.regex.lexeme import Language, Lex, Lexeme
 from structgen.regex.spellings import (
     BACKSLASH,
-    ESCAPABLE,
     ESCAPED,
+    AfterQuote,
+    AnySpelling,
+    PythonString,
     SpelledLanguage,
     Spelling,
-    spell,
+    escapable,
+    never_bare,
+    spell_as,
 )
 from structgen.regex.terms import ANYTHING, NOTHING, Op, Term
 
@@ -34,7 +38,7 @@ class Text(Lexeme):
     allowed, an escape breaks up what is avoided. Otherwise that is avoided in every spelling.
     """
 
-    def __init__(self, term: Term, spelling: Spelling, avoided: Term) -> None:
+    def __init__(self, term: Term, spelling: AnySpelling, avoided: Term) -> None:
         super().__init__()
         self.term = term
         self.spelling = spelling
@@ -46,7 +50,7 @@ class Text(Lexeme):
             # What any text must avoid is never so much that one more letter would not do.
             self.span = 1 if term is ANYTHING else inf
 
-    def but(self, term: Term, spelling: Spelling, avoided: Term) -> "Text":
+    def but(self, term: Term, spelling: AnySpelling, avoided: Term) -> "Text":
         """Another lexeme of this kind."""
         return text_of(term, spelling, avoided)
 
@@ -57,7 +61,7 @@ class Text(Lexeme):
 _text_of = interned(Text)
 
 
-def text_of(term: Term, spelling: Spelling, avoided: Term = NOTHING) -> Text:
+def text_of(term: Term, spelling: AnySpelling, avoided: Term = NOTHING) -> Text:
     return _text_of(term, spelling, avoided)
 
 
@@ -122,6 +126,10 @@ class TextLanguage(SpelledLanguage):
     def __init__(self, text: Text) -> None:
         super().__init__()
         self.text = text
+        self.spelling = spelling = text.spelling
+        self.never_bare = never_bare(spelling)
+        closer = spelling.closer if isinstance(spelling, PythonString) else ""
+        self.tripled = ord(closer[0]) if len(closer) == 3 else None
         term = terms.both((text.term, terms.negate(text.avoided)))
         self.start = self.between(Automaton(term).start)
 
@@ -145,33 +153,35 @@ class Between(Lex):
         return self.char.least(at_least)
 
     def ending(self, at_least: int = 0) -> bytes:
-        text = self.char.ending(at_least)
-        return text.encode() if self.language.text.spelling is Spelling.BARE else spell(text)
+        return spell_as(self.char.ending(at_least), self.language.spelling)
 
     @property
     def plain_first(self) -> bytes:
         first = self.first
         if BACKSLASH not in first or self.language.text.spelling is Spelling.BARE:
             return first
-        needed = any(self._alive(self.char.after(code)) for code in ESCAPED)
+        needed = any(self._alive(self.char.after(code)) for code in self.language.never_bare)
         return first if needed else first.replace(b"\\", b"")
 
     def among(self, candidates: KeysView[int]) -> set[int]:
         """It finds the moves on ASCII a range at a time."""
         if self._live is None:
-            live, quoted = set(_LEADS), self.language.text.spelling is not Spelling.BARE
+            live, tripled = set(_LEADS), self.language.tripled
+            special = {*self.language.never_bare, tripled}
             for low, end, lex in self._segments(0, 0x80):
-                codes = [code for code in range(low, end) if not (quoted and code in ESCAPED)]
+                codes = [code for code in range(low, end) if code not in special]
                 if codes:
                     self.step(codes[0])  # which notes the way there
                     self.moves.update(dict.fromkeys(codes, lex))
                     live.update(codes)
-            self._live = bytes({*live, BACKSLASH})
+            self._live = bytes({*live, BACKSLASH, tripled or BACKSLASH})
         return candidates & self._live
 
     def _move(self, byte: int) -> Lex | None:
-        if byte in ESCAPED and self.language.text.spelling is not Spelling.BARE:
+        if byte in self.language.never_bare:
             return self._escape() if byte == BACKSLASH else None
+        if byte == self.language.tripled:
+            return self.language.like(AfterQuote, self._alive(self.char.after(byte)))
         if byte < 0x80:
             return self._alive(self.char.after(byte))
         if byte not in _LEADS:
@@ -205,8 +215,8 @@ class Between(Lex):
         if text.spelling is Spelling.CANONICAL:
             targets = ((data[1:], self._alive(self.char.after(c))) for c, data in ESCAPED.items())
             return language.literals(tuple((data, lex) for data, lex in targets if lex))
-        ranges = ESCAPABLE[text.spelling]
-        if text.term is ANYTHING and text.spelling is Spelling.ANY_ESCAPE:
+        ranges = escapable(text.spelling)
+        if text.term is ANYTHING and text.spelling is not Spelling.COMMON_ESCAPES:
             return language.backslash(tuple((lo, hi + 1, language.start) for lo, hi in ranges))
         return language.backslash(
             tuple(segment for low, high in ranges for segment in self._segments(low, high + 1))

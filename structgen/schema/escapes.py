@@ -1,18 +1,21 @@
 """The spellings of a character in a JSON string.
 
-The canonical one is that of `json.dumps(text, ensure_ascii=False)`. Texts are compared in it.
+The canonical one is that of `json.dumps(text, ensure_ascii=False)`. Texts are compared in it,
+those with Python's further escapes too.
 """
 
 import json
 import re
 
-from structgen.regex.spellings import BACKSLASH, COMMONLY_ESCAPED, spell
+from structgen.regex.spellings import BACKSLASH, COMMONLY_ESCAPED, NO_ESCAPES, spell
 
 _HEX = rb"[0-9a-fA-F]"
 _HIGH = rb"u[dD][89abAB]%s{2}" % _HEX
 _ESCAPE = rb'\\(?:%s\\u[dD][c-fC-F]%s{2}|u%s{4}|["\\/bfnrt])' % (_HIGH, _HEX, _HEX)
-_UNFINISHED = rb"(?:%s)?(?:\\(?:u%s{0,3})?)?\Z" % (rb"\\" + _HIGH, _HEX)
-_NEXT_ESCAPE = re.compile(rb"(?=\\)(?:(%s)|%s)" % (_UNFINISHED, _ESCAPE))
+_UNFINISHED = rb"(?:\\%s)?(?:\\(?:u%s{0,3}|[x0]%s?|U%s{0,7})?)?\Z" % (_HIGH, _HEX, _HEX, _HEX)
+_PYTHON = rb"\\(?:['av]|0[0-7]{2}|x%s{2}|U00(?:0[1-9a-fA-F]|10)%s{4})" % (_HEX, _HEX)
+_KEPT = rb"\\[%s]" % re.escape(bytes(sorted(NO_ESCAPES)))
+_NEXT_ESCAPE = re.compile(rb"(?=\\)(?:(%s)|%s|(%s)|(%s))" % (_UNFINISHED, _ESCAPE, _PYTHON, _KEPT))
 _MARKS = bytes(c for low, high in COMMONLY_ESCAPED for c in range(low, min(high + 1, 0x80)))
 # In a JSON text, a bare quote is no character of a string.
 _ESCAPABLE = rb"[%s]|[\xc0-\xff][\x80-\xbf]+" % re.escape(_MARKS.replace(b'"', b""))
@@ -35,7 +38,12 @@ def split_unfinished(text: bytes) -> tuple[bytes, bytes]:
         parts.append(text[start : match.start()])
         if match[1]:
             return b"".join(parts), match[1]
-        parts.append(spell(decoded(match[0])))
+        if match[3]:
+            parts.append(b"\\" + match[3])
+        else:
+            parts.append(
+                spell(match[2].decode("unicode_escape") if match[2] else decoded(match[0]))
+            )
         start = match.end()
     return b"".join(parts) + text[start:], b""
 
@@ -61,7 +69,9 @@ def escapes_of(character: bytes) -> list[bytes]:
 
 
 def first_bytes(unfinished: bytes) -> range:
-    """The UTF-8 lead bytes of the characters that an unfinished `\\u` escape can stand for."""
+    """The UTF-8 lead bytes of the characters that an unfinished escape can stand for."""
+    if unfinished[1:2] != b"u":
+        return range(0xF5)
     digits = unfinished[2:6]
     low, high = (int(digits.ljust(4, filler), 16) for filler in (b"0", b"f"))
     if low < 0xDC00 and high >= 0xD800:  # the first half of a surrogate pair

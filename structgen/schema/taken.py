@@ -15,7 +15,7 @@ from structgen.vocabulary.index import TokenIndex
 _BUCKET = 12
 _MOST_ADDED, _LONG = 32, 128
 _NO_TEXTS = frozenset[bytes]()
-_IN_ESCAPE = b'"\\/bfnrtu0123456789acdeABCDEF'
+_IN_ESCAPE = bytes(range(0x20, 0x7F))
 
 
 class Rivals:

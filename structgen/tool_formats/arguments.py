@@ -24,15 +24,16 @@ _STRUCTURE = re.compile(r'["{}\[\]]')
 _NUMBER_SO_FAR = re.compile(r"-?[0-9][0-9.eE+\-]*")
 _INSIDE = {
     q * count: re.compile(
-        rf"(?s)(?:[^{q}\\]+|\\[^xU]|\\x..|\\U.{{8}}{more % (q, q) if more else ''})*"
+        rf"(?s)(?:[^{q}\\]+|\\[^x0U]|\\[x0]..|\\U.{{8}}{more % (q, q) if more else ''})*"
     )
     for q in "\"'"
     for count, more in ((1, ""), (3, "|%s{1,2}(?=[^%s])"))
 }
-_NOT_JSON = re.compile(r'\\U[0-9a-fA-F]{8}|\\.|"', re.DOTALL)
+_NOT_JSON = re.compile(r'\\U[0-9a-fA-F]{8}|\\0[0-7]{2}|\\.|"', re.DOTALL)
 _AS_JSON = {"\\'": "'", '"': '\\"', "\\x": "\\u00", "\\a": "\\u0007", "\\v": "\\u000b"}
 _LINE_ENDS = str.maketrans({"\n": "\\n", "\r": "\\r", "\t": "\\t"})
 _WORD_END = one_of(*",)]} \t\r\n")
+_TRIPLE = ('"""', "'''")
 _STRING = frozenset({Kind.STRING})
 _NO_STRING = frozenset(Kind) - _STRING
 _OPENS = {"[": Kind.ARRAY, "{": Kind.OBJECT}
@@ -84,6 +85,8 @@ def _escaped(stream: Stream, quote: str, write: Write, is_json: bool = False) ->
 def _respelled(found: re.Match[str]) -> str:
     """One of Python's escapes, or a bare quote, in JSON."""
     text = found[0]
+    if len(text) == 4:
+        return f"\\u{int(text[1:], 8):04x}"
     if len(text) > 2:
         return chr(int(text[2:], 16))
     return _AS_JSON.get(text) or (text if text[1] in '"\\/bfnrtu' else f"\\{text}")
@@ -250,6 +253,9 @@ class MarkupReader:
         else:
             yield from self._stream.until(one_of(quotes.closer), self._write_text)
         self._stream.at += len(quotes.closer)
+        if quotes.closer in _TRIPLE:  # Of more than three quotes, the last three close it.
+            more = yield from self._stream.skip(one_of(quotes.closer[:1], quotes.closer[:2]))
+            self._write_text("" if more is None else quotes.closer[: more + 1])
         self._write('"')
 
     def _bracketed(self, path: Path) -> Reading[None]:

@@ -139,7 +139,7 @@ PYTHON = replace(
     quotes=(
         *REPR.quotes,
         *(Quotes(3 * quote, 3 * quote, escapes=True, raw_lines=True) for quote in "\"'"),
-        *(Quotes(f"r{quote}", quote) for quote in "\"'"),
+        *(Quotes(f"r{quote}", quote) for quote in ('"', "'", '"""', "'''")),
     ),
     like_source=True,
 )

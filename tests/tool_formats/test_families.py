@@ -78,7 +78,8 @@ def test_text_stays_text_and_an_unknown_tool_is_no_call(name):
         invalid = written(name, [("now", {}), ("stock", {"code": "x"})], index)
         assert not grammar.accepts(invalid.encode())
         unknown = written(name, [("other", {})], index)
-        assert grammar.accepts(unknown.encode()) == (unknown == "other()")
+        is_text = family.looks_like_code and group.opens is not Opens.MARKER
+        assert grammar.accepts(unknown.encode()) == is_text
         assert not whole(use, unknown)[2]
         if group.opens is not Opens.FIRST:
             text = f"I will.{written(name, CALLS[:1], index)}"

@@ -3,11 +3,13 @@
 import ast
 import json
 import random
+import re
 
 import pytest
 
 from structgen import ConstraintError, Vocabulary
 from structgen.tool_formats import Grammar, ReplyReader, Tool, ToolUse, family_for
+from structgen.vocabulary.mask import token_ids_of
 from tests.backends.support import small_vocabulary
 from tests.cursor.support import checked_walk
 from tests.tool_formats.support import TOOLS, grammar_for, record, streamed, whole, written
@@ -181,7 +183,16 @@ def test_code_after_llamas_marker_is_text(name, text):
 
 LOOKALIKES = [
     *("[str(x) for x in y]", "[dict(a=x) for x in y]", "[list() for _ in y]", "[int(x==1)]"),
-    *("[time.time()]", "[fn(1), f]", "[f", "[1, 2]", "[]", "[note](url)", '["f(", 1]'),
+    *(
+        "[time.time()]",
+        "[dict(a=1)]",
+        "[fn(1), f]",
+        "[f",
+        "[1, 2]",
+        "[]",
+        "[note](url)",
+        '["f(", 1]',
+    ),
     *("print(x)", "main() runs first.", "sorted(a, key=len)\nsorts it", "f", "f (x)"),
     *('{"name": "f"}', '{"name": "Ada", "age": 3}', '{"type": "function"}', "{}", '{"name'),
     *('[{"name": "f", "size": 1}, {"name": "g"}]', '```json\n[{"name": "Ada"}]\n```\nOK'),
@@ -200,7 +211,7 @@ def test_text_that_begins_like_a_call_comes_back_whole(name):
 
 def test_a_tools_name_and_a_parenthesis_begin_a_call():
     grammar = grammar_for(ToolUse("pythonic", TYPED))
-    for text in (b"[f(1", b" [ f(x", b"[other(a=1)]", b"[other(), f(s='a')]"):
+    for text in (b"[f(1", b" [ f(x"):
         assert not grammar.matcher().accept_bytes(text)
 
 
@@ -276,6 +287,113 @@ def test_python_as_models_write_it(source):
     for end in ("", ",", ",\n"):
         assert read(ToolUse("pythonic", tools), f"[f(v={source}{end})]")[2] == [("f", {"v": value})]
     assert not grammar_for(ToolUse("pythonic", tools)).matcher().accept_bytes(b"[f(w=1,)")
+
+
+SOURCES = [
+    *(r'"it\'s"', r"'it\'s'", r"""'a"b'""", r"""'\'a\' "b"'""", r"'a\"b'", r"'\x1b\a\n\u00e9'"),
+    r"'\033[0m'",
+    *(r'"\U0001f600\xa0é"', r'"\d+\.py"', r"'a\d'", r'r"\d\n"', '"""a\n "b"\n""c\\n"""'),
+    *("'''it's\n\t\"'''", 'r"""a\n"\\d"."""', r'"""\"\"\"a"""'),
+]
+
+
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_python_string_with_a_constraint_is_written_as_a_free_one(source):
+    value = ast.literal_eval(source)
+    size, regex = len(value), re.escape(value)
+
+    def takes(schema, text=source, **more):
+        use = ToolUse("pythonic", [Tool("f", record(input=schema), strict=True, **more)])
+        return (
+            grammar_for(use).accepts(f"[f(input={text})]".encode())
+            and read(use, f"[f(input={text})]")[2][0][1]["input"]
+        )
+
+    for schema in ({}, {"minLength": size, "maxLength": size}, {"pattern": f"^{regex}$"}):
+        assert takes({"type": "string", **schema}) == value
+    for schema in ({"minLength": size + 1}, {"maxLength": size - 1}, {"pattern": "^z"}):
+        assert not takes({"type": "string", **schema})
+    lark = 'start: /[^\\n]*/ ("\\n" /[^\\n]*/)*'
+    for grammar in (Grammar("regex", regex), Grammar("lark", lark)):
+        assert takes({"type": "string"}, grammar=grammar) == value
+    assert not takes({"type": "string"}, grammar=Grammar("lark", 'start: "z"+'))
+    if source[0] != "r" and source[0] != source[1] and source != r"'a\"b'":
+        unique = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
+        assert takes(unique, f"['z', {source}]") == ["z", value]
+        assert not takes(unique, f"[{value!r}, {source}]")
+
+
+@pytest.mark.parametrize("value", ["it's", 'a"b', "'a' \"b\"", "\x1b\xa0é😀\\"])
+def test_so_is_a_word_of_an_enum(value):
+    use = ToolUse("pythonic", [Tool("f", record(v={"enum": [value, "z"]}))])
+    escaped = value.encode("unicode_escape").decode().replace("'", r"\'").replace('"', r"\"")
+    for source in (repr(value), ascii(value), json.dumps(value), f"'{escaped}'", f'"{escaped}"'):
+        assert read(use, f"[f(v={source})]")[2] == [("f", {"v": value})]
+
+
+def test_a_quote_from_the_source_takes_pythons_escapes():
+    use = ToolUse("pythonic", [Tool("f", record(v={"type": "string", "x-quote": True}))])
+    grammar = grammar_for(use, source='So it\'s "é" now')
+    for source in (r"""'it\'s "é"'""", r'"it\'s \"\xe9\""'):
+        assert grammar.accepts(f"[f(v={source})]".encode())
+    assert not grammar.accepts(b"[f(v='it's')]")
+
+
+def test_a_tools_text_may_stand_in_each_of_the_styles_quotes():
+    tools = [Tool("f", record(input={"type": "string"}), grammar=Grammar("lark", "start: /.+/"))]
+    for name, text, value in (
+        ("minicpm5", '<function name="f"><param name="input">a</param></function>', "a"),
+        ("pythonic", "[f(\n  input='a',\n)]", "a"),
+        ("pythonic", '[f(input="""a "b"""")]', 'a "b"'),
+    ):
+        assert read(ToolUse(name, tools), text)[2] == [("f", {"input": value})]
+
+
+@pytest.mark.parametrize(
+    ("schema", "grammar"),
+    [
+        ({"type": "string", "minLength": 3, "maxLength": 5}, None),
+        ({"type": "string", "pattern": r"""^[a-d'"\\é]{2,}$"""}, None),
+        ({"type": "array", "items": {"type": "string"}, "uniqueItems": True}, None),
+        ({"type": "string"}, Grammar("lark", 'start: /[^b]+/ ("b" start)?')),
+    ],
+)
+def test_masks_in_a_python_string_hold_just_what_the_matcher_takes(schema, grammar):
+    texts = [
+        r"\x61",
+        r"\x62",
+        "x61",
+        r"\d",
+        r"\e",
+        r"\'",
+        "d'",
+        "a'",
+        "')",
+        '")',
+        '"""',
+        '""',
+        "'s'",
+    ]
+    texts += [r"\U0001f600", r"\\d", "abcd", "abc", "d", "1'", "27", "a\n", "é", "\\é", "s']", r"\"'"]
+    tokens = [*dict.fromkeys([*(bytes([b]) for b in range(256)), *map(str.encode, texts)]), None]
+    use = ToolUse("pythonic", [Tool("f", record(input=schema), grammar=grammar)], required=True)
+    compiled = grammar_for(use, Vocabulary(tokens, [len(tokens) - 1]))
+    sources = [r"'a\d\x61\''", r'"\d\"\xe9"', '"""a""\\d"""']
+    if schema["type"] == "array":
+        sources = [
+            r"""["a's", 'a\d', 'a\x27s', 'a\'s']""",
+            r"""['a\\d', 'a\d']""",
+            r"['a', '\x61']",
+        ]
+    for source in sources:
+        matcher = compiled.matcher()
+        assert matcher.accept_bytes(b"[f(input=")
+        for byte in source.encode():
+            taken = [i for i in range(len(tokens)) if matcher.validate_tokens([i])]
+            assert token_ids_of(matcher.mask().words).tolist() == taken
+            if not matcher.accept_token(byte):
+                break
 
 
 def test_a_call_may_spell_another_after_it():

@@ -1,6 +1,7 @@
 """The tag type `tool_calls`: a reply with calls in a family's format, built from its row."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import lru_cache, partial
 from math import inf
 
@@ -26,14 +27,14 @@ from structgen.errors import ConstraintError, printable
 from structgen.limits import tick
 from structgen.regex import terms
 from structgen.regex.patterns import Dialect, PatternError, pattern_of
-from structgen.regex.spellings import Spelling
+from structgen.regex.spellings import AnySpelling, PythonString, Spelling
 from structgen.regex.strings import containing, text_of
 from structgen.regex.terms import ANYTHING, NOTHING, Term
 from structgen.schema.forms import ScalarForm
 from structgen.tool_formats import FAMILIES, family_of
 from structgen.tool_formats.family import PLACEHOLDERS, Family, Group, Opens, Patterns, split
 from structgen.tool_formats.request import INPUT
-from structgen.tool_formats.styles import JSON_QUOTES, Type
+from structgen.tool_formats.styles import Quotes, Style, Type
 
 
 def _blanks(pattern: str) -> Span:
@@ -130,34 +131,39 @@ class _Builder:
         """The arguments of a tool that takes one string, which follows the grammar."""
         style = self._family.style
         if style is None:
-            quotes, before, after = JSON_QUOTES, f'{{~"{INPUT}"~:~"', '"~}'
-        else:
-            member, quotes, pad = style.member, style.quotes[0], "\n" * style.trims_newlines
-            key_end = member.key_end.replace("TYPE", style.types.get(Type.STRING, ("",))[0])
-            before = f"{'{' * style.enclosed}~{member.opener}{INPUT}{key_end}{quotes.opener}{pad}"
-            after = (
-                f"{pad}{quotes.closer}{member.closer.replace('KEY', INPUT)}~{'}' * style.enclosed}"
-            )
-        banned = "" if style is None or quotes.escapes else quotes.closer or style.banned
+            text = self._grammar_text(grammar, Spelling.COMMON_ESCAPES, "")
+            return sequence(self._pattern(f'{{~"{INPUT}"~:~"'), text, self._pattern('"~}'))
+        member, pad = style.member, "\n" * style.trims_newlines
+        key_end = member.key_end.replace("TYPE", style.types.get(Type.STRING, ("",))[0])
+        before = f"{'{' * style.enclosed}~{member.opener}{INPUT}{key_end}{pad}"
+        after = f"{pad}{member.closer.replace('KEY', INPUT)}~{'}' * style.enclosed}"
+        after_last = ("", ",~") if style.like_source else ("",)
+
+        def quoted(quotes: Quotes) -> Format:
+            text = self._grammar_text(grammar, *_inside(style, quotes))
+            return sequence(self._pattern(quotes.opener), text, self._pattern(quotes.closer))
+
+        values = [quoted(style.quotes[0])]
+        for quotes in style.quotes[1:]:
+            with suppress(ConstraintError):  # Quotes without escapes cannot hold every text.
+                values.append(quoted(quotes))
+        ends = self._one_of(after + comma for comma in after_last)
+        return sequence(self._pattern(before), choice(values), ends)
+
+    def _grammar_text(self, grammar: Fields, spelling: AnySpelling, banned: str) -> Format:
         definition, context = grammar.text("definition"), self._context
         if (syntax := grammar.text("syntax")) == "lark":
-            text = grammar_format(
-                context, definition, "lark", escaped=quotes.escapes, banned=banned
-            )
+            text = grammar_format(context, definition, "lark", spelling=spelling, banned=banned)
         elif syntax == "regex":
-            spelling = Spelling.COMMON_ESCAPES if quotes.escapes else Spelling.BARE
-            avoided = containing(terms.words([banned])) if banned else NOTHING
-            lexeme = text_of(
-                pattern_of(definition, search=False, dialect=Dialect.PYTHON).narrow,
-                spelling,
-                avoided,
-            )
-            text = context.keep(Span(ScalarForm(lexeme, False)))
+            is_cut = banned and spelling is Spelling.BARE
+            avoided = containing(terms.words([banned])) if is_cut else NOTHING
+            term = pattern_of(definition, search=False, dialect=Dialect.PYTHON).narrow
+            text = context.keep(Span(ScalarForm(text_of(term, spelling, avoided), False)))
         else:
             raise ConstraintError(f"the syntax {syntax!r} is not one of: lark, regex")
         if text.cost == inf:
             raise ConstraintError("no text satisfies it")
-        return sequence(self._pattern(before), text, self._pattern(after))
+        return text
 
     def _group(self, group: Group) -> Format:
         more: Format = EMPTY
@@ -234,6 +240,17 @@ class _Builder:
         return sequence(choice([opening, sequence(first, after)]), more)
 
 
+def _inside(style: Style, quotes: Quotes) -> tuple[AnySpelling, str]:
+    """How a grammar's text is spelled between the quotes, and what may not stand there."""
+    if quotes.escapes:
+        # A run of three quotes may span terminals.
+        return PythonString(quotes.closer, quotes.raw_lines), quotes.closer * (
+            len(quotes.closer) > 1
+        )
+    # With no quotes, it must not look like the start of the style's others.
+    return Spelling.BARE, quotes.closer or style.quotes[0].opener[:1] or style.banned
+
+
 def _named(rests: dict[str, Format], after: Format) -> Format:
     return choice(sequence(plain(name), after, rest) for name, rest in rests.items())
 
@@ -242,25 +259,15 @@ def _named(rests: dict[str, Format], after: Format) -> Format:
 def _text(family: Family, not_first: Patterns, names: frozenset[str]) -> Span:
     """Free text in which no call or thought begins. Nor does a call after one of `not_first`.
 
-    Where calls look like code, only the tools' `names` begin one.
+    Where calls look like code, only the tools' `names` begin one, so `[str(x) for x in y]` is text.
     """
-    heads = _python_calls(family, names) if family.looks_like_code else _term(family, family.heads)
+    heads = terms.words(f"{name}(" for name in names) if names else _term(family, family.heads)
     thoughts = family.thought.begin if family.thought else ()
     stops = [terms.words((*family.triggers, *thoughts))]
     stops.append(terms.cat(_term(family, family.openings(Opens.HEAD)), heads))
     avoided = containing(terms.alt(stops)), terms.cat(_term(family, not_first), heads, ANYTHING)
     lexeme = text_of(ANYTHING, Spelling.BARE, terms.alt(avoided))
     return Span(ScalarForm(lexeme, False), markers=True)
-
-
-def _python_calls(family: Family, names: frozenset[str]) -> Term:
-    """A tool's name and its parenthesis, or a whole list of nothing but calls by keyword.
-
-    Other code is text, such as `[str(x) for x in y]` and `[dict(a=x) for x in y]`.
-    """
-    call = r"[a-zA-Z]\w*\((?:[a-zA-Z]\w*=[^=()](?:[^()]|\([^()]*\))*)?\)"
-    whole_list = pattern_of(rf"{call}(?:, ?{call})*\]", search=False).narrow
-    return terms.alt((terms.words(f"{name}(" for name in names), whole_list))
 
 
 def _term(family: Family, patterns: Patterns) -> Term:

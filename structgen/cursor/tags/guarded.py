@@ -56,7 +56,9 @@ class _InMarkup(Guard):
     def _as_json(self, text: bytes) -> bytes | None:
         """None for a text that a walk or a search has not spelled out."""
         try:
-            return self._decode(text.decode()).encode()
+            written = self._decode(text.decode())
+            json.loads(written)  # A search's stand-in may fall inside an escape.
+            return written.encode()
         except ValueError:
             return None
 
@@ -138,7 +140,8 @@ class _Distinct(_InMarkup):
 
 
 def _any_of(texts: Iterable[bytes]) -> list[Part]:
-    found = set(filter(None, map(escapes.respelled, texts)))
+    # Markup follows each, so a backslash at its end begins no escape.
+    found = {escapes.respelled(text + b"<")[:-1] for text in texts if text}
     return [OneOf(found)] if found else []
 
 
@@ -158,8 +161,9 @@ def _spelled(value: Any, style: Style) -> Iterator[Part]:
     assert style.item
     if isinstance(value, str):
         yield from _any_of(
-            quotes.opener.encode() + raw.spelled(value, quotes) + quotes.closer.encode()
+            quotes.opener.encode() + text + quotes.closer.encode()
             for quotes in style.quotes
+            for text in raw.spellings(value, quotes)
         )
     elif isinstance(value, list):
         yield from _brackets(style, "[", "(")

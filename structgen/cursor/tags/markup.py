@@ -194,13 +194,13 @@ class Markup:
             found[kind] = content
         return found
 
-    def _strings(self, forms: list[Form], python: bool = True) -> Format:
+    def _strings(self, forms: list[Form], distinct: bool = False) -> Format:
         style = self.style
         return choice(
-            raw.string(form, style, quotes, self._span, python)
+            raw.string(form, style, quotes, self._span, distinct)
             for form in forms
             # Python's rarer quotes come after its usual two, and are for text of the model's own.
-            for quotes in style.quotes[: None if python and isinstance(form, ScalarForm) else 2]
+            for quotes in style.quotes[: 2 if distinct or isinstance(form, WordsForm) else None]
         )
 
     def _span(self, form: ScalarForm) -> Format:
@@ -278,7 +278,7 @@ class Markup:
                 del contents[Type.STRING]
                 forms = _by_type(node)[Type.STRING]
                 free = style.quotes[0].escapes and all(getattr(f, "endless", False) for f in forms)
-                items.append(Item(self._strings(forms, python=False), style, self.gap, free=free))
+                items.append(Item(self._strings(forms, distinct=True), style, self.gap, free=free))
             if contents:
                 items.append(Item(self._framed(node, contents, *style.item), style, self.gap))
         return self._items[node]

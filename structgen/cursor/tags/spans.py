@@ -88,7 +88,7 @@ class InSpan(Scalar, Viewable):
         self.next = following
         self.tokens_left = tokens_left
         self.fresh = fresh
-        self.may_end = lex.accepting and count >= self.form.low and not fresh
+        self.may_end = lex.accepting and count + lex.uncounted >= self.form.low and not fresh
         self.complete = self.may_end and following.complete
 
     @property

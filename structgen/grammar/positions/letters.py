@@ -20,10 +20,11 @@ from structgen.regex.states import Classes, Footing
 Numbers = NDArray[np.intp]
 
 _PRIVATE = 0xF0000  # from here on, code points stand for pieces
-# What is no whole character, or need not stand for itself: a JSON escape, a character's first
+# What is no whole character, or need not stand for itself: an escape, a character's first
 # bytes at a token's end, any other stray byte, and a character whose code point we use.
 _PIECE = re.compile(
-    r"\\(?:u[ -~]{0,4}|[ -~])?|[\udcc2-\udcf4][\udc80-\udcbf]{0,2}\Z|"
+    r"\\(?:u[ -~]{0,4}|[x0][ -~]{0,2}|U[ -~]{0,8}|[ -~])?|"
+    r"[\udcc2-\udcf4][\udc80-\udcbf]{0,2}\Z|"
     r"[\udc80-\udcff\U000f0000-\U0010ffff]"
 )
 _LEAST_CODES = {2: 0x80, 3: 0x800, 4: 0x10000}  # by the length in UTF-8
@@ -41,7 +42,7 @@ class _Fragment(NamedTuple):
 
 
 class Letters:
-    """Each token as a sequence of letters. A letter is a whole character, or else a piece: a JSON
+    """Each token as a sequence of letters. A letter is a whole character, or else a piece: an
     escape, an incomplete UTF-8 sequence or a stray byte.
 
     The symbols of `trie` are the letters, numbered from 1.
@@ -102,7 +103,7 @@ class Letters:
                     partition.classes[bisect_right(partition.starts, c) - 1] for c in text
                 )
                 first[letter] = seen.setdefault(spelled, letter)
-            elif text[1:2] not in b'"\\/bfnrtu':
+            elif not classes.is_python and text[1:2] not in b'"\\/bfnrtu':
                 first[letter] = -1
         return first
 

@@ -129,12 +129,12 @@ class Split:
                         pending.append((child, following, count))
             if before is not None:
                 if lex.accepting and node is not trie and not children.keys().isdisjoint(before):
-                    self.exits.append(Exit(chars, True, lex, node))
+                    self.exits.append(Exit(chars + lex.uncounted, True, lex, node))
             elif lex.accepting and staying < len(children):
                 # Whitespace that is too long for its lexeme leads nowhere.
                 too_long = not quoted and lex.counts and BLANKS.issuperset(children)
                 if not too_long and (rest := children.get(quote[0]) if quoted else node):
-                    self.exits.append(Exit(chars, node is not trie, lex, rest))
+                    self.exits.append(Exit(chars + lex.uncounted, node is not trie, lex, rest))
         self.groups = {after: tuple(ids) for after, ids in groups.items() if ids}
         for each in (self.exits, *self.exits, self.groups, *self.groups):
             untrack(each)

@@ -9,7 +9,7 @@ from structgen.cfg import regular
 from structgen.regex import charsets, states
 from structgen.regex.charsets import Ranges
 from structgen.regex.lexeme import Lex
-from structgen.regex.spellings import ESCAPED, Spelling
+from structgen.regex.spellings import PythonString, never_bare
 from structgen.regex.strings import Between, text_of
 
 END = 0xFF  # follows each token. No UTF-8 text holds it
@@ -44,7 +44,8 @@ def _kinds_leaving(lex: Lex) -> int:
     others = charsets.complement(looping)
     codes = [code for low, high in others[:64] for code in range(low, min(high + 1, 0x80))]
     codes += [0x80] if others and others[-1][1] >= 0x80 else []
-    codes += ESCAPED if text.spelling is not Spelling.BARE else []
+    codes += never_bare(text.spelling)
+    codes += text.spelling.closer.encode() if isinstance(text.spelling, PythonString) else b""
     return sum({_MALFORMED, *(KINDS[code] for code in codes)})
 
 
