@@ -375,7 +375,20 @@ def test_masks_in_a_python_string_hold_just_what_the_matcher_takes(schema, gramm
         '""',
         "'s'",
     ]
-    texts += [r"\U0001f600", r"\\d", "abcd", "abc", "d", "1'", "27", "a\n", "é", "\\é", "s']", r"\"'"]
+    texts += [
+        r"\U0001f600",
+        r"\\d",
+        "abcd",
+        "abc",
+        "d",
+        "1'",
+        "27",
+        "a\n",
+        "é",
+        "\\é",
+        "s']",
+        r"\"'",
+    ]
     tokens = [*dict.fromkeys([*(bytes([b]) for b in range(256)), *map(str.encode, texts)]), None]
     use = ToolUse("pythonic", [Tool("f", record(input=schema), grammar=grammar)], required=True)
     compiled = grammar_for(use, Vocabulary(tokens, [len(tokens) - 1]))
@@ -394,6 +407,15 @@ def test_masks_in_a_python_string_hold_just_what_the_matcher_takes(schema, gramm
             assert token_ids_of(matcher.mask().words).tolist() == taken
             if not matcher.accept_token(byte):
                 break
+
+
+def test_no_token_after_a_comma_leads_into_a_repeat():
+    tokens = [*(bytes([byte]) for byte in range(256)), b"'a", b"'z", None]
+    schema = record(v={"type": "array", "items": {"enum": ["ab", "z"]}, "uniqueItems": True})
+    grammar = grammar_for(ToolUse("pythonic", [Tool("f", schema)]), Vocabulary(tokens, [258]))
+    matcher = grammar.matcher()
+    assert matcher.accept_bytes(b"[f(v=['ab',")
+    assert 256 not in matcher.mask() and 257 in matcher.mask()
 
 
 def test_a_call_may_spell_another_after_it():

@@ -9,7 +9,7 @@ from structgen.cursor.outlines import outline
 from structgen.cursor.scalars import QUOTE, Scalar
 from structgen.cursor.spacing import Mark, Place
 from structgen.cursor.state import END, State, StateTable, Union
-from structgen.cursor.tags.formats import InLiteral
+from structgen.cursor.tags.formats import Before, InLiteral
 from structgen.cursor.words import JsonWord, Word
 from structgen.grammar.positions import rivals
 from structgen.grammar.positions.lexemes import LexemeMasks
@@ -60,13 +60,15 @@ class MaskWalk(Walk):
                 self._guarded(parse, root)
             else:
                 self.visit(parse, root)
-        if self._cache is not None and type(state) in (Guarded, Union):
+        if self._cache is not None and Guarded in map(type, parses):
             self._ban_repeats(state, True)
 
     def _ban_repeats(self, state: State, alone: bool) -> None:
         """Take out the tokens that `_guarded` let in, though they can only repeat an item."""
         alone = alone and not isinstance(state, Union)
         for part in state.alternatives():
+            if type(part) is Before and part.inside:
+                self._ban_repeats(part.inside, False)
             if type(part) is not Guarded:
                 continue
             if part.rivals.size:
