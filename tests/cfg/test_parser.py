@@ -14,6 +14,7 @@ from structgen.cursor.tags.context import Context
 from structgen.grammar.compiler import Compiler
 from structgen.grammar.recursive import suffixes
 from structgen.limits import Limits
+from structgen.regex.spellings import Spelling
 from structgen.vocabulary import Vocabulary
 from tests.backends.support import accepted, grammar_of, mask_ids, small_vocabulary
 from tests.cfg.support import NoTokens, language_of, parses, random_gbnf, random_lark, texts_over
@@ -230,7 +231,7 @@ def takes(format, data):
 
 def test_a_grammar_inside_a_json_string():
     text = 'start: (ESCAPED_STRING | "(" start ")" | "\\\\") "\\n"\n%ignore /[ \\t]/\n'
-    format = value_format(text + "%import common.ESCAPED_STRING", escaped=True)
+    format = value_format(text + "%import common.ESCAPED_STRING", spelling=Spelling.COMMON_ESCAPES)
     for value, is_valid in [('(\t"é\\"" \n)\n', True), ("\\\n", True), ('"a"', False)]:
         assert takes(format, json.dumps(value, ensure_ascii=False)[1:-1].encode()) == is_valid
         assert takes(format, json.dumps(value)[1:-1].encode()) == is_valid
@@ -269,4 +270,4 @@ def test_a_value_never_holds_its_closer_even_across_terminals():
 )
 def test_what_a_value_cannot_have_is_refused(text, message):
     with pytest.raises(ConstraintError, match=message):
-        value_format(text, escaped=True)
+        value_format(text, spelling=Spelling.COMMON_ESCAPES)
