@@ -230,7 +230,7 @@ class Guide:
         return self.track.until - len(self.track.steps)
 
     def skip(self, token_ids: Sequence[int], node: Node | None = None) -> None:
-        """Take tokens that have led from `lookups.node` to that node, or that the track took."""
+        """Catch up with a host that has followed the nodes to `node`, or stepped the track."""
         self.token_ids += token_ids
         if node and self._stage is None:
             self.track.skip(token_ids, node)

@@ -30,9 +30,9 @@ from structgen.vocabulary import Vocabulary
 WORKERS_VARIABLE = "STRUCTGEN_WORKERS"
 _MOST_WORKERS = 6
 
-# The step's budget. Waiting for workers may go on for the second, times the share of the batch
-# that waits, since only the others lose by it.
-_STEP_SECONDS, _BATCH_WAIT_SECONDS = 0.003, 0.01
+_STEP_SECONDS = 0.003  # the step's budget
+# A wait for workers gets this on top, times the share of the batch that waits: only the rest lose.
+_BATCH_WAIT_SECONDS = 0.01
 # Beside that, so much is free for each token. A request that keeps taking more goes to a worker,
 # and there it is no longer waited for.
 _TOKEN_SECONDS = 0.00005
@@ -103,7 +103,7 @@ class Manager:
         self.compiler = Compiler(vocabulary, limits, in_process=True)
         self.masks = MaskSets(self.compiler.store)
         prepare = partial(Context, vocabulary, limits, encode)
-        self.pool = Pool(prepare, limits, _num_workers(spare_cores), self.compiler.store)
+        self.pool = Pool(prepare, limits, _num_workers(spare_cores))
         self._vocabulary = vocabulary
         self._encode = encode
         self._has_spare_core = spare_cores >= 1

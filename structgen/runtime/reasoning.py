@@ -71,7 +71,7 @@ class Undecided(NamedTuple):
 class Start(NamedTuple):
     """The answer is the last `overlap` bytes of the first `num_tokens`, and the rest.
 
-    `steps` are the answer's before the token that told, which is its next unless `overlap`.
+    The start may become known only some tokens later. `steps` are the answer's tokens till then.
     """
 
     reasoning_end: int | None

@@ -25,7 +25,7 @@ from structgen.vocabulary.mask import Mask
 # After a late answer, a track is not waited for during so many steps: at first, and at most.
 # The number doubles each time, unless the answers have come in time for as many as the most.
 _FIRST_DISTRUST, _MOST_DISTRUST = 2, 32
-# A compile is harmless to a host if it takes at most the first, and the second between two ticks.
+# The most that a compile which is harmless to a host takes: in all, and between two ticks.
 _HARMLESS_SECONDS, _HARMLESS_TURN_SECONDS = 1.0, 0.1
 
 # How many of the worker's steps to keep, the steps after those, and a method with its arguments.
@@ -40,13 +40,13 @@ class Compiled(NamedTuple):
     suits_host: bool
 
 
-class _Node:
+class _Asked:
     """A position that has been asked for, and those that steps lead to from it."""
 
     __slots__ = ("after", "asked_of", "known", "position")
 
     def __init__(self, asked_of: int = 0) -> None:
-        self.after: dict[Step, _Node] | None = None
+        self.after: dict[Step, _Asked] | None = None
         self.asked_of = asked_of  # the seat's number then
         self.known = False
         self.position: Position | None = None
@@ -65,7 +65,7 @@ class RemoteTrack(Seat, Track):
         self._pool = pool
         self._limits = limits
         self._on_compiled = on_compiled
-        self._here = _Node()
+        self._here = _Asked()
         self._sent = 0  # how many of the steps the worker has
         self._has_rewound = False  # It has others after those.
         self._answers: dict[tuple[str, tuple[Any, ...]], Any] = {}  # at the present position
@@ -134,7 +134,7 @@ class RemoteTrack(Seat, Track):
             self.look()
             return True
         steps.append(token_id)
-        self._here, self.mask = _Node(self.number), None
+        self._here, self.mask = _Asked(self.number), None
         self._pool.ask(self, steps[self._sent :], self._here)
         self._sent = len(steps)
         return True
@@ -170,7 +170,7 @@ class RemoteTrack(Seat, Track):
         del self.steps[num_steps:]
         self._has_rewound |= num_steps < self._sent
         self._sent = min(self._sent, num_steps)
-        self._here, self.mask, self._answers = _Node(), None, {}
+        self._here, self.mask, self._answers = _Asked(), None, {}
 
     def accepted(self, texts: tuple[bytes, ...]) -> list[bool]:
         verdicts: list[bool] = self._call("accepted", texts)
@@ -189,7 +189,7 @@ class RemoteTrack(Seat, Track):
         return Open(make, self._limits.compile_seconds, (len(self.steps), (), *question[2:]))
 
     def receive(self, note: Any, answer: Any, masks: Mapping[int, Mask]) -> None:
-        if type(note) is _Node:
+        if type(note) is _Asked:
             note.known, note.position = True, (position := _read(answer, masks))
             if note is self._here and not position.mask.empty:
                 self.mask = position.mask
@@ -209,19 +209,19 @@ class RemoteTrack(Seat, Track):
     def fail(self, error: Exception) -> None:
         self._error, self.mask = error, None
 
-    def _nodes(self, ahead: Steps) -> list[_Node]:
+    def _nodes(self, ahead: Steps) -> list[_Asked]:
         nodes = [node := self._here]
         for count, step in enumerate(ahead, len(self.steps)):
             if not _stays(node.position, step, count):
                 after = node.after = node.after or {}
-                node = after.get(step) or after.setdefault(step, _Node())
+                node = after.get(step) or after.setdefault(step, _Asked())
             nodes.append(node)
         return nodes
 
     def _move(self, step: Step) -> None:
         if not _stays(self._here.position, step, len(self.steps)):
             after = self._here.after
-            self._here = (after and after.get(step)) or _Node()
+            self._here = (after and after.get(step)) or _Asked()
         self.steps.append(step)
         if self._answers:
             self._answers = {}

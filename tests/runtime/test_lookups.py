@@ -77,3 +77,11 @@ def test_running_text_asks_no_worker(manager_with):
     assert request.is_remote and request.write(b'"a') and request.masks()
     assert all(map(guide.follow, b"ny words")) and not guide.track.pending
     assert request.write(b'"') and allowed(request.masks()[0]) == {toy.END}
+
+
+def test_masks_from_workers_evict_nothing_in_the_host(manager_with):
+    manager = manager_with()
+    request = Request(manager, constraint(regex="[a-c][d-f]+1")).open()
+    before = manager.compiler.store._young_bytes
+    assert request.is_remote and request.write([*b"ade1", toy.END])
+    assert manager.compiler.store._young_bytes == before

@@ -9,11 +9,11 @@ import pickle
 import socket
 import struct
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from structgen.vocabulary.mask import Mask, Patched, Words
+from structgen.vocabulary.mask import Mask, Patched
 
 # A worker's page is a few floats in memory that it shares with its host, which can read them
 # while the worker hangs, and after it has died.
@@ -28,7 +28,7 @@ PAGE_BYTES = 64
 ) = range(6)
 
 _LENGTH = struct.Struct("Q")
-_MASKS_REMEMBERED = 1024
+_REMEMBERED_BYTES, _MASK_BYTES = 24 << 20, 1000  # in the host; and for a mask beside its words
 
 # A mask's id in the worker, and either its words and whether it is shared, or the id of its base
 # and its further tokens.
@@ -102,37 +102,32 @@ class Outbox:
         self.answers: list[tuple[int, Any]] = []
         self._masks: list[NewMask] = []
         self._sent: set[int] = set()
+        self._sent_bytes = 0
 
     def mask_id(self, mask: Mask) -> int:
         """Valid in this reply, so call it when no `tick` will follow before the answer."""
         if mask.id not in self._sent:
             self._sent.add(mask.id)
+            self._sent_bytes += _MASK_BYTES
             if isinstance(mask, Patched):
                 self._masks.append((mask.id, self.mask_id(mask.base), mask.token_ids))
             else:
                 self._masks.append((mask.id, mask.words.tobytes(), mask.shared))
+                self._sent_bytes += mask.size_bytes
         return mask.id
 
     def take(self) -> Reply:
-        reply = self._masks, self.answers, len(self._sent) > _MASKS_REMEMBERED
+        reply = self._masks, self.answers, self._sent_bytes > _REMEMBERED_BYTES
         self._masks, self.answers = [], []
         if reply[2]:
-            self._sent.clear()
+            self._sent, self._sent_bytes = set(), 0
         return reply
 
 
-class MaskMaker(Protocol):
-    """Makes equal masks one object, whichever worker sent them."""
-
-    def mask_of(self, words: Words) -> Mask: ...
-    def patched(self, base: Mask, token_ids: tuple[int, ...]) -> Mask: ...
-
-
-def read_masks(new_masks: list[NewMask], table: dict[int, Mask], maker: MaskMaker) -> None:
-    for entry in new_masks:
-        match entry:
-            case (mask_id, int(base), tuple(token_ids)):
-                table[mask_id] = maker.patched(table[base], token_ids)
-            case (mask_id, bytes(content), shared):
-                words = np.frombuffer(content, np.int32)
-                table[mask_id] = maker.mask_of(words) if shared else Mask(words)
+def read_masks(new_masks: list[NewMask], table: dict[int, Mask]) -> None:
+    """They stay out of the host's store, where they would evict what recurring constraints need."""
+    for mask_id, content, more in new_masks:
+        if isinstance(content, int) and isinstance(more, tuple):
+            table[mask_id] = Patched(table[content], more)
+        elif isinstance(content, bytes):
+            table[mask_id] = Mask(np.frombuffer(content, np.int32), shared=bool(more))

@@ -20,7 +20,7 @@ from typing import Any
 from structgen.errors import ConstraintError
 from structgen.limits import Limits, too_slow
 from structgen.runtime.workers import messages
-from structgen.runtime.workers.messages import Line, MaskMaker, Open, WrongGroup, read_masks
+from structgen.runtime.workers.messages import Line, Open, WrongGroup, read_masks
 from structgen.runtime.workers.template import Setup, Template
 from structgen.subprocesses import how_it_ended
 from structgen.vocabulary.mask import Mask
@@ -114,20 +114,13 @@ class Pool:
     A group shares the risk of one backend's native code. `prepare(group)` must be picklable.
     """
 
-    def __init__(
-        self,
-        prepare: Callable[[str], object],
-        limits: Limits,
-        size: int = 1,
-        masks: MaskMaker | None = None,
-    ) -> None:
+    def __init__(self, prepare: Callable[[str], object], limits: Limits, size: int = 1) -> None:
         self.workers: list[Process] = []
         self.changes = 0  # grows whenever a seat may have stopped waiting
         self._prepare = prepare
         self._setup: Setup | None = None
         self._limits = limits
         self._size = size
-        self._masks = masks
         self._templates: dict[str, Template] = {}  # keeps them alive between workers
 
     def start(self, group: str = "", place: int = 0) -> Process:
@@ -226,8 +219,7 @@ class Pool:
         worker.looked_at = time.monotonic()
         self.changes += 1
         for new_masks, answers, forget in replies:
-            if self._masks:
-                read_masks(new_masks, worker.masks, self._masks)
+            read_masks(new_masks, worker.masks)
             for number, answer in answers:
                 if (seat := worker.seats.get(number)) is None:
                     continue

@@ -39,8 +39,8 @@ class Host:
     """vLLM's `StructuredOutputManager` holds this as `_structgen`.
 
     Unless its request is parked, a guide takes a step's tokens before vLLM does, so that it can
-    still have some taken back. `unconfirmed` has the ids of the requests whose tokens vLLM has yet
-    to take, each with whether its track is parked.
+    still have some taken back. `unconfirmed` has the requests whose tokens we have taken and vLLM
+    has not yet. Its value is true where a parked track took them, so that nothing is left to do.
     """
 
     def __init__(self, vllm_manager: Any, vocabulary: Vocabulary) -> None:

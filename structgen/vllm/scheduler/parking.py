@@ -33,7 +33,7 @@ class Parking:
         self._due: defaultdict[int, list[str]] = defaultdict(list)
 
     def park(self, request: Any) -> None:
-        """If its guide has a node, which holds for the next step's tokens and drafts."""
+        """Park it if its next step needs no guide. Otherwise it stays attended."""
         record, request_id = request._structgen, request.request_id
         guide = record.guide
         if record.has_news or guide.policy.jumps:
