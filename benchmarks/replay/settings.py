@@ -54,7 +54,7 @@ SETTINGS = {
     "reasoning": Setting("A reasoning parser", reasoning=True),
     "closing": Setting("close_on_limit", options={"close_on_limit": True}, stock=None),
     "four-cores": Setting("Four cores", cores=4, stock="plain"),
-    "no-spare-core": Setting("No spare core", cores=3, stock=None),
+    "three-cores": Setting("Three cores", cores=3, stock=None),
     # One API server cannot stream for 256 sequences: its backlog grows, and comes out in bursts.
     "http": Setting(
         "vllm serve, streamed, with parsers",
