@@ -93,8 +93,9 @@ class Host:
             self.admission.add(request)
 
     def _schedule(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        lookups = min(len(self.nodes), self.masks.batch)  # Some that are parked wait for a seat.
         # One empty step may only be waiting for the one before it.
-        self.manager.begin_step(self._empty_steps < 2, len(self.nodes))
+        self.manager.begin_step(self._empty_steps < 2, lookups)
         self.admission.open_some()
         if self._pacer.watched:
             self._pacer.before_step()
