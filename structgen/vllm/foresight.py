@@ -4,35 +4,29 @@ With one device, the scheduler and the worker share a process, which prepares th
 before it takes the last one's tokens. Our workers can find the next masks meanwhile.
 """
 
-import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
-_latest: Callable[[], Any] | None = None
-_drafts: Callable[[], Any] | None = None
+_latest: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
-def wrap_output_init(original: Any) -> Any:
+def _keep_latest(name: str, original: Any) -> Any:
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        global _latest
         original(self, *args, **kwargs)
-        _latest = weakref.ref(self)
+        _latest[name] = self
 
     return __init__
 
 
-def wrap_drafts_init(original: Any) -> Any:
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        global _drafts
-        original(self, *args, **kwargs)
-        _drafts = weakref.ref(self)
-
-    return __init__
+wrap_output_init = partial(_keep_latest, "output")
+wrap_drafts_init = partial(_keep_latest, "drafts")
 
 
 def drafts() -> dict[str, list[int]]:
     """The likely drafts of the next step, as far as this process has them. It never waits."""
-    handler = _drafts and _drafts()
+    handler = _latest.get("drafts")
     if handler is None or not handler.copy_stream.query():
         return {}
     found = handler.get_draft_tokens()
@@ -41,7 +35,7 @@ def drafts() -> dict[str, list[int]]:
 
 def sampled() -> Iterable[tuple[str, list[int]]] | None:
     """Each request's tokens, if this process has them already. It never waits for the device."""
-    output = _latest and _latest()
+    output = _latest.get("output")
     # On a CPU the event is a placeholder, and nothing is ever under way.
     if output is None or not getattr(output.copy_event, "query", lambda: True)():
         return None
@@ -54,5 +48,4 @@ def sampled() -> Iterable[tuple[str, list[int]]] | None:
 
 
 def forget() -> None:
-    global _latest
-    _latest = None
+    _latest.pop("output", None)
